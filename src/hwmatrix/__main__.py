@@ -1,0 +1,3 @@
+from hwmatrix.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The errors that users see. Each class has one exit code, and `cli` catches them once."""
+
+
+class HwmatrixError(Exception):
+    """Its message says what failed, why, and what to try."""
+
+    exit_code = 3
+
+
+class InputError(HwmatrixError):
+    """A file, a flag or a selection is wrong."""
+
+    exit_code = 2
+
+
+class PrerequisiteError(HwmatrixError):
+    """This host lacks something that every cell needs."""
+
+
+class CellError(HwmatrixError):
+    """The harness could not set up, run or prove a cell. Other cells go on."""
+
+
+class UnavailableError(HwmatrixError):
+    """This host cannot provide a cell."""

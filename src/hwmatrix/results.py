@@ -1,0 +1,119 @@
+"""The contents of results.json: what a run hands to the reports."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, JsonValue
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    KNOWN = "known"
+    FAIL = "fail"
+    FIXED = "fixed"
+    FLAKY = "flaky"
+    UNAVAILABLE = "unavailable"
+    ERROR = "error"
+
+    @property
+    def fails_the_run(self) -> bool:
+        return self not in (Verdict.PASS, Verdict.KNOWN, Verdict.UNAVAILABLE)
+
+
+class Kind(StrEnum):
+    ILLEGAL_INSTRUCTION = "illegal-instruction"
+    CPU_CHECK = "cpu-check"
+    MISSING_LIBRARY = "missing-library"
+    SYMBOL_VERSION = "symbol-version"
+    CUDA_DRIVER = "cuda-driver"
+    CUDA_ARCHITECTURE = "cuda-architecture"
+    JDK_VERSION = "jdk-version"
+    HEAP_CORRUPTION = "heap-corruption"
+    UNCAUGHT_NATIVE_EXCEPTION = "uncaught-native-exception"
+    SEGFAULT = "segfault"
+    OUT_OF_MEMORY = "out-of-memory"
+    TIMEOUT = "timeout"
+    EXCEPTION = "exception"
+    NONE = "none"
+    UNKNOWN = "unknown"
+
+
+class Diagnosis(BaseModel, frozen=True):
+    """What an observation means. What the evidence does not show is None."""
+
+    kind: Kind
+    summary: str
+    feature: str | None = None
+    instruction: str | None = None
+    library: str | None = None
+    offset: str | None = None
+    symbol: str | None = None
+
+
+class Package(BaseModel, frozen=True):
+    version: str
+    sha256: str
+    layer: str
+    """The layer that brought it. Layers of one name hold the same packages throughout a sound run."""
+
+
+class PlannedCell(BaseModel):
+    id: str
+    scenario: str
+    axes: dict[str, str]
+
+
+class CellResult(PlannedCell):
+    verdict: Verdict
+    reason: str = ""
+    """Why it has this verdict. For a known failure, the scenario's own `reason`."""
+    signal: str | None = None
+    exit_code: int | None = None
+    seconds: float = 0
+    cached: bool = False
+    repeats: list[Verdict] = []
+    proof: dict[str, JsonValue] = {}
+    resolved: dict[str, Package] = {}
+    diagnosis: Diagnosis | None = None
+    output: str = ""
+    """The head and the tail of the output. The cell's folder has more."""
+    rerun: str = ""
+
+
+class Selection(BaseModel, frozen=True):
+    """How a plan was narrowed, in the words of the command line."""
+
+    profile: str | None = None
+    scenarios: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()
+
+
+class ScenarioInfo(BaseModel):
+    title: str | None = None
+    source: str | None = None
+
+
+class Results(BaseModel):
+    version: Literal[1] = 1
+    finished: bool
+    started: AwareDatetime
+    ended: AwareDatetime | None = None
+    hwmatrix: str
+    engine: str
+    engine_version: str
+    commit: str | None = None
+    """The git commit of the folder that holds the matrix, with `-dirty` if tracked files differ from it."""
+    matrix_hash: str
+    selection: Selection
+    scenarios: dict[str, ScenarioInfo] = {}
+    cells: list[CellResult]
+    plan: list[PlannedCell]
+
+
+def exit_code(cells: Iterable[CellResult]) -> int:
+    verdicts = {cell.verdict for cell in cells}
+    if Verdict.ERROR in verdicts or verdicts == {Verdict.UNAVAILABLE}:
+        return 3
+    return int(any(verdict.fails_the_run for verdict in verdicts))

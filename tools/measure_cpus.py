@@ -1,0 +1,48 @@
+"""Regenerate src/hwmatrix/axes/x86_64.json by asking a QEMU what each of its models provides.
+
+    python tools/measure_cpus.py PATH/TO/qemu-x86_64
+
+`plan` needs this table before anything is downloaded, and each cell's proof is held against it.
+"""
+
+import json
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+from hwmatrix.axes.features import NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
+
+PACKAGE = Path(__file__).parent.parent / "src" / "hwmatrix"
+
+
+def qemu(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([sys.argv[1], *arguments], capture_output=True, text=True, timeout=60, check=False)
+
+
+def measure(model: str) -> dict[str, object] | None:
+    probe = qemu("-cpu", model, str(PACKAGE / "native" / "bin" / "probe-x86_64"))
+    if probe.returncode:
+        return None  # A 32-bit model.
+    rows = [[int(n, 16) for n in line.split()] for line in re.findall(r"^cpuid (.*)", probe.stdout, re.M)]
+    leaves = {(leaf, subleaf): registers for leaf, subleaf, *registers in rows}
+    provided = decode_cpuid(leaves)
+    refused = re.findall(r"requested feature: \S+\.([\w-]+) \[bit", probe.stderr)
+    _, ebx, ecx, edx = leaves[0, 0]
+    signature = leaves[1, 0][0]
+    return {
+        "vendor": struct.pack("<3I", ebx, edx, ecx).decode(),
+        "brand": re.findall(r"^brand (.*)", probe.stdout, re.M)[0].strip(),
+        "family": (signature >> 8 & 0xF) + (signature >> 20 & 0xFF),
+        "model": (signature >> 4 & 0xF) + (signature >> 12 & 0xF0),
+        "stepping": signature & 0xF,
+        "provided": " ".join(name for name in X86_FEATURES if name in provided),
+        "missing": " ".join(n for n in X86_FEATURES if qemu_spelling(n) in refused and n not in NEEDLESS),
+    }
+
+
+listing = qemu("-cpu", "help").stdout.split("Recognized")[0]
+models = {name: measure(name) for name in re.findall(r"^  (\S+)", listing, re.M)}
+lines = [f"{json.dumps(name)}: {json.dumps(model)}" for name, model in models.items() if model]
+(PACKAGE / "axes" / "x86_64.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
