@@ -1,0 +1,1 @@
+"""Reads and checks what users write: matrix.yaml and each scenario.yaml."""

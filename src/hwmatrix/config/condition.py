@@ -1,0 +1,129 @@
+"""One condition of the selector language: a value, a glob, a version range, `has` or `lacks`."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from hwmatrix.axes import CANONICAL
+from hwmatrix.axes.cpu import parse_cpu
+from hwmatrix.axes.cuda import PARTS, STATES, parse_cuda
+from hwmatrix.axes.features import parse_feature
+from hwmatrix.axes.software import parse_os
+from hwmatrix.text import unknown
+
+Test = Callable[[str], bool]
+
+_OPERATORS = ("<", ">", "==", "!=", "~=")
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str
+    holds: Test
+
+
+def parse_condition(axis: str, written: object, names: Collection[str] | None = None) -> Condition:
+    """`names` are the defined frameworks or scenarios, where the caller knows them."""
+    if isinstance(written, dict):
+        text = "{" + ", ".join(f"{key}: {value}" for key, value in written.items()) + "}"
+        return Condition(text, cache(_parts_test(axis, written)))
+    if not isinstance(written, str) or not written.strip():
+        raise ValueError(f"'{axis}' needs a value, a glob, a version range, {{has: …}} or {{lacks: …}}")
+    return Condition(written, cache(_text_test(axis, written.strip(), names)))
+
+
+def parse_versions(text: str) -> Test:
+    """A version, a glob such as `0.3.*`, or a range such as `>=0.3,<0.4`."""
+    if not text.startswith(_OPERATORS):
+        return lambda version: fnmatchcase(version, text)
+    try:
+        allowed = SpecifierSet(text, prereleases=True)
+    except InvalidSpecifier:
+        raise ValueError(f"'{text}' is not a version range; write it like \">=0.3,<0.4\"") from None
+    return lambda version: (ordered := _ordered(version)) is not None and ordered in allowed
+
+
+def _ordered(version: str) -> Version | None:
+    """Maven's `1.2.0-SNAPSHOT` and `33.0-jre` are ordered by their leading numbers."""
+    try:
+        return Version(version)
+    except InvalidVersion:
+        numbers = re.match(r"[0-9]+(\.[0-9]+)*", version)
+        return Version(numbers[0]) if numbers else None
+
+
+def _is_glob(text: str) -> bool:
+    return any(character in text for character in "*?[")
+
+
+def _text_test(axis: str, text: str, names: Collection[str] | None) -> Test:
+    if axis in ("framework", "scenario"):
+        return _named_test(axis, text, names)
+    if text.startswith(_OPERATORS) and axis in ("jdk", "python"):
+        return parse_versions(text)
+    if text.startswith(_OPERATORS) and axis == "os":
+        in_range = parse_versions(text)
+        return lambda value: in_range(parse_os(value).name.rpartition("-")[2])
+    if axis == "cuda" and not _is_glob(text) and text.lower() not in STATES:
+        name, _, versions = text.lower().partition("@")
+        if not versions or versions.startswith(_OPERATORS):
+            return _named_test("CUDA state", text.lower(), {state.partition("@")[0] for state in STATES})
+    if _is_glob(text):
+        return lambda value: fnmatchcase(value.lower(), text.lower())
+    return CANONICAL[axis](text).__eq__
+
+
+def _named_test(what: str, text: str, names: Collection[str] | None) -> Test:
+    """`NAME` is every version of it, and `NAME@VERSIONS` some."""
+    name, at, versions = (text, "", "") if what == "scenario" else map(str.strip, text.partition("@"))
+    if names is not None and name not in names and not _is_glob(name):
+        raise ValueError(unknown(what, name, names))
+    if what == "scenario":
+        return lambda value: value == name or fnmatchcase(value, name)
+    has_version = parse_versions(versions if at else "*")
+
+    def test(value: str) -> bool:
+        its_name, _, its_version = value.partition("@")
+        return fnmatchcase(its_name, name) and has_version(its_version)
+
+    return test
+
+
+def _parts_test(axis: str, written: dict[str, object]) -> Test:
+    """`has` a list means all of it, and `lacks` is its opposite."""
+    for key in written or [""]:
+        if key not in ("has", "lacks"):
+            raise ValueError(unknown("condition", key, ("has", "lacks")))
+    if axis not in ("cpu", "cuda"):
+        values = {key: _listed(key, value) for key, value in written.items()}
+        tests = {key: [_text_test(axis, item, None) for item in items] for key, items in values.items()}
+        return lambda value: all(
+            any(test(value) for test in listed) == (key == "has") for key, listed in tests.items()
+        )
+
+    parse_part = parse_feature if axis == "cpu" else _parse_cuda_part
+    wanted = {key: {parse_part(item) for item in _listed(key, value)} for key, value in written.items()}
+
+    def test(value: str) -> bool:
+        present = parse_cpu(value).features if axis == "cpu" else parse_cuda(value).parts
+        return all((parts <= present) == (key == "has") for key, parts in wanted.items())
+
+    return test
+
+
+def _listed(key: str, value: object) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(isinstance(item, str) for item in items):
+        raise ValueError(f"'{key}' needs a name or a list of names")
+    return list(map(str, items))
+
+
+def _parse_cuda_part(text: str) -> str:
+    if text.lower() not in PARTS:
+        raise ValueError(unknown("part of CUDA", text, PARTS))
+    return text.lower()

@@ -1,0 +1,101 @@
+"""A matrix file together with the scenarios beside it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hwmatrix.axes import Runtime
+from hwmatrix.config.document import Document
+from hwmatrix.config.matrix import Matrix
+from hwmatrix.config.scenario import ScenarioFile
+from hwmatrix.errors import InputError
+from hwmatrix.text import unknown
+
+_RUNTIME_OF_SUFFIX: dict[str, Runtime | None] = {".java": "jdk", ".py": "python", ".sh": None}
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    name: str
+    folder: Path
+    spec: ScenarioFile
+    document: Document
+
+    def tests(self, framework: str) -> bool:
+        return any(condition.holds(framework) for condition in self.spec.frameworks)
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    matrix: Matrix
+    document: Document
+    scenarios: Mapping[str, Scenario]
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.document.path.absolute().parent
+
+    @cached_property
+    def frameworks(self) -> dict[str, Runtime]:
+        """Every value of the `framework` axis, included ones too, with the runtime that it needs."""
+        blocks = (self.matrix.matrix, *self.matrix.matrix.include)
+        return {name: self.matrix.recipe(name).runtime for block in blocks for name in block.framework or ()}
+
+
+def load_project(path: Path) -> Project:
+    document = Document(path)
+    folders = _scenario_folders(path.parent / "scenarios")
+    declared = document.data.get("frameworks") if isinstance(document.data, dict) else None
+    names = {
+        "framework": list(declared) if isinstance(declared, dict) else None,
+        "scenario": [folder.name for folder in folders],
+    }
+    matrix = document.validate(Matrix, names)
+    if not folders:
+        raise InputError(f"{path}: there is no scenario; add one as scenarios/NAME/scenario.yaml beside it")
+    project = Project(matrix, document, {folder.name: _load_scenario(folder, names) for folder in folders})
+    for scenario in project.scenarios.values():
+        _check_reproducer(scenario, project)
+    return project
+
+
+def _scenario_folders(parent: Path) -> list[Path]:
+    """Every folder counts, so that a misnamed scenario.yaml is an error and not a silent gap."""
+    folders = (path for path in parent.glob("*") if path.is_dir() and not path.name.startswith((".", "_")))
+    return sorted(folders, key=lambda folder: folder.name)
+
+
+def _load_scenario(folder: Path, names: Mapping[str, object]) -> Scenario:
+    path = folder / "scenario.yaml"
+    if not path.exists():
+        others = [other.name for other in folder.iterdir() if "scenario" in other.name.lower()]
+        advice = f"rename {others[0]}" if others else "add one, or start the folder's name with '_'"
+        raise InputError(f"{folder}: no scenario.yaml; {advice}")
+    document = Document(path)
+    return Scenario(folder.name, folder.absolute(), document.validate(ScenarioFile, names), document)
+
+
+def _check_reproducer(scenario: Scenario, project: Project) -> None:
+    run = scenario.spec.run
+    if isinstance(run, list):
+        return
+
+    def mistake(message: str) -> InputError:
+        return scenario.document.error(["run"], message)
+
+    path = scenario.folder / run
+    if Path(run).is_absolute() or ".." in Path(run).parts:
+        raise mistake(f"the reproducer '{run}' must be inside the scenario's folder")
+    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
+        present = [file.name for file in scenario.folder.iterdir() if file.suffix in _RUNTIME_OF_SUFFIX]
+        advice = unknown("reproducer", run, present) if present else f"the reproducer '{run}' does not exist."
+        raise mistake(advice + (" Write a command as a list: [python, -c, pass]" if " " in run else ""))
+    if path.suffix not in _RUNTIME_OF_SUFFIX:
+        raise mistake(f"'{run}' is not a .java, .py or .sh file; write a command as a list: [./{run}]")
+    if path.suffix == ".sh" and b"\r\n" in path.read_bytes():
+        raise mistake(f"'{run}' has Windows line ends, which a shell misreads; save it with LF")
+    for framework, runtime in project.frameworks.items():
+        if scenario.tests(framework) and _RUNTIME_OF_SUFFIX[path.suffix] not in (None, runtime):
+            raise mistake(f"'{run}' cannot run on {framework}, whose cells have only a {runtime}")

@@ -1,0 +1,120 @@
+"""The shape of scenario.yaml."""
+
+import re
+import signal
+from collections.abc import Callable, Collection
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
+
+from hwmatrix.axes import AXES
+from hwmatrix.axes.features import parse_feature
+from hwmatrix.config.document import OneOrMany, Section
+from hwmatrix.config.matrix import FormatVersion
+from hwmatrix.config.selector import Conditions, Narrowing, Selector, Values
+from hwmatrix.results import Kind
+from hwmatrix.text import unknown
+
+
+def _one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if text.lower() not in valid:
+            raise ValueError(unknown(what, text, valid))
+        return text.lower()
+
+    return check
+
+
+def _parse_signal(text: str) -> str:
+    """`SIGILL`, `sigill`, `ILL` and `4` are the same."""
+    names = {str(number.value): number.name for number in signal.Signals}
+    name = names.get(text) or "SIG" + text.upper().removeprefix("SIG")
+    valid = {*names.values(), "SIGBUS", "SIGTRAP", "SIGSYS", "SIGKILL"}  # `plan` also runs on Windows.
+    if name not in valid:
+        raise ValueError(unknown("signal", text, valid))
+    return name
+
+
+def _compile(pattern: object) -> re.Pattern[str]:
+    if not isinstance(pattern, str) or not pattern:
+        raise ValueError("a pattern must be text, and not empty; put it in quotes")
+    try:
+        return re.compile(pattern, re.MULTILINE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+
+
+def _check_argument(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a NUL character cannot be passed to a program")
+    return text
+
+
+def _check_variable(name: str) -> str:
+    if not re.fullmatch(r"[^=\0\s]+", name):
+        raise ValueError(f"'{name}' cannot name an environment variable")
+    return name
+
+
+def _parse_run(run: object) -> str | list[str]:
+    words = run if isinstance(run, list) else [run]
+    if not words or not all(isinstance(word, str) for word in words):
+        raise ValueError("`run` is a .java, .py or .sh file, or a command as a list of words")
+    checked = [_check_argument(str(word)) for word in words]
+    return checked if isinstance(run, list) else checked[0]
+
+
+Pattern = Annotated[re.Pattern[str], PlainValidator(_compile, json_schema_input_type=str)]
+Argument = Annotated[
+    str, BeforeValidator(lambda text: "" if text is None else text), AfterValidator(_check_argument)
+]
+
+
+class Expectation(Section, frozen=True):
+    output: OneOrMany[Pattern] = []
+    not_output: OneOrMany[Pattern] = []
+
+
+class KnownFailure(Section, frozen=True):
+    when: OneOrMany[Selector] = []
+    signal: OneOrMany[Annotated[str, AfterValidator(_parse_signal)]] = []
+    exit_code: OneOrMany[Annotated[int, Field(ge=0, le=255)]] = []
+    output: OneOrMany[Pattern] = []
+    kind: OneOrMany[Annotated[str, AfterValidator(_one_of("kind", list(Kind)))]] = []
+    library: OneOrMany[Annotated[str, Field(min_length=1)]] = []
+    feature: OneOrMany[Annotated[str, AfterValidator(parse_feature)]] = []
+    intermittent: bool = False
+    reason: str = ""
+
+    @model_validator(mode="after")
+    def _has_a_signature(self) -> Self:
+        if not (self.signal or self.exit_code or self.output or self.kind or self.library or self.feature):
+            raise ValueError(
+                "a known failure needs a signature: `signal`, `exit_code`, `output`, `kind`, `library`"
+                " or `feature`. Without one, any failure would pass for it"
+            )
+        return self
+
+    def applies_to(self, values: Values) -> bool:
+        return not self.when or any(selector.matches(values) for selector in self.when)
+
+
+class Limits(Section, frozen=True):
+    memory: Annotated[ByteSize, Field(ge=32 << 20, le=1 << 50)] = ByteSize(4 << 30)
+    processes: Annotated[int, Field(ge=1, le=100_000)] = 1024
+    output: Annotated[ByteSize, Field(ge=4096, le=1 << 40)] = ByteSize(128 << 20)
+
+
+class ScenarioFile(Narrowing, frozen=True):
+    version: FormatVersion = 1
+    title: str | None = None
+    source: str | None = None
+    frameworks: Conditions
+    run: Annotated[str | list[str], PlainValidator(_parse_run, json_schema_input_type=str | list[str])]
+    axes: OneOrMany[Annotated[str, AfterValidator(_one_of("axis", AXES))]] = list(AXES)
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
+    limits: Limits = Limits()
+    env: dict[Annotated[str, AfterValidator(_check_variable)], Argument] = {}
+    repeat: Annotated[int, Field(ge=1, le=10_000)] = 1
+    expect: Expectation = Expectation()
+    known: OneOrMany[KnownFailure] = []

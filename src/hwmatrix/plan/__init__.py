@@ -1,0 +1,1 @@
+"""Turns a project and a selection into the cells to run."""

@@ -1,0 +1,78 @@
+"""The steps from a matrix to a scenario's cells: product, exclude, include, narrow, collapse."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from hwmatrix.axes import AXES, Axis
+from hwmatrix.config.project import Project, Scenario
+from hwmatrix.config.selector import Narrowing
+
+MAX_CELLS = 250_000
+
+Combination = dict[str, str]
+Block = dict[Axis, Sequence[str]]
+
+
+class Expansion:
+    """A project's combinations of axis values, by framework version."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        axes = project.matrix.matrix
+        whole = axes.values()
+        self._product = self._by_framework(whole)
+        self._included = [self._by_framework(whole | block.given()) for block in axes.include]
+        self._refuse_vast_matrix()
+
+    def _by_framework(self, values: Mapping[Axis, Sequence[str]]) -> dict[str, Block]:
+        blocks: dict[str, Block] = {}
+        for framework in values["framework"]:
+            unused = "python" if self._project.frameworks[framework] == "jdk" else "jdk"
+            blocks[framework] = {axis: values[axis] for axis in AXES if axis != unused}
+            blocks[framework]["framework"] = [framework]
+        return blocks
+
+    def _refuse_vast_matrix(self) -> None:
+        total = 0
+        for blocks in (self._product, *self._included):
+            for framework, block in blocks.items():
+                users = sum(scenario.tests(framework) for scenario in self._project.scenarios.values())
+                total += users * math.prod(map(len, block.values()))
+        if total > MAX_CELLS:
+            raise self._project.document.error(
+                ["matrix"],
+                f"the matrix has {total:,} cells before narrowing, past the limit of {MAX_CELLS:,};"
+                " shorten an axis, or split the file",
+            )
+
+    def combinations(self, scenario: Scenario) -> Iterator[list[Combination]]:
+        """For each framework version, what the scenario accepts. Each has a `scenario` key, for selectors."""
+        exclude = Narrowing(exclude=self._project.matrix.matrix.exclude)
+        for framework in filter(scenario.tests, self._project.frameworks):
+            found = list(filter(exclude.keeps, _product(scenario, self._product.get(framework))))
+            if included := [blocks[framework] for blocks in self._included if framework in blocks]:
+                found += (each for block in included for each in _product(scenario, block))
+                found = list({tuple(each.values()): each for each in found}.values())
+            yield list(filter(scenario.spec.keeps, found))
+
+    def values(self, axis: Axis) -> list[str]:
+        """Every value that the matrix mentions on an axis, in the order written."""
+        blocks = (block for blocks in (self._product, *self._included) for block in blocks.values())
+        return list(dict.fromkeys(value for block in blocks for value in block.get(axis, ())))
+
+    def collapse(self, scenario: Scenario, combinations: list[Combination]) -> list[Combination]:
+        """Keep the first surviving value of each axis that the scenario does not vary."""
+        for axis in AXES:
+            if axis not in scenario.spec.axes and combinations and axis in combinations[0]:
+                surviving = {each[axis] for each in combinations}
+                first = next(value for value in self.values(axis) if value in surviving)
+                combinations = [each for each in combinations if each[axis] == first]
+        return combinations
+
+
+def _product(scenario: Scenario, block: Block | None) -> Iterator[Combination]:
+    if block:
+        keys = ("scenario", *block)
+        for values in itertools.product([scenario.name], *block.values()):
+            yield dict(zip(keys, values, strict=True))

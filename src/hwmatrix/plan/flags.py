@@ -1,0 +1,58 @@
+"""`--scenario` and `--only`, as a selector."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import yaml
+
+from hwmatrix.config.condition import Condition, parse_condition
+from hwmatrix.config.selector import Selector
+from hwmatrix.errors import InputError
+from hwmatrix.results import Selection
+from hwmatrix.text import unknown
+
+MAX_FLAG_LENGTH = 500
+
+
+def parse_flags(selection: Selection, values_of: Callable[[str], Sequence[str]]) -> Selector:
+    """`values_of` lists what the project has on an axis, so that a typo is refused and not just idle."""
+    flags = [(f"--scenario {glob}", f"scenario={glob}") for glob in selection.scenarios]
+    flags += [(f"--only {text}", text) for text in selection.only]
+    conditions: dict[str, list[Condition]] = defaultdict(list)
+    for flag, text in flags:
+        try:
+            axis, parsed = _parse_flag(text, values_of)
+        except ValueError as error:
+            raise InputError(f"{flag}: {error}") from None
+        conditions[axis] += parsed
+    return Selector.model_construct(None, **conditions)
+
+
+def _parse_flag(text: str, values_of: Callable[[str], Sequence[str]]) -> tuple[str, list[Condition]]:
+    axis, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or len(text) > MAX_FLAG_LENGTH:
+        raise ValueError(
+            f"write it as AXIS=VALUE, as in cpu=Nehalem, in at most {MAX_FLAG_LENGTH} characters"
+        )
+    if axis not in Selector.model_fields:
+        raise ValueError(unknown("axis", axis, Selector.model_fields))
+
+    conditions = [parse_condition(axis, written) for written in _alternatives(value)]
+    present = values_of(axis)
+    for condition in conditions:
+        if present and not any(map(condition.holds, present)):
+            raise ValueError(
+                f"no cell matches; {unknown(f'{axis} for this matrix', condition.text, present)}"
+            )
+    return axis, conditions
+
+
+def _alternatives(value: str) -> list[object]:
+    """A value is taken as it is, commas and all, unless it is a YAML mapping or list."""
+    if not (value.startswith(("{", "[")) and value.endswith(("}", "]"))):
+        return [value]
+    try:
+        parsed = yaml.load(value, yaml.CBaseLoader)
+    except yaml.YAMLError:
+        raise ValueError(f"'{value}' is not valid YAML; write it like {{lacks: avx}}") from None
+    return parsed if isinstance(parsed, list) and parsed else [parsed]

@@ -1,0 +1,100 @@
+"""Makes the plan: the cells that a selection picks from a project."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from hwmatrix.axes import Axis
+from hwmatrix.config.project import Project, Scenario
+from hwmatrix.config.selector import Narrowing
+from hwmatrix.errors import InputError
+from hwmatrix.files import tree_hash
+from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.expansion import Combination, Expansion
+from hwmatrix.plan.flags import parse_flags
+from hwmatrix.results import Selection
+from hwmatrix.text import unknown
+
+
+@dataclass(frozen=True)
+class Plan:
+    project: Project
+    selection: Selection
+    cells: list[Cell]
+
+
+def make_plan(project: Project, selection: Selection) -> Plan:
+    """Without a profile, the one named `default` applies, if there is one. Cells named by id ignore it."""
+    if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
+        selection = selection.model_copy(update={"profile": "default"})
+    return Plan(project, selection, select_cells(project, selection))
+
+
+def select_cells(project: Project, selection: Selection) -> list[Cell]:
+    """Exactly what the selection says: with no profile, from the whole matrix."""
+    expansion = Expansion(project)
+    profile = _profile(project, selection.profile)
+    flags = parse_flags(
+        selection,
+        lambda axis: list(project.scenarios) if axis == "scenario" else expansion.values(cast(Axis, axis)),
+    )
+    cells: list[Cell] = []
+    for scenario, combinations in _all_combinations(project, expansion):
+        kept = [each for each in combinations if profile.keeps(each) and flags.admits(each)]
+        for each in kept if selection.cells else expansion.collapse(scenario, kept):
+            del each["scenario"]
+            cells.append(Cell(scenario, each))
+    if not cells:
+        raise _nothing_selected(project, selection)
+    return _named(cells, selection.cells) if selection.cells else cells
+
+
+def matrix_hash(project: Project) -> str:
+    """Covers what matrix.yaml says, and every file of every scenario. Not where the checkout lies."""
+    scenarios = {name: tree_hash(scenario.folder) for name, scenario in project.scenarios.items()}
+    return hashlib.sha256(json.dumps([project.document.data, scenarios], sort_keys=True).encode()).hexdigest()
+
+
+def _all_combinations(project: Project, expansion: Expansion) -> Iterator[tuple[Scenario, list[Combination]]]:
+    for scenario in project.scenarios.values():
+        has_cells = False
+        for combinations in expansion.combinations(scenario):
+            has_cells |= bool(combinations)
+            yield scenario, combinations
+        if not has_cells:
+            raise scenario.document.error(
+                ["frameworks"],
+                f"the scenario '{scenario.name}' has no cell in the matrix, so it would never run;"
+                f" check its `frameworks`, `only` and `exclude` against {project.document.path.name}",
+            )
+
+
+def _profile(project: Project, name: str | None) -> Narrowing:
+    if name is None:
+        return Narrowing()
+    if name not in project.matrix.profiles:
+        raise project.document.error(["profiles"], unknown("profile", name, project.matrix.profiles))
+    return project.matrix.profiles[name]
+
+
+def _named(cells: list[Cell], ids: tuple[str, ...]) -> list[Cell]:
+    by_id = {cell.id: cell for cell in cells}
+    for name in ids:
+        if name not in by_id:
+            raise InputError(unknown("cell", name, list(by_id)[:2000]))
+    return [by_id[name] for name in dict.fromkeys(ids)]
+
+
+def _nothing_selected(project: Project, selection: Selection) -> InputError:
+    flags = [f"--scenario {glob}" for glob in selection.scenarios] + [f"--only {x}" for x in selection.only]
+    if selection.profile is None:
+        return project.document.error(["matrix"], f"no cell matches {' '.join(flags)}")
+    others = ", ".join(name for name in project.matrix.profiles if name != selection.profile)
+    return project.document.error(
+        ["profiles", selection.profile],
+        f"the profile '{selection.profile}' has no cell"
+        + (f" that matches {' '.join(flags)}" if flags else "")
+        + (f"; the other profiles are: {others}" if others else ""),
+    )
