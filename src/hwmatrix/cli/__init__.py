@@ -1,0 +1,49 @@
+"""The command line. Each subcommand imports its work when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+import hwmatrix
+from hwmatrix.cli import build, doctor, plan, run, shell
+from hwmatrix.errors import HwmatrixError
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(hwmatrix.__version__, prog_name="hwmatrix")
+def command() -> None:
+    """Replay crash reproducers across CPUs, CUDA states, framework versions and JDKs."""
+
+
+for _module in (build, doctor, plan, run, shell):
+    command.add_command(_module.command)
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(command.main(prog_name="hwmatrix", standalone_mode=False) or 0)
+    except click.Abort:
+        _fail("interrupted", INTERRUPTED)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except HwmatrixError as error:
+        _fail(str(error), error.exit_code)
+    except Exception as error:
+        if os.environ.get("HWMATRIX_DEBUG"):
+            raise
+        advice = "" if isinstance(error, OSError) else "\nThis is a bug; HWMATRIX_DEBUG=1 shows where."
+        _fail(f"{type(error).__name__}: {error}{advice}", HwmatrixError.exit_code)
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    from hwmatrix.reports.console import make_console, plain
+
+    make_console(stderr=True).print(plain("error:", "bold red"), plain(message))
+    sys.exit(exit_code)

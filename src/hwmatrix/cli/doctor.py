@@ -1,0 +1,25 @@
+"""hwmatrix doctor"""
+
+import click
+
+from hwmatrix.cli import options
+from hwmatrix.errors import PrerequisiteError
+
+_STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
+
+
+@click.command("doctor")
+@options.engine
+def command(engine: str | None) -> int:
+    """Check the prerequisites, and what this QEMU really traps."""
+    from hwmatrix.reports.console import make_console, plain
+    from hwmatrix.reports.live import show_progress
+    from hwmatrix.run.checkup import examine
+
+    console = make_console()
+    healthy = True
+    with show_progress(console) as progress:
+        for finding in examine(engine, progress):
+            console.print(plain(f"{finding.state:7}", _STYLES[finding.state]), plain(finding.text))
+            healthy &= finding.state != "problem"
+    return 0 if healthy else PrerequisiteError.exit_code

@@ -1,0 +1,66 @@
+"""Options that several subcommands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+matrix_file = click.option(
+    "-f",
+    "--file",
+    "matrix",
+    type=click.Path(path_type=Path),
+    default=Path("matrix.yaml"),
+    show_default=True,
+    help="The matrix file. Scenarios are in scenarios/ beside it.",
+)
+engine = click.option(
+    "--engine",
+    type=click.Choice(["docker", "sandbox"]),
+    envvar="HWMATRIX_ENGINE",
+    help="Default: Docker where a daemon answers, else the sandbox.",
+)
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(1, 1024), help="Cells at a time. Default: fitted to this host."
+)
+out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=Path("reports"),
+    show_default=True,
+    help="The folder for reports.",
+)
+
+_SELECTION = (
+    click.option("--profile", help="A profile of the matrix. Default: the one named `default`, if any."),
+    click.option("--scenario", "scenarios", metavar="GLOB", multiple=True, help="Only these scenarios."),
+    click.option(
+        "--only",
+        metavar="AXIS=VALUE",
+        multiple=True,
+        help="Only these values: any within an axis, all across axes. Repeatable.",
+    ),
+    click.option(
+        "--cell", "cells", metavar="ID", multiple=True, help="Just this cell, whatever its profile."
+    ),
+)
+
+
+def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
+    """Adds -f and the selection options, and passes the `plan` that they make."""
+
+    @functools.wraps(callback)
+    def wrapper(matrix: Path, **options: Any) -> int:
+        from hwmatrix.config.project import load_project
+        from hwmatrix.plan.planner import make_plan
+        from hwmatrix.results import Selection
+
+        selection = Selection(**{name: options.pop(name) for name in Selection.model_fields})
+        return callback(plan=make_plan(load_project(matrix), selection), **options)
+
+    decorated: Callable[..., int] = wrapper
+    for option in reversed((matrix_file, *_SELECTION)):
+        decorated = option(decorated)
+    return decorated

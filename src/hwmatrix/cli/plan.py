@@ -1,0 +1,27 @@
+"""hwmatrix plan"""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from hwmatrix.cli import options
+from hwmatrix.text import count
+
+if TYPE_CHECKING:
+    from hwmatrix.plan.planner import Plan
+
+
+@click.command("plan")
+@options.with_plan
+@click.option("--json", "as_json", is_flag=True, help="Print the shape of results.json.")
+def command(plan: "Plan", as_json: bool) -> int:
+    """List the cells. Needs no engine and no download."""
+    if as_json:
+        cells = [{"id": cell.id, "scenario": cell.scenario.name, "axes": cell.axes} for cell in plan.cells]
+        click.echo(json.dumps({"version": 1, "cells": cells}))
+        return 0
+    click.echo("".join(f"{cell.id}\n" for cell in plan.cells), nl=False)
+    profile = f" in the profile {plan.selection.profile!a}" if plan.selection.profile else ""
+    click.echo(count(len(plan.cells), "cell") + profile, err=True)
+    return 0

@@ -1,0 +1,35 @@
+"""hwmatrix run"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hwmatrix.cli import options
+
+if TYPE_CHECKING:
+    from hwmatrix.plan.planner import Plan
+
+
+@click.command("run")
+@options.with_plan
+@options.engine
+@options.jobs
+@options.out
+@click.option("--no-cache", is_flag=True, help="Run every cell, even if a stored result would do.")
+def command(plan: "Plan", engine: str | None, jobs: int | None, out: Path, no_cache: bool) -> int:
+    """Run the cells and write the reports."""
+    from hwmatrix.reports.console import make_console, plain
+    from hwmatrix.reports.live import show_progress
+    from hwmatrix.reports.terminal import print_summary
+    from hwmatrix.results import exit_code
+    from hwmatrix.session import RunOptions, run_plan
+
+    console = make_console()
+    with show_progress(console) as progress:
+        results = run_plan(plan, RunOptions(engine, jobs, out), progress)
+    print_summary(console, results)
+    console.print(plain(f"Reports are in {out}"))
+    if not results.finished:
+        raise click.Abort
+    return exit_code(results.cells)

@@ -1,0 +1,49 @@
+"""What every engine is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from hwmatrix.layers.stack import Root
+
+HOSTNAME = "localhost"
+
+
+class Mount(NamedTuple):
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A process to start as PID 1, as the caller's user, with no network and no privileges.
+
+    The supervisor holds a cell to its limits. The ones here are wider, and only back it up.
+    """
+
+    root: Root
+    mounts: Sequence[Mount]
+    command: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str
+    timeout: float
+    memory: int
+    processes: int
+
+
+class Engine(Protocol):
+    name: str
+    version: str
+
+    def prepare(self, root: Root) -> str:
+        """Get ready to start from this root. Returns a name that changes whenever what cells see does."""
+
+    def run(self, launch: Launch) -> None:
+        """Raises CellError unless the process ends with 0, in time. Leaves nothing running."""
+
+    def attach(self, launch: Launch) -> int:
+        """Run it on this process's own standard streams, and return its exit status."""
+
+    def close(self) -> None: ...

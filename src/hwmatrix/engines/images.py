@@ -1,0 +1,89 @@
+"""Docker images: the base system, imported, and on it one image from dockerfiles/ for each runtime."""
+
+import tarfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from docker import DockerClient
+
+from hwmatrix.errors import CellError
+from hwmatrix.files import file_hash
+from hwmatrix.layers.stack import Root
+from hwmatrix.layers.store import TOOL_TIMEOUT, Layer, Store, digest
+from hwmatrix.once import Once
+from hwmatrix.progress import Detail
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+class Images:
+    def __init__(self, client: DockerClient, layers: Store, project_folder: Path) -> None:
+        self._client = client
+        self._layers = layers
+        self._tags: Once[str] = Once()
+        # The project's own, then those of an installed wheel, then those of a source checkout.
+        self._folders = [home / "dockerfiles" for home in (project_folder, _PACKAGE, _PACKAGE.parent.parent)]
+
+    def tag(self, root: Root) -> str:
+        """The image for this root, built if the daemon lacks it."""
+        return self._tags.get((root.system.digest, root.runtime.digest), lambda: self._runtime_image(root))
+
+    def _runtime_image(self, root: Root) -> str:
+        base = self._tags.get(root.system.digest, lambda: self._base_image(root.system))
+        candidates = (folder / f"{root.runtime_kind}.Dockerfile" for folder in self._folders)
+        dockerfile = next(filter(Path.exists, candidates))
+        tag = (
+            f"hwmatrix/{root.runtime_kind}:{digest([base, root.runtime.digest, file_hash(dockerfile)])[:20]}"
+        )
+
+        def build(scratch: Path, detail: Detail) -> None:
+            contents = {"Dockerfile": dockerfile.resolve(), "runtime": root.runtime.files}
+            with _archive(scratch, contents).open("rb") as context:
+                for step in self._client.api.build(
+                    fileobj=context,
+                    custom_context=True,
+                    tag=tag,
+                    buildargs={"BASE": base},
+                    network_mode="host",
+                    forcerm=True,
+                    rm=True,
+                    decode=True,
+                    timeout=TOOL_TIMEOUT,
+                ):
+                    if "error" in step:
+                        raise CellError(f"cannot build {dockerfile}: {step['error']}")
+                    detail(step.get("stream", ""))
+
+        return self._ensure(tag, f"the image of {root.system.name} with {root.runtime.name}", build)
+
+    def _base_image(self, system: Layer) -> str:
+        repository, version = "hwmatrix/base", system.digest[:20]
+
+        def load(scratch: Path, detail: Detail) -> None:
+            archive = _archive(scratch, {".": system.files})
+            self._client.api.import_image_from_file(str(archive), repository=repository, tag=version)
+
+        return self._ensure(f"{repository}:{version}", f"the image of {system.name}", load)
+
+    def _ensure(self, tag: str, what: str, make: Callable[[Path, Detail], None]) -> str:
+        with self._layers.exclusively(f"image-{digest(tag)[:20]}"):
+            if not self._client.api.images(tag, quiet=True):
+                with (
+                    self._layers.progress.building(what) as detail,
+                    self._layers.workspace.scratch() as scratch,
+                ):
+                    make(scratch, detail)
+        return tag
+
+
+def _archive(scratch: Path, contents: Mapping[str, Path]) -> Path:
+    def readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = 0
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        return member
+
+    path = scratch / "context.tar"
+    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
+        for name, source in contents.items():
+            archive.add(source, name, filter=readable_by_all)
+    return path

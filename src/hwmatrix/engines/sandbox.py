@@ -1,0 +1,69 @@
+"""The sandbox engine: bubblewrap, with no daemon and no root."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+
+from hwmatrix.engines.base import HOSTNAME, Launch
+from hwmatrix.errors import CellError, PrerequisiteError
+from hwmatrix.layers import store
+from hwmatrix.layers.stack import Root
+from hwmatrix.workspace import Workspace
+
+_ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
+_CPU_TOPOLOGY = "/sys/devices/system/cpu"
+
+
+class SandboxEngine:
+    name = "sandbox"
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        program = shutil.which("bwrap")
+        if program is None:
+            raise PrerequisiteError("bubblewrap is not installed; run `apt install bubblewrap`")
+        self._program = program
+        try:
+            self.version = self._bwrap(["--version"], 30).strip()
+            self._bwrap([*_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "/bin/true"], 30)
+        except CellError as error:
+            raise PrerequisiteError(
+                f"{error}. It needs user namespaces, which Ubuntu 24.04 and most containers restrict;"
+                " allow them for bwrap, or use Docker"
+            ) from None
+
+    def prepare(self, root: Root) -> str:
+        return self.version
+
+    def run(self, launch: Launch) -> None:
+        self._bwrap(self._arguments(launch), launch.timeout)
+
+    def attach(self, launch: Launch) -> int:
+        command = [self._program, *self._arguments(launch)]
+        return subprocess.run(command, env={}, timeout=launch.timeout, check=False).returncode
+
+    def close(self) -> None:
+        """It holds nothing open."""
+
+    def _arguments(self, launch: Launch) -> list[str]:
+        arguments = [
+            *(*_ISOLATION, "--hostname", HOSTNAME, "--uid", str(os.getuid()), "--gid", str(os.getgid())),
+            *("--ro-bind", str(launch.root.system.files), "/", "--proc", "/proc", "--dev", "/dev"),
+            *("--ro-bind", str(launch.root.runtime.files), store.RUNTIME),
+            *("--ro-bind-try", _CPU_TOPOLOGY, _CPU_TOPOLOGY, "--chdir", launch.cwd),
+        ]
+        for mount in launch.mounts:
+            arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+        for name, value in launch.env.items():
+            arguments += ["--setenv", name, value]
+        return [*arguments, "--", *launch.command]
+
+    def _bwrap(self, arguments: list[str], timeout: float) -> str:
+        with tempfile.TemporaryFile(dir=self._workspace.folder) as output:
+            status = self._workspace.run([self._program, *arguments], output, timeout, env={})
+            output.seek(0)
+            messages = output.read(4000).decode(errors="replace")
+        if status:
+            raise CellError(f"bubblewrap ended with status {status}: {messages.strip()}")
+        return messages

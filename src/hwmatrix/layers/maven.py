@@ -1,0 +1,103 @@
+"""A JVM framework: Maven artifacts with their dependencies, and local jars."""
+
+import re
+import shutil
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from hwmatrix.config.recipe import MavenArtifact, Recipe
+from hwmatrix.files import file_hash
+from hwmatrix.layers import conda, store
+from hwmatrix.layers.local import find_local
+from hwmatrix.layers.store import Build, Layer, Store
+
+_LIST_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:list"
+_LISTED_JAR = re.compile(
+    r"^\s+(?P<group>[^:]+):(?P<artifact>[^:]+):jar(?P<classifier>:[^:]+)?:(?P<version>[^:]+)"
+    r":(?:compile|runtime):(?P<file>/.*?\.jar)(?: |$)",
+    re.MULTILINE,
+)
+_OWN_JDK = "21"
+
+
+def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path) -> Layer:
+    local = {jar: file_hash(jar) for pattern in recipe.jars for jar in find_local(folder, pattern)}
+
+    def fill(build: Build) -> None:
+        for number, (jar, sha256) in enumerate(local.items()):
+            _add_jar(build, jar, f"local-{number}")
+            build.record(jar.name, "local", sha256)
+        for listed in _LISTED_JAR.finditer(_resolve(layers, build, recipe.maven) if recipe.maven else ""):
+            jar = Path(listed["file"])
+            _add_jar(build, jar, listed["group"])
+            coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
+            build.record(coordinate, listed["version"], file_hash(jar))
+
+    inputs = [[artifact.model_dump() for artifact in recipe.maven], [[j.name, h] for j, h in local.items()]]
+    return layers.layer("jars", name, inputs, fill)
+
+
+def _add_jar(build: Build, jar: Path, group: str) -> None:
+    (build.files / group).mkdir(exist_ok=True)
+    shutil.copyfile(jar, build.files / group / jar.name)
+    build.manifest.class_path.append(f"{store.FRAMEWORK}/{group}/{jar.name}")
+
+
+def _resolve(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]) -> str:
+    """Maven's list of the artifacts and their dependencies, in class-path order."""
+    pom, listing = build.scratch / "pom.xml", build.scratch / "listing.txt"
+    ElementTree.ElementTree(_pom(artifacts)).write(pom, encoding="utf-8")
+    maven, env = _maven(layers)
+    command: list[str | Path] = [
+        *(*maven, "--batch-mode", "--update-snapshots", "--strict-checksums", "--file", str(pom), _LIST_GOAL),
+        *("-DincludeScope=runtime", "-DoutputAbsoluteArtifactFilename", "-DoutputEncoding=UTF-8"),
+        f"-DoutputFile={listing}",
+    ]
+    with layers.exclusively("maven"):  # Its local repository does not bear two writers.
+        build.run("Maven", command, env)
+    return listing.read_text(encoding="utf-8")
+
+
+def _pom(artifacts: Sequence[MavenArtifact]) -> ElementTree.Element:
+    def add(parent: ElementTree.Element, tag: str, **children: str) -> ElementTree.Element:
+        element = ElementTree.SubElement(parent, tag)
+        for name, text in children.items():
+            ElementTree.SubElement(element, name).text = text
+        return element
+
+    identity = {"modelVersion": "4.0.0", "groupId": "hwmatrix", "artifactId": "layer", "version": "1"}
+    project = add(ElementTree.Element("root"), "project", **identity)
+    dependencies = add(project, "dependencies")
+    for artifact in artifacts:
+        fields = ("groupId", "artifactId", "version", "classifier")
+        dependency = add(
+            dependencies, "dependency", **dict(zip(fields, artifact.artifact.split(":"), strict=False))
+        )
+        exclusions = add(dependency, "exclusions")
+        for pattern in artifact.exclude:
+            add(exclusions, "exclusion", **dict(zip(fields, pattern.split(":"), strict=False)))
+    return project
+
+
+def _maven(layers: Store) -> tuple[list[str], dict[str, str]]:
+    """The command and environment of the host's Maven, or else of one from conda-forge."""
+    if shutil.which("mvn"):
+        return ["mvn"], {}
+    jdk = conda.runtime_layer(layers, "jdk", _OWN_JDK)
+    authorities = ssl.get_default_verify_paths().cafile
+
+    def fill(build: Build) -> None:
+        conda.install(build, ["maven=3"], build.files, "/opt/maven", keep=["maven"])
+        if authorities:  # A JDK trusts only its own list, and a mirror may be signed by a private authority.
+            source = Path(__file__).with_name("TrustStore.java")
+            build.run("java", [jdk.files / "bin" / "java", source, authorities, build.files / "trusted.jks"])
+
+    maven = layers.layer("maven", "Maven", [authorities and file_hash(Path(authorities))], fill)
+    trust = [f"-Djavax.net.ssl.trustStore={maven.files / 'trusted.jks'}"] if authorities else []
+    return [str(maven.files / "bin" / "mvn"), *trust], {"JAVA_HOME": str(java_home(jdk))}
+
+
+def java_home(jdk: Layer) -> Path:
+    return (jdk.files / "bin" / "javac").resolve().parent.parent

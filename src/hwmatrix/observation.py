@@ -1,0 +1,32 @@
+"""What happened in one run of a reproducer, before anyone says what it means."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+FAULT_SIGNALS = frozenset({"SIGILL", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"})
+
+Limit = Literal["timeout", "memory", "processes", "output"]
+
+
+@dataclass(frozen=True)
+class Death:
+    """A process that a fault signal ended, or the main process, if any signal ended it."""
+
+    pid: int
+    signal: str
+    program: str
+    is_main: bool = False
+
+
+@dataclass(frozen=True)
+class Observation:
+    exit_code: int | None
+    """As a shell gives it: 128 + N after signal N. None if the cell was stopped at a limit."""
+    output: str
+    """All of stdout and stderr."""
+    deaths: Sequence[Death] = ()
+    limit: Limit | None = None
+    crash_files: Mapping[str, str] = field(default_factory=dict)
+    """The JVM's hs_err files, by name."""
+    seconds: float = 0

@@ -1,0 +1,30 @@
+"""How the stages tell whoever is watching what they are doing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hwmatrix.results import CellResult
+
+Detail = Callable[[str], None]
+
+
+class Progress:
+    """Says nothing. `reports.live` has the ones that do. Called from many threads."""
+
+    def begin(self, cells: int, engine: str) -> None:
+        """The run is about to start."""
+
+    @contextmanager
+    def building(self, what: str) -> Iterator[Detail]:
+        """A layer or an image is being made. Yields a function that takes the latest detail."""
+        yield lambda detail: None
+
+    @contextmanager
+    def running(self, cell_id: str) -> Iterator[None]:
+        yield
+
+    def finished(self, result: CellResult) -> None:
+        """A cell has its verdict."""
+
+    def end(self) -> None:
+        """Give the terminal back."""

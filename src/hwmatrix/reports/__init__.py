@@ -1,0 +1,1 @@
+"""Turns results into files and terminal output."""

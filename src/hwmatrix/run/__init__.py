@@ -1,0 +1,1 @@
+"""Runs cells: the mask, the proof and the observation, written once, above the engines."""

@@ -1,0 +1,119 @@
+"""Takes one cell from its layers to its verdict. The command line, nox and pytest all come here."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from hwmatrix.axes.cpu import parse_cpu
+from hwmatrix.config.project import Project
+from hwmatrix.engines.base import Engine
+from hwmatrix.engines.choice import open_engine, require_supported_host
+from hwmatrix.errors import CellError, UnavailableError
+from hwmatrix.files import remove_tree
+from hwmatrix.layers.stack import Stack, cell_stack, machine_stack
+from hwmatrix.layers.store import Store
+from hwmatrix.observation import Observation
+from hwmatrix.once import Once
+from hwmatrix.plan.cell import Cell
+from hwmatrix.progress import Progress
+from hwmatrix.results import CellResult, Verdict
+from hwmatrix.run import proof
+from hwmatrix.run.interior import reproducer_command
+from hwmatrix.run.supervision import Job, supervise
+from hwmatrix.text import head_and_tail
+from hwmatrix.verdict import judge_attempt, judge_cell
+from hwmatrix.workspace import Workspace
+
+_LOG_CHARACTERS, _EXCERPT_CHARACTERS = 1_000_000, 4000
+
+
+class Harness:
+    """Safe to use from many threads."""
+
+    def __init__(self, project: Project, layers: Store, engine: Engine) -> None:
+        self.project = project
+        self.layers = layers
+        self.engine = engine
+        self.workspace = layers.workspace
+        self._software_proofs: Once[proof.Proof] = Once()
+
+    def prepare(self, cell: Cell) -> Stack:
+        """Build all that the cell needs."""
+        cpu = parse_cpu(cell.axes["cpu"])
+        if cpu.missing:
+            raise UnavailableError(
+                f"QEMU cannot emulate {cpu.name}: it has no {' '.join(sorted(cpu.missing))}"
+            )
+        stack = cell_stack(self.layers, self.project, cell)
+        self.engine.prepare(stack.root)
+        return stack
+
+    def job(self, cell: Cell, stack: Stack) -> Job:
+        spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
+        command = reproducer_command(cell.scenario)
+        return Job(stack, cpu, command, spec.timeout, spec.limits, spec.env, cell.scenario)
+
+    def prove_software(self, cell: Cell) -> proof.Proof:
+        """Cells on the same machine share this proof. Each proves its CPU for itself."""
+
+        def prove() -> proof.Proof:
+            job = proof.software_job(machine_stack(self.layers, cell.axes), cell.axes)
+            return proof.prove_software(cell.runtime, cell.axes, supervise(self.engine, self.workspace, job))
+
+        machine = tuple(item for item in cell.axes.items() if item[0] != "framework")
+        return self._software_proofs.get(machine, prove)
+
+    def run(self, cell: Cell, folder: Path) -> CellResult:
+        """Leaves the cell's output and crash files in `folder`."""
+        # The verdict is `error` until the last step says otherwise.
+        result = CellResult(id=cell.id, scenario=cell.scenario.name, axes=cell.axes, verdict=Verdict.ERROR)
+        try:
+            remove_tree(folder)
+            folder.mkdir(parents=True)
+            stack = self.prepare(cell)
+            result.resolved = stack.packages
+            with self.layers.progress.running(cell.id):
+                self._replay(cell, stack, folder, result)
+        except UnavailableError as error:
+            result.verdict, result.reason = Verdict.UNAVAILABLE, str(error)
+        except (CellError, OSError) as error:
+            result.reason = str(error)
+        return result
+
+    def _replay(self, cell: Cell, stack: Stack, folder: Path, result: CellResult) -> None:
+        software = self.prove_software(cell)
+        job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
+        attempts, observations = [], []
+        for repeat in range(1, spec.repeat + 1):
+            recording = supervise(self.engine, self.workspace, job)
+            observation = recording.observation
+            _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
+            result.seconds = round(result.seconds + observation.seconds, 3)
+            result.output = head_and_tail(observation.output, _EXCERPT_CHARACTERS)
+            result.proof = {"cpu": proof.prove_cpu(job.cpu, recording.probe), **software}
+            if recording.trouble:
+                raise CellError(recording.trouble)
+            attempts.append(judge_attempt(observation, spec.expect, known))
+            observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
+
+        result.verdict, result.reason, shown = judge_cell(attempts, known)
+        result.repeats = [attempt.verdict for attempt in attempts]
+        result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
+        result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
+
+
+def _keep_files(observation: Observation, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    files = {**observation.crash_files, "output.log": head_and_tail(observation.output, _LOG_CHARACTERS)}
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def open_harness(project: Project, engine: str | None, progress: Progress) -> Iterator[Harness]:
+    require_supported_host()
+    with Workspace() as workspace:
+        layers = Store(workspace, progress)
+        with closing(open_engine(engine, layers, project.folder)) as opened:
+            yield Harness(project, layers, opened)

@@ -1,0 +1,98 @@
+"""What a cell looks like from inside: its files, its environment and its command."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from hwmatrix.axes.cpu import Cpu
+from hwmatrix.config.project import Scenario
+from hwmatrix.engines.base import HOSTNAME, Mount
+from hwmatrix.files import LITTER
+from hwmatrix.layers import store
+from hwmatrix.layers.maven import java_home
+from hwmatrix.layers.reproducer import java_source, main_class
+from hwmatrix.layers.stack import Stack
+
+WORKING_FOLDER, HOME, REPORT = "/cell/scenario", "/cell/home", "/cell/report"
+
+_SEARCH_PATHS = ("PATH", "CLASSPATH", "LD_LIBRARY_PATH")
+
+
+def on_host(scratch: Path, path_in_cell: str) -> Path:
+    return scratch / path_in_cell.lstrip("/")
+
+
+def furnish(scratch: Path, stack: Stack, cpu: Cpu, scenario: Scenario | None) -> list[Mount]:
+    """Lay out the cell's private files under `scratch`, and return all its mounts."""
+    writable = ("/cell", "/tmp", "/var/tmp", "/dev/shm")
+    for folder in (*writable, WORKING_FOLDER, HOME, REPORT):
+        on_host(scratch, folder).mkdir(parents=True)
+    if scenario:
+        _copy_scenario(scenario, on_host(scratch, WORKING_FOLDER))
+
+    files = {
+        "/etc/passwd": f"cell:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/bash\n",
+        "/etc/group": f"cell:x:{os.getgid()}:\n",
+        "/etc/hosts": f"127.0.0.1 {HOSTNAME}\n",
+        "/etc/resolv.conf": "",
+    }
+    if cpu.qemu_argument:  # On x86, QEMU shows the host's.
+        files["/proc/cpuinfo"] = cpu.cpuinfo(os.cpu_count() or 1)
+    for path, text in files.items():
+        on_host(scratch, path).parent.mkdir(exist_ok=True)
+        on_host(scratch, path).write_text(text)
+
+    return [
+        *(Mount(layer.files, path) for path, layer in stack.mounted.items()),
+        *(Mount(on_host(scratch, path), path, writable=True) for path in writable),
+        *(Mount(on_host(scratch, path), path) for path in files),
+    ]
+
+
+def environment(stack: Stack, own: Mapping[str, str]) -> dict[str, str]:
+    """A scenario's own search paths go before the cell's, so that the cell's stay in reach."""
+    env = {
+        "PATH": f"{store.FRAMEWORK}/bin:{store.RUNTIME}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+        "HOME": HOME,
+        "HOSTNAME": HOSTNAME,
+        "LANG": "C.UTF-8",
+        "PWD": WORKING_FOLDER,
+        "USER": "cell",
+    }
+    if stack.root.runtime_kind == "jdk":
+        jdk = stack.root.runtime
+        env["JAVA_HOME"] = str(store.RUNTIME / java_home(jdk).relative_to(jdk.files.resolve()))
+        env["CLASSPATH"] = ":".join([*(e for layer in stack.layers for e in layer.manifest.class_path), "."])
+    else:
+        env["PYTHONUNBUFFERED"] = "1"  # Else a crash takes the last lines with it.
+    if store.CUDA in stack.mounted:
+        env["LD_LIBRARY_PATH"] = store.CUDA
+    joined = {name: f"{own[name]}:{env[name]}" for name in _SEARCH_PATHS if own.get(name) and name in env}
+    return env | dict(own) | joined
+
+
+def reproducer_command(scenario: Scenario) -> list[str]:
+    run = scenario.spec.run
+    if isinstance(run, list):
+        return run
+    if source := java_source(scenario):
+        # Else the JVM sizes its heap by the host's memory on one engine and the container's on the other.
+        return [
+            f"{store.RUNTIME}/bin/java",
+            f"-XX:MaxRAM={scenario.spec.limits.memory:d}",
+            main_class(source),
+        ]
+    if run.endswith(".py"):
+        return [f"{store.FRAMEWORK}/bin/python", f"./{run}"]
+    with (scenario.folder / run).open("rb") as script:
+        return [f"./{run}"] if script.read(2) == b"#!" else ["/bin/bash", f"./{run}"]
+
+
+def _copy_scenario(scenario: Scenario, copy: Path) -> None:
+    ignore = shutil.ignore_patterns(*LITTER)
+    shutil.copytree(scenario.folder, copy, ignore=ignore, ignore_dangling_symlinks=True, dirs_exist_ok=True)
+    for path in (copy, *copy.rglob("*")):  # The checkout may be read-only.
+        path.chmod(path.stat().st_mode | 0o200)
+    if isinstance(scenario.spec.run, str):
+        (copy / scenario.spec.run).chmod(0o755)
