@@ -1,0 +1,41 @@
+import os
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+from support import compile_c
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_from_the_caller():
+    for name in ("HWMATRIX_ENGINE", "HWMATRIX_RERUN", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def docker_client():
+    """A missing engine fails the tests that need it. `-m "not engine"` leaves them out."""
+    from hwmatrix.docker_client import connect
+
+    with closing(connect()) as client:
+        yield client
+
+
+@pytest.fixture(scope="session", params=["sandbox", "docker"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def avx_program(tmp_path_factory):
+    source = """
+        #include <stdio.h>
+        int main(void) {
+            __asm__ volatile("vpxor %xmm0, %xmm0, %xmm0");
+            puts("AVX ran");
+        }
+    """
+    return compile_c(source, tmp_path_factory.mktemp("programs") / "avx")

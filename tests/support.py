@@ -1,0 +1,118 @@
+"""What the tests share: small projects on disk, the real command line, and a C compiler."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from textwrap import dedent
+
+import yaml
+
+CHECKOUT = Path(__file__).parent.parent
+HWMATRIX = [sys.executable, "-m", "hwmatrix"]
+BARE = {"py": {"pip": []}, "jvm": {"maven": []}}
+"""Frameworks with no packages: a Python, and a JDK."""
+
+
+def write_files(folder, files):
+    """Each value is text (dedented), bytes, a Path to copy, or data to save as YAML."""
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            path.write_bytes(content.read_bytes())
+            path.chmod(content.stat().st_mode)
+        elif isinstance(content, bytes):
+            path.write_bytes(content)
+        elif isinstance(content, str):
+            path.write_text(dedent(content).lstrip("\n"), encoding="utf-8")
+        else:
+            path.write_text(yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
+    return folder
+
+
+def write_project(folder, scenarios, frameworks=BARE, profiles=None, **axes):
+    """A scenario is the keys of its scenario.yaml, and its other `files`. It tests `py` by default."""
+    matrix = {"version": 1, "frameworks": frameworks, "matrix": {"framework": ["py"], **axes}}
+    write_files(folder, {"matrix.yaml": matrix | ({"profiles": profiles} if profiles else {})})
+    for name, scenario in scenarios.items():
+        spec = {"frameworks": ["py"], **scenario}
+        files = spec.pop("files", {})
+        write_files(folder / "scenarios" / name, {"scenario.yaml": spec, **files})
+    return folder
+
+
+def shell(script, **keys):
+    return {"run": ["/bin/sh", "-c", script], **keys}
+
+
+def python(code, files=None, **keys):
+    return {"run": "repro.py", "files": {"repro.py": code, **(files or {})}, **keys}
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+    reports: Path
+
+    @cached_property
+    def results(self):
+        return json.loads((self.reports / "results.json").read_bytes())
+
+    @property
+    def cells(self):
+        return self.results["cells"]
+
+    def cell(self, scenario, **axes):
+        (found,) = (c for c in self.cells if c["scenario"] == scenario and axes.items() <= c["axes"].items())
+        return found
+
+    def __repr__(self):
+        return f"exit {self.code}\n{self.stdout}\n{self.stderr}"
+
+
+def hwmatrix(*arguments, cwd, env=None, stdin="", timeout=900):
+    """Run the real command. A bug in it shows as a traceback, which fails the test."""
+    done = subprocess.run(
+        [*HWMATRIX, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "HWMATRIX_DEBUG": "1", **(env or {})},
+        input=stdin,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+    )
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    out = arguments[arguments.index("--out") + 1] if "--out" in arguments else "reports"
+    return Outcome(done.returncode, done.stdout, done.stderr, Path(cwd, out))
+
+
+def run(folder, engine, *arguments, **options):
+    """Run every cell afresh."""
+    return hwmatrix("run", "--engine", engine, "--no-cache", *arguments, cwd=folder, **options)
+
+
+def compile_c(source, output, *flags, target="x86_64-linux-gnu.2.17"):
+    """These targets are the ones that the build uses, so zig has their libraries ready."""
+    output.with_suffix(".c").write_text(dedent(source))
+    command = [sys.executable, "-m", "ziglang", "cc", "-target", target, "-Os", "-s", *flags]
+    subprocess.run([*command, "-o", output, output.with_suffix(".c")], check=True, timeout=600)
+    return output
+
+
+def processes_mentioning(word):
+    """The ids of living processes with `word` on their command line."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if word.encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found
