@@ -10,6 +10,18 @@ Limit = Literal["timeout", "memory", "processes", "output"]
 
 
 @dataclass(frozen=True)
+class Site:
+    """Where an illegal instruction was."""
+
+    code: bytes
+    """From that instruction on."""
+    file: str | None = None
+    """The mapped file, by its path in the cell. None for generated code."""
+    offset: int | None = None
+    """Into the file, which is not always the address that a disassembler shows."""
+
+
+@dataclass(frozen=True)
 class Death:
     """A process that a fault signal ended, or the main process, if any signal ended it."""
 
@@ -17,6 +29,7 @@ class Death:
     signal: str
     program: str
     is_main: bool = False
+    site: Site | None = None
 
 
 @dataclass(frozen=True)
@@ -30,3 +43,4 @@ class Observation:
     crash_files: Mapping[str, str] = field(default_factory=dict)
     """The JVM's hs_err files, by name."""
     seconds: float = 0
+    arch: str = "x86_64"

@@ -49,6 +49,10 @@ class Diagnosis(BaseModel, frozen=True):
     library: str | None = None
     offset: str | None = None
     symbol: str | None = None
+    package: str | None = None
+    """The package that shipped the library, as `resolved` names it."""
+    advice: str | None = None
+    """One sentence on what to do."""
 
 
 class Package(BaseModel, frozen=True):

@@ -1,6 +1,8 @@
 """The command line. Each subcommand imports its work when it runs, so that `--help` is quick."""
 
+import importlib
 import os
+import pkgutil
 import signal
 import sys
 from typing import NoReturn
@@ -8,10 +10,9 @@ from typing import NoReturn
 import click
 
 import hwmatrix
-from hwmatrix.cli import build, doctor, plan, run, shell
 from hwmatrix.errors import HwmatrixError
 
-INTERRUPTED = 130
+_INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -20,8 +21,9 @@ def command() -> None:
     """Replay crash reproducers across CPUs, CUDA states, framework versions and JDKs."""
 
 
-for _module in (build, doctor, plan, run, shell):
-    command.add_command(_module.command)
+for _module in pkgutil.iter_modules(__path__):
+    if _module.name != "options":
+        command.add_command(importlib.import_module(f"{__name__}.{_module.name}").command)
 
 
 def main() -> NoReturn:
@@ -29,7 +31,7 @@ def main() -> NoReturn:
     try:
         sys.exit(command.main(prog_name="hwmatrix", standalone_mode=False) or 0)
     except click.Abort:
-        _fail("interrupted", INTERRUPTED)
+        _fail("interrupted", _INTERRUPTED)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

@@ -70,7 +70,7 @@ def _text_test(axis: str, text: str, names: Collection[str] | None) -> Test:
         in_range = parse_versions(text)
         return lambda value: in_range(parse_os(value).name.rpartition("-")[2])
     if axis == "cuda" and not _is_glob(text) and text.lower() not in STATES:
-        name, _, versions = text.lower().partition("@")
+        versions = text.partition("@")[2]
         if not versions or versions.startswith(_OPERATORS):
             return _named_test("CUDA state", text.lower(), {state.partition("@")[0] for state in STATES})
     if _is_glob(text):

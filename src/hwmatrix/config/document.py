@@ -152,7 +152,7 @@ class Document:
             place = (*location, key.value)
             if key.value in own:
                 raise InputError(
-                    f"{self.path}:{line}: duplicate key '{key.value}'; it is also on line {self._lines[place]}"
+                    f"{self.path}:{line}: duplicate key '{key.value}', also on line {self._lines[place]}"
                 )
             self._lines.setdefault(place, line)
             own[key.value] = self._convert(value, place, depth)
