@@ -24,7 +24,7 @@ class Cell:
         spoken = (
             _PREFIX.get(axis, "") + value for axis, value in self.axes.items() if _UNSPOKEN.get(axis) != value
         )
-        return "__".join(map(_slug, (self.scenario.name, *spoken)))
+        return "__".join(map(slug, (self.scenario.name, *spoken)))
 
     @property
     def runtime(self) -> Runtime:
@@ -37,9 +37,9 @@ class Cell:
 
 
 @cache
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     """Safe as a shell word and in a file name. What had to be changed gets a hash, to stay unique."""
-    slug = re.sub(r"[^A-Za-z0-9@+,._-]+|__+", "-", text)[:48].strip("-_")
-    if slug == text:
+    safe = re.sub(r"[^A-Za-z0-9@+,._-]+|__+", "-", text)[:48].strip("-_")
+    if safe == text:
         return text
-    return f"{slug or 'x'}-{hashlib.sha256(text.encode(errors='surrogateescape')).hexdigest()[:8]}"
+    return f"{safe or 'x'}-{hashlib.sha256(text.encode(errors='surrogateescape')).hexdigest()[:8]}"

@@ -1,0 +1,41 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["nox>=2025.5.1", "packaging>=24", "pydantic>=2.11", "PyYAML>=6.0.1", "uv>=0.9"]
+# ///
+"""The sessions of this checkout. The dependencies above are just enough to read matrix.yaml."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent / "src"))
+from hwmatrix.nox_sessions import add_matrix_sessions
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+add_matrix_sessions(install=["-e", "."])
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and strict mypy on the source."""
+    session.install("-e", ".", "--group", "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, on both engines. With `-- -m "not engine"`, only the quick ones."""
+    session.install("-e", ".", "--group", "test")
+    session.run("pytest", "-n", "auto", "--maxprocesses=4", "--dist=loadfile", *session.posargs)
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests that CI leaves out: long repetitions, and many real packages."""
+    session.install("-e", ".", "--group", "test")
+    session.run("pytest", "--slow", "-m", "slow", *session.posargs)

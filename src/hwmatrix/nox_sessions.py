@@ -1,0 +1,81 @@
+"""Adds the matrix sessions to a noxfile. Prints nothing on import, so `nox --json -l` stays JSON."""
+
+import glob
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import nox
+
+from hwmatrix.config.project import load_project
+from hwmatrix.errors import InputError
+from hwmatrix.plan.cell import slug
+from hwmatrix.plan.planner import make_plan
+from hwmatrix.results import Selection
+
+__all__ = ["add_matrix_sessions"]
+
+
+def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] = ()) -> None:
+    """Define `matrix`, `signoff`, `build(framework)` and `replay(scenario, framework)`.
+
+    The last two follow the plan of the default profile, or of $HWMATRIX_PROFILE. With `install`, the
+    arguments of `pip install` for hwmatrix, each session gets an environment; without, it uses nox's own.
+    """
+    session_with = nox.session(python=None if install else False, default=False)
+    file = [] if matrix == "matrix.yaml" else ["-f", matrix]
+    profile = os.environ.get("HWMATRIX_PROFILE") or None
+
+    def hwmatrix(session: nox.Session, subcommand: str, *arguments: str) -> None:
+        if install:
+            session.install(*install)
+        python = "python" if install else sys.executable
+        rerun = {"HWMATRIX_RERUN": os.environ.get("HWMATRIX_RERUN", "nox -s matrix --")}
+        command = [subcommand, *file, *arguments, *session.posargs]
+        session.log(shlex.join(["hwmatrix", *command]))
+        session.run(python, "-m", "hwmatrix", *command, env=rerun, log=False, interrupt_timeout=30)
+
+    def selecting(framework: str) -> list[str]:
+        exact = framework if "@" in framework else f"{framework}@"  # Alone, the name means every version.
+        return [*(["--profile", profile] if profile else []), "--only", f"framework={exact}"]
+
+    def run_matrix(session: nox.Session) -> None:
+        """Run the plan's cells in parallel. Arguments after -- go to `hwmatrix run`."""
+        hwmatrix(session, "run", *(["--profile", profile] if profile else []))
+
+    def signoff(session: nox.Session) -> None:
+        """Give a go or no-go. Arguments after -- go to `hwmatrix signoff`."""
+        hwmatrix(session, "signoff", *([] if session.posargs else ["reports/results.json"]))
+
+    def build(session: nox.Session, framework: str) -> None:
+        """Build a framework version's layers and images."""
+        hwmatrix(session, "build", *selecting(framework))
+
+    def replay(session: nox.Session, scenario: str, framework: str) -> None:
+        """Replay a scenario on a framework version."""
+        out = f"reports/replay/{slug(scenario)}__{slug(framework)}"
+        hwmatrix(session, "run", "--scenario", glob.escape(scenario), *selecting(framework), "--out", out)
+
+    nox.session(run_matrix, name="matrix", python=None if install else False, default=False)
+    session_with(signoff)
+    try:
+        cells = make_plan(load_project(Path(matrix)), Selection(profile=profile)).cells
+    except (InputError, OSError) as error:
+        for name in ("build", "replay"):
+            _add_failing_session(name, str(error))
+        return
+    pairs = list(dict.fromkeys((cell.scenario.name, cell.axes["framework"]) for cell in cells))
+    session_with(nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build))
+    session_with(nox.parametrize("scenario,framework", pairs)(replay))
+
+
+def _add_failing_session(name: str, problem: str) -> None:
+    """A broken matrix must not take the noxfile's other sessions down with it."""
+
+    def broken(session: nox.Session) -> None:
+        """Unusable until the matrix is mended. Run it to see why."""
+        session.error(problem)
+
+    nox.session(broken, name=name, python=False, default=False)

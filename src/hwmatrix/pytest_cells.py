@@ -1,0 +1,114 @@
+"""Each cell as a pytest item, with the verdict that `hwmatrix run` gives it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from hwmatrix.config.project import load_project
+from hwmatrix.errors import HwmatrixError, InputError
+from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.planner import make_plan
+from hwmatrix.progress import Progress
+from hwmatrix.reports.console import plain
+from hwmatrix.results import CellResult, Selection, Verdict
+from hwmatrix.run.harness import Harness, open_harness
+from hwmatrix.session import rerun_command
+
+_MARK = "hwmatrix"
+
+
+class Cells:
+    """The plugin proper. Under pytest-xdist each worker has one, and they share the cache of layers."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        option, here = config.option, config.invocation_params.dir
+        self._engine = option.hwmatrix_engine or os.environ.get("HWMATRIX_ENGINE") or None
+        self._file = Path(os.path.normpath(here / option.hwmatrix_file))
+        self._out = here / option.hwmatrix_out
+        self._outcomes: set[str] = set()
+        self._resources = ExitStack()
+        selection = Selection(
+            profile=option.hwmatrix_profile, scenarios=option.hwmatrix_scenario, only=option.hwmatrix_only
+        )
+        try:
+            self.plan = make_plan(load_project(self._file), selection)
+        except InputError as error:
+            raise pytest.UsageError(plain(str(error)).plain) from None
+
+        config.add_cleanup(self._resources.close)
+        config.addinivalue_line("markers", f"{_MARK}: a cell of the matrix")
+        if config.args_source is not pytest.Config.ArgsSource.ARGS:
+            config.args = []
+        if self._file not in [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in config.args]:
+            config.args = [*config.args, str(self._file)]
+
+    @cached_property
+    def _harness(self) -> Harness:
+        return self._resources.enter_context(open_harness(self.plan.project, self._engine, Progress()))
+
+    def run(self, cell: Cell) -> CellResult:
+        result = self._harness.run(cell, self._out / "cells" / cell.id)
+        result.rerun = rerun_command(self._harness, cell.id)
+        return result
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        return MatrixFile.from_parent(parent, path=file_path, cells=self) if file_path == self._file else None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and _MARK in report.keywords:
+            self._outcomes.add("xfailed" if hasattr(report, "wasxfail") else report.outcome)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """As with `run`, it is no success if every cell was unavailable."""
+        if self._outcomes == {"skipped"} and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+class MatrixFile(pytest.File):
+    def __init__(self, *, cells: Cells, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.cells = cells
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for cell in self.cells.plan.cells:
+            yield CellItem.from_parent(self, name=cell.id, cell=cell, cells=self.cells)
+
+
+class CellItem(pytest.Item):
+    _result: CellResult
+
+    def __init__(self, *, cell: Cell, cells: Cells, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._cell, self._cells = cell, cells
+        self.add_marker(_MARK)
+
+    def setup(self) -> None:
+        """The cell runs here, since pytest calls only a failed set-up an error."""
+        try:
+            self._result = self._cells.run(self._cell)
+        except HwmatrixError as error:
+            raise pytest.fail.Exception(plain(f"error: {error}").plain, pytrace=False) from None
+        if self._result.verdict is Verdict.ERROR:
+            self._fail()
+
+    def runtest(self) -> None:
+        message = plain(f"{self._result.verdict}: {self._result.reason}").plain
+        if self._result.verdict is Verdict.KNOWN:
+            pytest.xfail(message)
+        if self._result.verdict is Verdict.UNAVAILABLE:
+            pytest.skip(message)
+        if self._result.verdict is not Verdict.PASS:
+            self._fail()
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+    def _fail(self) -> None:
+        result = self._result
+        message = f"{result.verdict}: {result.reason}\nrerun: {result.rerun}\n\n{result.output}"
+        pytest.fail(plain(message).plain, pytrace=False)
