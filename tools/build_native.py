@@ -3,24 +3,35 @@
 The helpers run inside cells, never on the host's own system, so the wheel stays `py3-none-any`.
 """
 
+import hashlib
 import subprocess
 import sys
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+# Without its runtime library, which these do not need, zig is ready for a target in a second.
+DYNAMIC = ["system_probe.c", "-ldl", "-rtlib=none"]
 HELPERS = {
-    "supervisor": ("x86_64-linux-musl", ["supervisor.c", "mask.c", "tasks.c"]),
+    "supervisor": ("x86_64-linux-musl", ["supervisor.c", "tasks.c", "mask.c", "foreign.c", "site.c"]),
     "probe-x86_64": ("x86_64-linux-musl", ["probe_x86_64.c"]),
-    "system-probe-x86_64": ("x86_64-linux-gnu.2.17", ["system_probe.c", "-ldl"]),
+    "probe-aarch64": ("aarch64-linux-none", ["probe_aarch64.c", "-nostdlib", "-rtlib=none", "-static"]),
+    "system-probe-x86_64": ("x86_64-linux-gnu.2.17", DYNAMIC),
+    "system-probe-aarch64": ("aarch64-linux-gnu.2.17", DYNAMIC),
 }
 
 
 class NativeHelpers(BuildHookInterface):
     def initialize(self, version: str, build_data: dict) -> None:
-        sources = Path(self.root, "src", "hwmatrix", "native")
-        (sources / "bin").mkdir(exist_ok=True)
+        folder = Path(self.root, "src", "hwmatrix", "native")
+        sources = [Path(__file__), *sorted(folder.glob("*.[ch]"))]
+        wanted = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+        stamp = folder / "bin" / "built-from"
+        if stamp.exists() and stamp.read_text() == wanted:
+            return
+        stamp.parent.mkdir(exist_ok=True)
         for name, (target, inputs) in HELPERS.items():
             flags = ["-target", target, "-mcpu=baseline", "-Os", "-s", "-Wall", "-Werror"]
             command = [sys.executable, "-m", "ziglang", "cc", *flags, "-o", f"bin/{name}", *inputs]
-            subprocess.run(command, cwd=sources, check=True, timeout=900)
+            subprocess.run(command, cwd=folder, check=True, timeout=900)
+        stamp.write_text(wanted)

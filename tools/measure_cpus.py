@@ -1,6 +1,6 @@
-"""Regenerate src/hwmatrix/axes/x86_64.json by asking a QEMU what each of its models provides.
+"""Regenerate src/hwmatrix/axes/{x86_64,aarch64}.json by asking QEMU what each model provides.
 
-    python tools/measure_cpus.py PATH/TO/qemu-x86_64
+    python tools/measure_cpus.py FOLDER_WITH_QEMU
 
 `plan` needs this table before anything is downloaded, and each cell's proof is held against it.
 """
@@ -12,17 +12,28 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hwmatrix.axes.features import NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
+from hwmatrix.axes.features import ARM_FEATURES, NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
+from hwmatrix.run.probe import read_probe
 
 PACKAGE = Path(__file__).parent.parent / "src" / "hwmatrix"
 
 
-def qemu(*arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([sys.argv[1], *arguments], capture_output=True, text=True, timeout=60, check=False)
+def qemu(arch: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    command = [f"{sys.argv[1]}/qemu-{arch}", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
 
 
-def measure(model: str) -> dict[str, object] | None:
-    probe = qemu("-cpu", model, str(PACKAGE / "native" / "bin" / "probe-x86_64"))
+def probe_model(arch: str, model: str) -> subprocess.CompletedProcess[str]:
+    return qemu(arch, "-cpu", model, str(PACKAGE / "native" / "bin" / f"probe-{arch}"))
+
+
+def measure_arm(model: str) -> str | None:
+    features = read_probe(probe_model("aarch64", model).stdout).features
+    return None if model == "max" else " ".join(name for name in ARM_FEATURES if name in features)
+
+
+def measure_x86(model: str) -> dict[str, object] | None:
+    probe = probe_model("x86_64", model)
     if probe.returncode:
         return None  # A 32-bit model.
     rows = [[int(n, 16) for n in line.split()] for line in re.findall(r"^cpuid (.*)", probe.stdout, re.M)]
@@ -42,7 +53,8 @@ def measure(model: str) -> dict[str, object] | None:
     }
 
 
-listing = qemu("-cpu", "help").stdout.split("Recognized")[0]
-models = {name: measure(name) for name in re.findall(r"^  (\S+)", listing, re.M)}
-lines = [f"{json.dumps(name)}: {json.dumps(model)}" for name, model in models.items() if model]
-(PACKAGE / "axes" / "x86_64.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+for arch, measure in (("x86_64", measure_x86), ("aarch64", measure_arm)):
+    listing = qemu(arch, "-cpu", "help").stdout.split("Recognized")[0]
+    models = {name: measure(name) for name in re.findall(r"^  (\S+)", listing, re.M)}
+    lines = [f"{json.dumps(name)}: {json.dumps(model)}" for name, model in models.items() if model]
+    (PACKAGE / "axes" / f"{arch}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -7,20 +7,19 @@
 
 #include <elf.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/user.h>
 #include <unistd.h>
 
-/* The stopped process's memory. `failed` stays set, so that one check covers many accesses. */
-struct memory {
-    int fd;
-    bool failed;
-};
+struct memory open_memory(pid_t tid) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/mem", tid);
+    return (struct memory){open(path, O_RDWR | O_CLOEXEC), false};
+}
 
 static void put(struct memory *memory, uint64_t address, const void *data, size_t size) {
     if (pwrite(memory->fd, data, size, address) != (ssize_t)size) memory->failed = true;
@@ -32,7 +31,7 @@ static uint64_t word_at(struct memory *memory, uint64_t address) {
     return word;
 }
 
-static uint64_t push_string(struct memory *memory, uint64_t *top, const char *text) {
+uint64_t push_string(struct memory *memory, uint64_t *top, const char *text) {
     *top -= strlen(text) + 1;
     put(memory, *top, text, strlen(text) + 1);
     return *top;
@@ -51,20 +50,28 @@ static void drop_qemu_variables(struct memory *memory, uint64_t envp) {
 }
 
 static void call_execve(struct memory *memory, struct user_regs_struct *regs, const struct mask *mask,
-                        const char *program) {
+                        const struct program *program) {
     uint64_t argc = word_at(memory, regs->rsp), argv = regs->rsp + 8, envp = argv + 8 * (argc + 1);
-    uint64_t top = regs->rsp - 128;
-    uint64_t prefix[] = {
-        push_string(memory, &top, mask->qemu),
-        push_string(memory, &top, "-cpu"),
-        push_string(memory, &top, mask->cpu),
-        push_string(memory, &top, "-0"),
-        argc ? word_at(memory, argv) : push_string(memory, &top, ""),
-        push_string(memory, &top, program),
-    };
+    uint64_t prefix[10 + MAX_WORDS], top = regs->rsp - sizeof prefix, *next = prefix;
+#define ADD(text) (*next++ = push_string(memory, &top, text))
+    ADD(mask->qemu), ADD("-cpu"), ADD(mask->cpu);
+    if (mask->log_folder) {
+        char log[PATH_MAX];
+        snprintf(log, sizeof log, "%s/qemu-%%d", mask->log_folder);
+        ADD("-strace"), ADD("-D"), ADD(log);
+    }
+    ADD("-0");
+    if (program->word_count || !argc)
+        ADD(program->word_count ? program->words[0] : "");
+    else
+        *next++ = word_at(memory, argv);
+    ADD(program->path);
+    for (int i = 1; i < program->word_count; i++) ADD(program->words[i]);
+
     /* The prefix ends on the slot of the old argv[0], so the other arguments follow it. */
-    uint64_t new_argv = argv + (argc ? 8 : 0) - sizeof prefix;
-    put(memory, new_argv, prefix, sizeof prefix);
+    size_t size = (next - prefix) * sizeof *prefix;
+    uint64_t new_argv = argv + (argc ? 8 : 0) - size;
+    put(memory, new_argv, prefix, size);
     drop_qemu_variables(memory, envp);
 
     /* mov eax, SYS_execve; syscall; hlt. If execve returns, hlt faults and the supervisor sees it. */
@@ -75,8 +82,21 @@ static void call_execve(struct memory *memory, struct user_regs_struct *regs, co
     regs->rdx = envp;
 }
 
-/* Finds a path by which QEMU can open the program. Returns why it cannot, or NULL. */
-static const char *locate_program(pid_t pid, char path[PATH_MAX]) {
+/* Finds a path by which QEMU can open the file, and takes over the descriptor. */
+void path_for_qemu(int fd, char path[PATH_MAX]) {
+    char link[64];
+    struct stat opened, named;
+    snprintf(link, sizeof link, "/proc/%d/fd/%d", getpid(), fd);
+    ssize_t length = readlink(link, path, PATH_MAX - 1);
+    path[length < 0 ? 0 : length] = 0;
+    if (fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_dev == named.st_dev &&
+        opened.st_ino == named.st_ino)
+        close(fd);
+    else /* A memfd or a deleted file: the descriptor stays open for the life of the cell. */
+        strcpy(path, link);
+}
+
+static const char *locate_loaded_program(pid_t pid, struct program *program) {
     char link[64];
     snprintf(link, sizeof link, "/proc/%d/exe", pid);
     int fd = open(link, O_RDONLY | O_CLOEXEC);
@@ -87,30 +107,25 @@ static const char *locate_program(pid_t pid, char path[PATH_MAX]) {
         close(fd);
         return "it is a 32-bit program";
     }
-
-    struct stat running, named;
-    ssize_t length = readlink(link, path, PATH_MAX - 1);
-    path[length < 0 ? 0 : length] = 0;
-    if (fstat(fd, &running) == 0 && stat(path, &named) == 0 && running.st_dev == named.st_dev &&
-        running.st_ino == named.st_ino)
-        close(fd);
-    else /* A memfd or a deleted file: the descriptor stays open for the life of the cell. */
-        snprintf(path, PATH_MAX, "/proc/%d/fd/%d", getpid(), fd);
+    path_for_qemu(fd, program->path);
     return NULL;
 }
 
-/* Returns why the process cannot be masked, or NULL once it is on its way. */
-const char *send_to_qemu(pid_t pid, const struct mask *mask) {
-    char program[PATH_MAX], path[64];
-    const char *problem = locate_program(pid, program);
+const char *send_to_qemu(struct task *task, const struct mask *mask) {
+    static struct program native;
+    if (mask->foreign && !task->foreign) return "it is not built for the cell's architecture";
+    const char *problem = task->foreign ? NULL : locate_loaded_program(task->tid, &native);
     if (problem) return problem;
 
     struct user_regs_struct regs;
-    if (ptrace(PTRACE_GETREGS, pid, 0, &regs)) return "its registers are out of reach";
-    snprintf(path, sizeof path, "/proc/%d/mem", pid);
-    struct memory memory = {open(path, O_RDWR | O_CLOEXEC), false};
-    call_execve(&memory, &regs, mask, program);
+    if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return "its registers are out of reach";
+    struct memory memory = open_memory(task->tid);
+    call_execve(&memory, &regs, mask, task->foreign ? task->foreign : &native);
     close(memory.fd);
-    if (memory.failed || ptrace(PTRACE_SETREGS, pid, 0, &regs)) return "its memory is out of reach";
+    free(task->foreign);
+    task->foreign = NULL;
+    if (memory.failed || ptrace(PTRACE_SETREGS, task->tid, 0, &regs)) return "its memory is out of reach";
+    task->entering_qemu = true;
+    task->qemu_log = task->tid;
     return NULL;
 }

@@ -1,8 +1,10 @@
 /* PID 1 of every cell. It follows each fork with ptrace, sends each new program to QEMU, holds the
  * tree to its limits, and writes down how processes die.
  *
- *   supervisor [-q QEMU -c MODEL] [-r FOLDER -P PROBE -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
+ *   supervisor [-q QEMU -c MODEL [-f] [-l LOGS]] [-r FOLDER -P PROBE -t MS -m BYTES -p TASKS -o BYTES]
+ *              -- COMMAND...
  *
+ * -f says that the cell is of a foreign architecture, and -l has QEMU log signals, at a high cost.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
  * beside `events`: a line an event, fields apart by tabs. run/supervision.py reads them.
  * Without -r, COMMAND keeps the terminal.
@@ -63,43 +65,49 @@ static void stop_at_limit(const char *limit) {
     end_run();
 }
 
-static void refuse(struct task *task, const char *why) {
+static void refuse_if(struct task *task, const char *why) {
+    if (!why) return;
     /* A process that its parent killed meanwhile has left its ptrace stop, and runs nothing more. */
     unsigned long unused;
     if (ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &unused) && errno == ESRCH) return;
-    report("unmaskable\t%s\t%s", task->program, why);
+    report("unmaskable\t%s\t%s", task->name, why);
     end_run();
 }
 
 static void name_program(struct task *task) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
-    memset(task->program, 0, sizeof task->program);
-    if (readlink(path, task->program, sizeof task->program - 1) < 0) {
+    memset(task->name, 0, sizeof task->name);
+    if (task->foreign)
+        strncpy(task->name, task->foreign->path, sizeof task->name - 1);
+    else if (readlink(path, task->name, sizeof task->name - 1) < 0) {
         snprintf(path, sizeof path, "/proc/%d/comm", task->tid);
         int fd = open(path, O_RDONLY);
-        ssize_t size = read(fd, task->program, sizeof task->program - 1);
-        if (size > 0) task->program[size - 1] = 0;
+        ssize_t size = read(fd, task->name, sizeof task->name - 1);
+        if (size > 0) task->name[size - 1] = 0;
         close(fd);
     }
-    for (char *c = task->program; *c; c++)
+    for (char *c = task->name; *c; c++)
         if ((unsigned char)*c < ' ') *c = '?';
 }
 
 static void on_exec(struct task *task) {
     unsigned long former_tid = task->tid;
     ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &former_tid);
-    if ((pid_t)former_tid != task->tid) forget_task(former_tid);
+    if ((pid_t)former_tid != task->tid) { /* A thread that calls execve takes over its leader's id. */
+        struct task *caller = task_for(former_tid);
+        struct program *leaders = task->foreign;
+        task->foreign = caller->foreign;
+        caller->foreign = leaders;
+        forget_task(former_tid);
+    }
 
     if (task->entering_qemu) {
         task->entering_qemu = false;
         return;
     }
     name_program(task);
-    if (!mask.qemu) return;
-    const char *problem = send_to_qemu(task->tid, &mask);
-    if (problem) refuse(task, problem);
-    task->entering_qemu = !problem;
+    if (mask.qemu) refuse_if(task, send_to_qemu(task, &mask));
 }
 
 static void on_fork(struct task *parent) {
@@ -109,7 +117,9 @@ static void on_fork(struct task *parent) {
     /* The child may have come and gone already. */
     if (waitid(P_PID, tid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL)) return;
     struct task *child = task_for(tid);
-    if (!child->program[0]) strcpy(child->program, parent->program);
+    if (child->name[0]) return;
+    strcpy(child->name, parent->name);
+    child->qemu_log = parent->qemu_log;
 }
 
 static void on_stop(pid_t tid, int status) {
@@ -123,8 +133,12 @@ static void on_stop(pid_t tid, int status) {
         on_exec(task);
     else if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE)
         on_fork(task);
+    else if (event == PTRACE_EVENT_SECCOMP && mask.foreign && !task->entering_qemu)
+        refuse_if(task, on_foreign_execve(task, &mask));
     else if (!event && signal == SIGSEGV && task->entering_qemu)
-        refuse(task, "QEMU did not start");
+        refuse_if(task, "QEMU did not start");
+    else if (!event && signal == SIGILL && events != STDERR_FILENO)
+        report_illegal_instruction(task, &mask, events);
 
     if (task_count > limits.tasks) stop_at_limit("processes");
     if (current.ending) kill(tid, SIGKILL);
@@ -134,7 +148,7 @@ static void on_stop(pid_t tid, int status) {
 static void on_death(pid_t tid, int status) {
     struct task *task = task_for(tid);
     if (task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
-        report("death\t%d\t%d\t%s", tid, WTERMSIG(status), task->program);
+        report("death\t%d\t%d\t%s", tid, WTERMSIG(status), task->name);
     forget_task(tid);
     if (tid == current.main) {
         current.status = status;
@@ -178,13 +192,13 @@ static pid_t start(char **command, int output) {
             dup2(output, STDOUT_FILENO);
             dup2(output, STDERR_FILENO);
         }
-        execvp(command[0], command);
+        if (!mask.foreign || trace_execve()) execvp(command[0], command);
         report("unstartable\t%s", strerror(errno));
         _exit(127);
     }
     if (ptrace(PTRACE_SEIZE, pid, 0,
                PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
-                   PTRACE_O_TRACECLONE))
+                   PTRACE_O_TRACECLONE | (mask.foreign ? PTRACE_O_TRACESECCOMP : 0)))
         die("ptrace is not allowed here");
     task_for(pid);
     if (write(gate[1], "", 1) != 1) die("pipe");
@@ -242,9 +256,11 @@ static void set_resource_limits(void) {
 
 int main(int argc, char **argv) {
     char *folder = NULL, *probe[] = {NULL, NULL};
-    for (int option; (option = getopt(argc, argv, "q:c:r:P:t:m:p:o:")) != -1;) switch (option) {
+    for (int option; (option = getopt(argc, argv, "q:c:fl:r:P:t:m:p:o:")) != -1;) switch (option) {
         case 'q': mask.qemu = optarg; break;
         case 'c': mask.cpu = optarg; break;
+        case 'f': mask.foreign = true; break;
+        case 'l': mask.log_folder = optarg; break;
         case 'r': folder = optarg; break;
         case 'P': probe[0] = optarg; break;
         case 't': limits.milliseconds = strtoull(optarg, NULL, 10); break;
