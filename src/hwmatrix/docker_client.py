@@ -16,11 +16,12 @@ from requests import RequestException
 from urllib3.exceptions import HTTPError
 
 from hwmatrix.errors import CellError, PrerequisiteError
+from hwmatrix.progress import Detail
 from hwmatrix.workspace import Workspace, is_alive
 
 _RUN_LABEL = "hwmatrix.run"
 _FAILURES = (DockerException, RequestException, HTTPError)
-_ANSWER_TIMEOUT, _REQUEST_TIMEOUT = 10, 600
+_ANSWER_TIMEOUT, _REQUEST_TIMEOUT, _BUILD_TIMEOUT = 10, 600, 1800
 
 
 def connect() -> DockerClient:
@@ -75,6 +76,14 @@ def run_to_end(made: Container, workspace: Workspace, timeout: float) -> tuple[i
     with workspace.stoppable(lambda: _remove(made)):
         status = int(made.wait(timeout=timeout)["StatusCode"])
     return status, made.logs(tail=20).decode(errors="replace").strip() if status else ""
+
+
+def build_image(client: DockerClient, tag: str, what: str, detail: Detail, **context: Any) -> None:
+    options: dict[str, Any] = {"network_mode": "host", "rm": True, "forcerm": True, "timeout": _BUILD_TIMEOUT}
+    for step in client.api.build(tag=tag, decode=True, **options, **context):
+        if "error" in step:
+            raise CellError(f"cannot build {what}: {step['error']}")
+        detail(step.get("stream", ""))
 
 
 def remove_orphans(client: DockerClient) -> None:

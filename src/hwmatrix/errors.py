@@ -21,5 +21,9 @@ class CellError(HwmatrixError):
     """The harness could not set up, run or prove a cell. Other cells go on."""
 
 
+class NotPublishedError(CellError):
+    """A registry answered, and has nothing that fits."""
+
+
 class UnavailableError(HwmatrixError):
     """This host cannot provide a cell."""

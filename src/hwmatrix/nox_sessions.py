@@ -58,7 +58,7 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
         out = f"reports/replay/{slug(scenario)}__{slug(framework)}"
         hwmatrix(session, "run", "--scenario", glob.escape(scenario), *selecting(framework), "--out", out)
 
-    nox.session(run_matrix, name="matrix", python=None if install else False, default=False)
+    nox.session(name="matrix", python=None if install else False, default=False)(run_matrix)
     session_with(signoff)
     try:
         cells = make_plan(load_project(Path(matrix)), Selection(profile=profile)).cells
@@ -78,4 +78,4 @@ def _add_failing_session(name: str, problem: str) -> None:
         """Unusable until the matrix is mended. Run it to see why."""
         session.error(problem)
 
-    nox.session(broken, name=name, python=False, default=False)
+    nox.session(name=name, python=False, default=False)(broken)

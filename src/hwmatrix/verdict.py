@@ -24,9 +24,14 @@ class Attempt:
     matched: KnownFailure | None = None
 
 
-def judge_attempt(observation: Observation, expect: Expectation, known: Sequence[KnownFailure]) -> Attempt:
+def judge_attempt(
+    observation: Observation,
+    expect: Expectation,
+    known: Sequence[KnownFailure],
+    disagreement: str | None = None,
+) -> Attempt:
     """`known` are the entries that apply to the cell."""
-    unmet = _unmet_expectation(expect, observation.output)
+    unmet = _unmet_expectation(expect, observation.output) or disagreement
     ended_well = observation.exit_code == 0 and not observation.deaths
     if ended_well and not unmet and not observation.crash_files:
         return Attempt(Verdict.PASS, "", _CLEAN)

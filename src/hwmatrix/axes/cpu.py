@@ -38,12 +38,13 @@ class Cpu:
     missing: frozenset[str] = frozenset()
     """Those of its features that QEMU cannot emulate."""
     model: Model | None = None
+    """For an emulated x86."""
     qemu_argument: str | None = None
     """What follows `-cpu`. None for the host, which is not emulated."""
     arch: str = "x86_64"
 
     def cpuinfo(self, processors: int) -> str:
-        """The /proc/cpuinfo of a machine with this emulated CPU."""
+        """The /proc/cpuinfo of a machine with this emulated x86 CPU."""
         assert self.model is not None
         return "".join(
             f"processor\t: {number}\nvendor_id\t: {self.model.vendor}\ncpu family\t: {self.model.family}\n"
@@ -64,6 +65,13 @@ def models() -> dict[str, Model]:
 
 
 @cache
+def arm_models() -> dict[str, str]:
+    """Each model's features."""
+    table: dict[str, str] = json.loads(Path(__file__).with_name("aarch64.json").read_bytes())
+    return table
+
+
+@cache
 def parse_cpu(text: str) -> Cpu:
     """Read `host`, `Nehalem`, `x86-64-v2` or `Haswell,-avx2,+aes`, in any case."""
     base, *edits = (part.strip() for part in text.split(","))
@@ -72,10 +80,16 @@ def parse_cpu(text: str) -> Cpu:
         if edits:
             raise ValueError(f"'{text}': the host is not emulated; name a model, as in 'Haswell,-avx2'")
         return _host()
+    if name in arm_models():
+        if edits:
+            raise ValueError(f"'{text}': QEMU cannot switch an Arm model's features; choose another model")
+        return Cpu(name, frozenset(arm_models()[name].split()), qemu_argument=name, arch="aarch64")
 
     qemu_name = _LEVELS.get(name, name)
     model = models()[qemu_name]
     switches = dict(_parse_edit(edit) for edit in edits)
+    for feature in switches.keys() - set(X86_FEATURES):
+        raise ValueError(f"'{feature}' is a feature of Arm, and {name} is an x86 model")
     features = {*model.provided.split(), *model.missing.split(), *switches}
     features -= {feature for feature, sign in switches.items() if sign == "-"}
     if "xsave" not in features:  # Its CPUID leaf goes with it.
@@ -93,7 +107,7 @@ def parse_cpu(text: str) -> Cpu:
 def _model_name(text: str) -> str:
     if text.startswith(("-", "+")):
         raise ValueError(f"'{text}' is a flag with no model; in a [list], quote it: \"Haswell,{text}\"")
-    names = {name.lower(): name for name in ("host", *_LEVELS, *models())}
+    names = {name.lower(): name for name in ("host", *_LEVELS, *models(), *arm_models())}
     if text.lower() not in names:
         raise ValueError(unknown("CPU model", text, names.values()))
     return names[text.lower()]

@@ -1,29 +1,50 @@
 """The `cuda` axis: which parts of CUDA a cell can reach."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hwmatrix.text import unknown
 
-RUNTIME_SONAMES = {"12": "libcudart.so.12", "13": "libcudart.so.13"}
+DRIVER_SONAME = "libcuda.so.1"
+RUNTIME_SONAMES = {"11": "libcudart.so.11.0", "12": "libcudart.so.12", "13": "libcudart.so.13"}
+PARTS = ("driver", "runtime", "device")
 
 
 @dataclass(frozen=True)
 class Cuda:
     name: str
+    driver: Literal["driver", "simulated", "gpu"] | None = None
+    """NVIDIA's library with no device, a stand-in, or the host's own with its device."""
     runtime: str | None = None
-    """The major version of the runtime library."""
+    """The major version of NVIDIA's runtime library."""
 
     @property
     def parts(self) -> frozenset[str]:
         """What `has` and `lacks` ask about."""
-        return frozenset({"runtime"} if self.runtime else ())
+        present = {
+            "driver": self.driver,
+            "runtime": self.runtime or self.driver == "simulated",
+            "device": self.driver in ("simulated", "gpu"),
+        }
+        return frozenset(part for part in PARTS if present[part])
 
 
-PARTS = ("driver", "runtime", "device")
-STATES = {state.name: state for state in (Cuda("none"), *(Cuda(f"runtime@{n}", n) for n in RUNTIME_SONAMES))}
+STATES = {
+    state.name: state
+    for state in (
+        Cuda("none"),
+        Cuda("driver", "driver"),
+        Cuda("simulated", "simulated"),
+        Cuda("gpu", "gpu"),
+        *(Cuda(f"runtime@{major}", None, major) for major in RUNTIME_SONAMES),
+        *(Cuda(f"driver+runtime@{major}", "driver", major) for major in RUNTIME_SONAMES),
+        *(Cuda(f"gpu+runtime@{major}", "gpu", major) for major in RUNTIME_SONAMES),
+    )
+}
 
 
 def parse_cuda(text: str) -> Cuda:
-    if text.lower() not in STATES:
+    name = "".join(text.lower().split())
+    if name not in STATES:
         raise ValueError(unknown("CUDA state", text, STATES))
-    return STATES[text.lower()]
+    return STATES[name]

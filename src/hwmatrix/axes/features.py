@@ -1,4 +1,4 @@
-"""CPU features, spelled as in /proc/cpuinfo, and where x86 reports each of them."""
+"""CPU features, spelled as in /proc/cpuinfo, and where a CPU reports each of them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,6 +32,15 @@ _BITS = {
 }
 X86_FEATURES = tuple(_BITS)
 
+# The bits of AT_HWCAP and AT_HWCAP2, in order.
+_HWCAPS = {
+    1: "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm jscvt fcma lrcpc dcpop"
+    " sha3 sm3 sm4 asimddp sha512 sve asimdfhm dit uscat ilrcpc flagm ssbs sb paca pacg",
+    2: "dcpodp sve2 sveaes svepmull svebitperm svesha3 svesm4 flagm2 frint svei8mm svef32mm svef64mm svebf16"
+    " i8mm bf16 dgh rng bti mte",
+}
+ARM_FEATURES = tuple(" ".join(_HWCAPS.values()).split())
+
 NEEDLESS = frozenset({"hle", "rtm", "xsavec"})
 """QEMU lacks these, yet a model is whole without them: microcode switches TSX off on real machines,
 and XSAVEC only changes how registers are saved."""
@@ -49,13 +58,18 @@ def _fold(name: str) -> str:
     return re.sub(r"[-_.\s]", "", name.lower())
 
 
-_SPELLINGS = {_fold(name): name for name in X86_FEATURES} | {
+_SPELLINGS = {_fold(name): name for name in (*X86_FEATURES, *ARM_FEATURES)} | {
     "sse3": "pni",
     "lzcnt": "abm",
     "avx512": "avx512f",
     "aesni": "aes",
     "fma3": "fma",
     "sha": "sha_ni",
+    "clmul": "pclmulqdq",
+    "3dnowpref": "3dnowprefetch",
+    "lse": "atomics",
+    "neon": "asimd",
+    "dotprod": "asimddp",
 }
 
 
@@ -76,4 +90,14 @@ def decode_cpuid(leaves: Mapping[tuple[int, int], Sequence[int]]) -> frozenset[s
         name
         for name, ((leaf, subleaf, register), bit) in _BITS.items()
         if (leaf, subleaf) in leaves and leaves[leaf, subleaf][register] >> bit & 1
+    )
+
+
+def decode_hwcaps(words: Mapping[int, int]) -> frozenset[str]:
+    """The Arm features that AT_HWCAP (1) and AT_HWCAP2 (2) announce."""
+    return frozenset(
+        name
+        for word, names in _HWCAPS.items()
+        for bit, name in enumerate(names.split())
+        if words.get(word, 0) >> bit & 1
     )

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hwmatrix.text import unknown
 
@@ -41,14 +41,31 @@ def parse_python(text: str) -> str:
 @dataclass(frozen=True)
 class System:
     name: str
-    suite: str
-    glibc: str
+    kind: Literal["debian", "sysroot", "image", "dockerfile"]
+    source: str
+    """A Debian suite, a glibc version, an image's name or a Dockerfile's path."""
+    glibc: str | None = None
+    """Unknown for the user's own system until it is unpacked."""
 
 
-SYSTEMS = {system.name: system for system in (System("debian-13", "trixie", "2.41"),)}
+SYSTEMS = {
+    system.name: system
+    for system in (
+        System("debian-11", "debian", "bullseye", "2.31"),
+        System("debian-12", "debian", "bookworm", "2.36"),
+        System("debian-13", "debian", "trixie", "2.41"),
+        System("glibc-2.17", "sysroot", "2.17", "2.17"),
+        System("glibc-2.28", "sysroot", "2.28", "2.28"),
+    )
+}
 
 
 def parse_os(text: str) -> System:
+    kind, _, source = text.partition(":")
+    if kind == "image" and re.fullmatch(r"\w[\w.:/@-]*", source, re.ASCII):
+        return System(text, "image", source)
+    if kind == "dockerfile" and source:
+        return System(text, "dockerfile", source)
     if text.lower() not in SYSTEMS:
-        raise ValueError(unknown("system", text, SYSTEMS))
+        raise ValueError(f"{unknown('system', text, SYSTEMS)} Your own is image:NAME or dockerfile:PATH")
     return SYSTEMS[text.lower()]

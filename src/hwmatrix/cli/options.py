@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from hwmatrix.text import visible
+
 matrix_file = click.option(
     "-f",
     "--file",
@@ -58,7 +60,10 @@ def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
         from hwmatrix.results import Selection
 
         selection = Selection(**{name: options.pop(name) for name in Selection.model_fields})
-        return callback(plan=make_plan(load_project(matrix), selection), **options)
+        plan = make_plan(load_project(matrix), selection)
+        for note in plan.project.cpu_files.notes.values():
+            click.echo(f"note: {' '.join(visible(note).split())}", err=True)
+        return callback(plan=plan, **options)
 
     decorated: Callable[..., int] = wrapper
     for option in reversed((matrix_file, *_SELECTION)):

@@ -29,7 +29,7 @@ def command(cell_id: str, arguments: tuple[str, ...], matrix: Path, engine: str 
     console = make_console(stderr=True)
     with show_progress(console) as progress, open_harness(plan.project, engine, progress) as harness:
         job = harness.job(cell, harness.prepare(cell))
-        harness.prove_software(cell)
+        harness.prove_software(cell, job.stack)
         progress.end()
         console.print(plain(f"In {cell.id}. The reproducer is: {shlex.join(job.command)}"))
         shell = dataclasses.replace(job, command=arguments or ["/bin/bash", "--norc"])

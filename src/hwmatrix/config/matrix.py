@@ -9,11 +9,15 @@ from hwmatrix.axes.software import FRAMEWORK_NAME, parse_framework
 from hwmatrix.config.document import MistakeAt, OneOrMany, Section
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
+from hwmatrix.errors import NotPublishedError
 from hwmatrix.text import unknown
 
 
 def _canonical(text: str, info: ValidationInfo) -> str:
-    return CANONICAL[str(info.field_name)](text.strip())
+    text = text.strip()
+    if info.field_name == "cpu" and info.context:
+        text = info.context["cpu_files"].resolve(text)
+    return CANONICAL[str(info.field_name)](text)
 
 
 def _check_format(version: int) -> int:
@@ -77,16 +81,23 @@ class Matrix(Section, frozen=True):
         return self
 
     def recipe(self, framework: str) -> Recipe:
-        """The packages of a value of the `framework` axis."""
+        """The first recipe for a value of the `framework` axis, whatever its architecture."""
+        return self._recipes(framework)[0]
+
+    def recipe_for(self, framework: str, arch: str) -> Recipe:
+        for recipe in self._recipes(framework):
+            if recipe.arch in (None, arch):
+                return recipe
+        raise NotPublishedError(f"no recipe of {framework} is for {arch}")
+
+    def _recipes(self, framework: str) -> list[Recipe]:
         name, version = parse_framework(framework)
         if name not in self.frameworks:
             raise ValueError(unknown("framework", name, self.frameworks))
-        recipe = next((recipe for recipe in self.frameworks[name] if recipe.serves(version)), None)
-        if recipe is None:
+        recipes = [recipe for recipe in self.frameworks[name] if recipe.serves(version)]
+        if not recipes:
             ranges = "; ".join(recipe.versions for recipe in self.frameworks[name])
             raise ValueError(f"no recipe of '{name}' serves '{framework}'; its `versions` are: {ranges}")
-        if version is None and recipe.uses("{version}"):
-            raise ValueError(
-                f"'{name}' needs a version, as in {name}@1.2.3, since its recipe uses {{version}}"
-            )
-        return recipe.filled("{version}", version or "")
+        if version is None and recipes[0].uses("{version}"):
+            raise ValueError(f"'{name}' needs a version, as in {name}@1.2.3: its recipe uses {{version}}")
+        return [recipe.filled("{version}", version or "") for recipe in recipes]

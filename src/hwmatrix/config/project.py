@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hwmatrix.axes import Runtime
+from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.document import Document
 from hwmatrix.config.matrix import Matrix
 from hwmatrix.config.scenario import ScenarioFile
@@ -32,6 +33,7 @@ class Project:
     matrix: Matrix
     document: Document
     scenarios: Mapping[str, Scenario]
+    cpu_files: CpuFiles
 
     @cached_property
     def folder(self) -> Path:
@@ -48,14 +50,17 @@ def load_project(path: Path) -> Project:
     document = Document(path)
     folders = _scenario_folders(path.parent / "scenarios")
     declared = document.data.get("frameworks") if isinstance(document.data, dict) else None
-    names = {
+    cpu_files = CpuFiles(path.parent)
+    context = {
+        "cpu_files": cpu_files,
         "framework": list(declared) if isinstance(declared, dict) else None,
         "scenario": [folder.name for folder in folders],
     }
-    matrix = document.validate(Matrix, names)
+    matrix = document.validate(Matrix, context)
     if not folders:
         raise InputError(f"{path}: there is no scenario; add one as scenarios/NAME/scenario.yaml beside it")
-    project = Project(matrix, document, {folder.name: _load_scenario(folder, names) for folder in folders})
+    scenarios = {folder.name: _load_scenario(folder, context) for folder in folders}
+    project = Project(matrix, document, scenarios, cpu_files)
     for scenario in project.scenarios.values():
         _check_reproducer(scenario, project)
     return project
@@ -67,14 +72,14 @@ def _scenario_folders(parent: Path) -> list[Path]:
     return sorted(folders, key=lambda folder: folder.name)
 
 
-def _load_scenario(folder: Path, names: Mapping[str, object]) -> Scenario:
+def _load_scenario(folder: Path, context: Mapping[str, object]) -> Scenario:
     path = folder / "scenario.yaml"
     if not path.exists():
         others = [other.name for other in folder.iterdir() if "scenario" in other.name.lower()]
         advice = f"rename {others[0]}" if others else "add one, or start the folder's name with '_'"
         raise InputError(f"{folder}: no scenario.yaml; {advice}")
     document = Document(path)
-    return Scenario(folder.name, folder.absolute(), document.validate(ScenarioFile, names), document)
+    return Scenario(folder.name, folder.absolute(), document.validate(ScenarioFile, context), document)
 
 
 def _check_reproducer(scenario: Scenario, project: Project) -> None:

@@ -1,7 +1,7 @@
 """An entry of `frameworks`: which packages make up a version of a framework."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, model_validator
@@ -73,7 +73,9 @@ class MavenArtifact(Section, frozen=True):
 
 class Recipe(Section, frozen=True):
     versions: Annotated[str, AfterValidator(_check_versions)] = "*"
+    arch: Literal["x86_64", "aarch64"] | None = None
     pip: OneOrMany[Annotated[str, AfterValidator(_check_requirement)]] = []
+    no_deps: bool = False
     maven: OneOrMany[MavenArtifact] = []
     jars: OneOrMany[Annotated[str, AfterValidator(_check_path)]] = []
 
@@ -81,6 +83,8 @@ class Recipe(Section, frozen=True):
     def _has_one_runtime(self) -> Self:
         if ("pip" in self.model_fields_set) == bool({"maven", "jars"} & self.model_fields_set):
             raise ValueError("a framework has either `pip`, or `maven` and `jars`; `pip: []` is bare Python")
+        if self.no_deps and self.runtime == "jdk":
+            raise ValueError('`no_deps` is for `pip`; give a Maven artifact `exclude: "*:*"`')
         return self
 
     @property

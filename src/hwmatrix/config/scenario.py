@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
-from hwmatrix.axes import AXES
+from hwmatrix.axes import AXES, CANONICAL
 from hwmatrix.axes.features import parse_feature
 from hwmatrix.config.document import OneOrMany, Section
 from hwmatrix.config.matrix import FormatVersion
@@ -99,6 +99,17 @@ class KnownFailure(Section, frozen=True):
         return not self.when or any(selector.matches(values) for selector in self.when)
 
 
+class Agreement(Section, frozen=True):
+    output: Pattern | None = None
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    reference: Annotated[str, AfterValidator(CANONICAL["cpu"])] | None = None
+
+
+def _parse_switch(written: object) -> object:
+    """`true` stands for a section left at its defaults."""
+    return {"true": {}, "false": None}.get(written.lower(), written) if isinstance(written, str) else written
+
+
 class Limits(Section, frozen=True):
     memory: Annotated[ByteSize, Field(ge=32 << 20, le=1 << 50)] = ByteSize(4 << 30)
     processes: Annotated[int, Field(ge=1, le=100_000)] = 1024
@@ -117,4 +128,8 @@ class ScenarioFile(Narrowing, frozen=True):
     env: dict[Annotated[str, AfterValidator(_check_variable)], Argument] = {}
     repeat: Annotated[int, Field(ge=1, le=10_000)] = 1
     expect: Expectation = Expectation()
+    agree: Annotated[Agreement | None, BeforeValidator(_parse_switch)] = None
+    cuda_errors: dict[
+        Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Annotated[int, Field(ge=1, le=99_999)]
+    ] = {}
     known: OneOrMany[KnownFailure] = []

@@ -14,9 +14,12 @@ Values = Mapping[str, str]
 
 
 def _parse(written: object, info: ValidationInfo) -> Condition:
-    """The context may list the defined names under `framework` and `scenario`."""
+    """The context may list the defined names under `framework` and `scenario`, and hold `cpu_files`."""
     axis = "framework" if info.field_name == "frameworks" else str(info.field_name)
-    return parse_condition(axis, written, (info.context or {}).get(axis))
+    context = info.context or {}
+    if axis == "cpu" and isinstance(written, str) and "cpu_files" in context:
+        written = context["cpu_files"].resolve(written)
+    return parse_condition(axis, written, context.get(axis))
 
 
 Conditions = OneOrMany[Annotated[Condition, PlainValidator(_parse, json_schema_input_type=str | dict)]]

@@ -31,6 +31,7 @@ class Launch:
     timeout: float
     memory: int
     processes: int
+    devices: Sequence[Path]
 
 
 class Engine(Protocol):

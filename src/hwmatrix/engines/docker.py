@@ -67,5 +67,6 @@ class DockerEngine:
             security_opt=["no-new-privileges"],
             mem_limit=launch.memory,
             pids_limit=launch.processes,
+            devices=[f"{device}:{device}:rw" for device in launch.devices],
             **streams,
         )

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from docker import DockerClient
 
-from hwmatrix.errors import CellError
+from hwmatrix.docker_client import build_image
 from hwmatrix.files import file_hash
 from hwmatrix.layers.stack import Root
-from hwmatrix.layers.store import TOOL_TIMEOUT, Layer, Store, digest
+from hwmatrix.layers.store import Layer, Store, digest
 from hwmatrix.once import Once
 from hwmatrix.progress import Detail
 
@@ -39,20 +39,8 @@ class Images:
         def build(scratch: Path, detail: Detail) -> None:
             contents = {"Dockerfile": dockerfile.resolve(), "runtime": root.runtime.files}
             with _archive(scratch, contents).open("rb") as context:
-                for step in self._client.api.build(
-                    fileobj=context,
-                    custom_context=True,
-                    tag=tag,
-                    buildargs={"BASE": base},
-                    network_mode="host",
-                    forcerm=True,
-                    rm=True,
-                    decode=True,
-                    timeout=TOOL_TIMEOUT,
-                ):
-                    if "error" in step:
-                        raise CellError(f"cannot build {dockerfile}: {step['error']}")
-                    detail(step.get("stream", ""))
+                options = {"fileobj": context, "custom_context": True, "buildargs": {"BASE": base}}
+                build_image(self._client, tag, str(dockerfile), detail, **options)
 
         return self._ensure(tag, f"the image of {root.system.name} with {root.runtime.name}", build)
 

@@ -53,6 +53,10 @@ class SandboxEngine:
             *("--ro-bind", str(launch.root.runtime.files), store.RUNTIME),
             *("--ro-bind-try", _CPU_TOPOLOGY, _CPU_TOPOLOGY, "--chdir", launch.cwd),
         ]
+        if launch.devices:  # The driver reads its kernel module's state.
+            arguments += ["--ro-bind", "/sys", "/sys"]
+        for device in launch.devices:
+            arguments += ["--dev-bind", str(device), str(device)]
         for mount in launch.mounts:
             arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
         for name, value in launch.env.items():

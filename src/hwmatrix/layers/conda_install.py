@@ -11,28 +11,37 @@ from pathlib import Path
 from typing import Any
 
 import rattler
+from rattler.exceptions import SolverError
 
-_SYSTEM = {"__linux": "5.10", "__unix": "0"}
+_GLIBCS = ("2.17", "2.28")
+"""Packages are chosen to run on the oldest system that a cell can have, where there are such."""
 
 
-async def install(request: dict[str, Any]) -> None:
-    cache = Path(request["cache"])
-    config = rattler.Config.load_from_default_locations("hwmatrix")
-    client = rattler.Client.from_config(config)
+async def solve(
+    request: dict[str, Any], gateway: rattler.Gateway, glibc: str
+) -> list[rattler.RepoDataRecord]:
     provided = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
-        for name, version in (_SYSTEM | {"__glibc": request["glibc"]}).items()
+        for name, version in {"__linux": "5.10", "__unix": "0", "__glibc": glibc}.items()
     ]
-    print("resolving", *request["specs"], flush=True)
-    records = await rattler.solve(
-        ["conda-forge"],
-        request["specs"],
-        gateway=rattler.Gateway(cache_dir=cache / "repodata", client=client),
-        platforms=[request["platform"], "noarch"],
-        virtual_packages=provided,
+    platforms: list[Any] = [request["platform"], "noarch"]
+    return await rattler.solve(
+        ["conda-forge"], request["specs"], gateway=gateway, platforms=platforms, virtual_packages=provided
     )
+
+
+async def install(request: dict[str, Any]) -> None:
+    cache = Path(request["cache"])
+    client = rattler.Client.from_config(rattler.Config.load_from_default_locations("hwmatrix"))
+    gateway = rattler.Gateway(cache_dir=cache / "repodata", client=client)
+    print("resolving", *request["specs"], flush=True)
+    try:
+        records = await solve(request, gateway, _GLIBCS[0])
+    except SolverError:
+        records = await solve(request, gateway, _GLIBCS[1])
+    records = [record for record in records if record.name.normalized not in request["drop"]]
     records = [record for record in records if record.name.normalized.startswith(tuple(request["keep"]))]
     megabytes = sum(record.size or 0 for record in records) >> 20
     print(f"fetching {len(records)} packages, {megabytes} MB", flush=True)

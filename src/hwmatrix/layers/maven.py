@@ -8,9 +8,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from hwmatrix.config.recipe import MavenArtifact, Recipe
+from hwmatrix.errors import NotPublishedError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import conda, store
 from hwmatrix.layers.local import find_local
+from hwmatrix.layers.runtimes import java_home, runtime_layer
 from hwmatrix.layers.store import Build, Layer, Store
 
 _LIST_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:list"
@@ -22,7 +24,12 @@ _LISTED_JAR = re.compile(
 _OWN_JDK = "21"
 
 
-def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path) -> Layer:
+def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path, arch: str) -> Layer:
+    classifiers = " ".join(":".join(artifact.artifact.split(":")[3:]) for artifact in recipe.maven)
+    if arch == "aarch64" and "x86_64" in classifiers and not re.search("arm64|aarch_?64", classifiers):
+        raise NotPublishedError(
+            f"{name} has native jars for x86-64 alone; give it a recipe with `arch: aarch64`"
+        )
     local = {jar: file_hash(jar) for pattern in recipe.jars for jar in find_local(folder, pattern)}
 
     def fill(build: Build) -> None:
@@ -36,7 +43,7 @@ def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path) 
             build.record(coordinate, listed["version"], file_hash(jar))
 
     inputs = [[artifact.model_dump() for artifact in recipe.maven], [[j.name, h] for j, h in local.items()]]
-    return layers.layer("jars", name, inputs, fill)
+    return layers.layer("jars", store.for_arch(name, recipe.arch or "x86_64"), inputs, fill)
 
 
 def _add_jar(build: Build, jar: Path, group: str) -> None:
@@ -85,7 +92,7 @@ def _maven(layers: Store) -> tuple[list[str], dict[str, str]]:
     """The command and environment of the host's Maven, or else of one from conda-forge."""
     if shutil.which("mvn"):
         return ["mvn"], {}
-    jdk = conda.runtime_layer(layers, "jdk", _OWN_JDK)
+    jdk = runtime_layer(layers, "jdk", _OWN_JDK)
     authorities = ssl.get_default_verify_paths().cafile
 
     def fill(build: Build) -> None:
@@ -97,7 +104,3 @@ def _maven(layers: Store) -> tuple[list[str], dict[str, str]]:
     maven = layers.layer("maven", "Maven", [authorities and file_hash(Path(authorities))], fill)
     trust = [f"-Djavax.net.ssl.trustStore={maven.files / 'trusted.jks'}"] if authorities else []
     return [str(maven.files / "bin" / "mvn"), *trust], {"JAVA_HOME": str(java_home(jdk))}
-
-
-def java_home(jdk: Layer) -> Path:
-    return (jdk.files / "bin" / "javac").resolve().parent.parent

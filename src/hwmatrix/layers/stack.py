@@ -1,6 +1,9 @@
 """The layers of one cell."""
 
+import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,11 +13,16 @@ from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.axes.cuda import parse_cuda
 from hwmatrix.axes.software import parse_os
 from hwmatrix.config.project import Project
-from hwmatrix.errors import CellError
+from hwmatrix.errors import CellError, NotPublishedError, UnavailableError
 from hwmatrix.files import tree_hash
-from hwmatrix.layers import conda, debian, reproducer, store
+from hwmatrix.layers import store
+from hwmatrix.layers.cuda import cuda_layer, gpu_devices, require_gpu
+from hwmatrix.layers.debian import qemu_layer
 from hwmatrix.layers.maven import jvm_framework_layer
+from hwmatrix.layers.reproducer import java_source, reproducer_layer
+from hwmatrix.layers.runtimes import runtime_layer
 from hwmatrix.layers.store import Build, Layer, Store
+from hwmatrix.layers.systems import system_layer
 from hwmatrix.layers.wheels import Target, python_framework_layer
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import Package
@@ -36,6 +44,7 @@ class Stack:
     root: Root
     mounted: dict[str, Layer]
     """By their path in the cell."""
+    devices: tuple[Path, ...] = ()
 
     @property
     def layers(self) -> list[Layer]:
@@ -45,38 +54,81 @@ class Stack:
     def packages(self) -> dict[str, Package]:
         return {name: package for layer in self.layers for name, package in layer.manifest.packages.items()}
 
+    @property
+    def machine(self) -> "Stack":
+        """Without the framework and the reproducer."""
+        own = (store.FRAMEWORK, store.REPRODUCER)
+        return Stack(
+            self.root, {path: layer for path, layer in self.mounted.items() if path not in own}, self.devices
+        )
 
-def machine_stack(layers: Store, axes: dict[str, str]) -> Stack:
-    """All but the framework and the reproducer."""
+
+def require_available(axes: dict[str, str]) -> None:
+    cpu = parse_cpu(axes["cpu"])
+    if cpu.missing:
+        raise UnavailableError(f"QEMU cannot emulate {cpu.name}: it has no {' '.join(sorted(cpu.missing))}")
+    if parse_cuda(axes["cuda"]).driver == "gpu":
+        require_gpu(cpu)
+
+
+def machine_stack(layers: Store, axes: dict[str, str], project_folder: Path) -> Stack:
+    """All that does not depend on the framework."""
+    require_available(axes)
+    cpu, cuda = parse_cpu(axes["cpu"]), parse_cuda(axes["cuda"])
     kind: Runtime = "jdk" if "jdk" in axes else "python"
-    root = Root(
-        debian.system_layer(layers, parse_os(axes["os"])), conda.runtime_layer(layers, kind, axes[kind]), kind
-    )
+    with _or_exclude(axes, "os"):
+        system = system_layer(layers, parse_os(axes["os"]), cpu.arch, project_folder)
+    with _or_exclude(axes, kind):
+        root = Root(system, runtime_layer(layers, kind, axes[kind], cpu.arch), kind)
     mounted = {store.HELPERS: _helpers_layer(layers)}
-    if parse_cpu(axes["cpu"]).qemu_argument:
-        mounted[store.QEMU] = debian.qemu_layer(layers)
-    if (cuda := parse_cuda(axes["cuda"])).parts:
-        mounted[store.CUDA] = conda.cuda_layer(layers, cuda)
-    return Stack(root, mounted)
+    if cpu.qemu_argument:
+        mounted[store.QEMU] = qemu_layer(layers)
+    if cuda.parts and cuda.driver != "simulated":
+        with _or_exclude(axes, "cuda"):
+            mounted[store.CUDA] = cuda_layer(layers, cuda, cpu.arch)
+    return Stack(root, mounted, tuple(gpu_devices()) if cuda.driver == "gpu" else ())
 
 
 def cell_stack(layers: Store, project: Project, cell: Cell) -> Stack:
-    machine = machine_stack(layers, cell.axes)
-    runtime, name = machine.root.runtime, cell.axes["framework"]
-    recipe = project.matrix.recipe(name)
-    if cell.runtime == "jdk":
-        framework = jvm_framework_layer(layers, name, recipe, project.folder)
-    else:
-        target = Target(
-            cell.axes["python"], parse_cpu(cell.axes["cpu"]).arch, parse_os(cell.axes["os"]).glibc
-        )
-        framework = python_framework_layer(layers, name, recipe, project.folder, runtime, target)
+    machine = machine_stack(layers, cell.axes, project.folder)
+    framework = _framework_layer(layers, project, cell, machine.root.system)
     own = {store.FRAMEWORK: framework}
-    if source := reproducer.java_source(cell.scenario):
-        own = {
-            store.REPRODUCER: reproducer.reproducer_layer(layers, cell.scenario, source, runtime, framework)
-        } | own
-    return Stack(machine.root, own | machine.mounted)
+    if source := java_source(cell.scenario):
+        jdk = runtime_layer(layers, "jdk", cell.axes["jdk"])
+        own = {store.REPRODUCER: reproducer_layer(layers, cell.scenario, source, jdk, framework)} | own
+    if parse_cuda(cell.axes["cuda"]).driver == "simulated":
+        from hwmatrix.layers.standins import simulated_layer
+
+        arch = parse_cpu(cell.axes["cpu"]).arch
+        own[store.CUDA] = simulated_layer(layers, framework, cell.scenario.spec.cuda_errors, arch)
+    return Stack(machine.root, own | machine.mounted, machine.devices)
+
+
+def _framework_layer(layers: Store, project: Project, cell: Cell, system: Layer) -> Layer:
+    """It is built with the host's kind of Python, whatever the cell's architecture."""
+    name, arch = cell.axes["framework"], parse_cpu(cell.axes["cpu"]).arch
+    with _or_exclude(cell.axes, "framework"):
+        recipe = project.matrix.recipe_for(name, arch)
+        if cell.runtime == "jdk":
+            return jvm_framework_layer(layers, name, recipe, project.folder, arch)
+    python = runtime_layer(layers, "python", cell.axes["python"])
+    target = Target(cell.axes["python"], arch, system.manifest.glibc)
+    with _or_exclude(cell.axes, "framework", "python", "os"):
+        return python_framework_layer(layers, name, recipe, project.folder, python, target)
+
+
+@contextmanager
+def _or_exclude(axes: dict[str, str], *involved: str) -> Iterator[None]:
+    """For what no registry has, say how to take its cells out of the matrix."""
+    try:
+        yield
+    except NotPublishedError as error:
+        foreign = () if parse_cpu(axes["cpu"]).arch == "x86_64" else ("cpu",)
+        selector = ", ".join(f"{axis}: {json.dumps(axes[axis])}" for axis in (*involved, *foreign))
+        raise CellError(
+            f"{error}\nIf this combination cannot exist, add this line under `exclude` in the matrix:\n"
+            f"  - {{{selector}}}"
+        ) from None
 
 
 @cache

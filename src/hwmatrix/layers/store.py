@@ -5,21 +5,29 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock
 from pydantic import BaseModel
 
-from hwmatrix.errors import CellError
+from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.once import Once
 from hwmatrix.progress import Detail, Progress
 from hwmatrix.results import Package
 from hwmatrix.workspace import Workspace
 
 TOOL_TIMEOUT = 1800
+
+T = TypeVar("T")
+
+# How uv, rattler and Maven say it.
+_NOT_PUBLISHED = re.compile(
+    "No solution found|Cannot solve the request|Could not find artifact|was not found in"
+)
 
 # Where a cell finds each layer, on every engine.
 RUNTIME, FRAMEWORK, CUDA = "/opt/runtime", "/opt/framework", "/opt/cuda"
@@ -30,10 +38,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def for_arch(name: str, arch: str) -> str:
+    return name if arch == "x86_64" else f"{name} for {arch}"
+
+
 class Manifest(BaseModel):
     packages: dict[str, Package] = {}
     class_path: list[str] = []
     """Inside the cell, in order."""
+    glibc: str = ""
+    env: dict[str, str] = {}
+    """What the user's own image sets."""
 
 
 @dataclass(frozen=True)
@@ -65,19 +80,25 @@ class Build:
         with log.open("wb") as output, _following(log, self.detail):
             status = self.workspace.run(command, output, TOOL_TIMEOUT, {**os.environ, **(env or {})})
         if status:
-            raise CellError(f"{tool} failed: {_complaint(log.read_text(errors='replace'))}")
+            complaint = _complaint(log.read_text(errors="replace"))
+            kind = NotPublishedError if _NOT_PUBLISHED.search(complaint) else CellError
+            raise kind(f"{tool} failed: {complaint}")
 
 
 class Store:
     def __init__(self, workspace: Workspace, progress: Progress) -> None:
         self.workspace = workspace
         self.progress = progress
-        self._layers: Once[Layer] = Once()
+        self._done: Once[Any] = Once()
 
     def layer(self, kind: str, name: str, inputs: object, fill: Callable[[Build], None]) -> Layer:
         """The layer for these inputs, which `fill` builds if the cache lacks it."""
         folder = self.workspace.cache / "layers" / f"{kind}-{digest([name, inputs])[:20]}"
-        return self._layers.get(folder, lambda: self._find_or_build(folder, name, fill))
+        return self.once(folder, lambda: self._find_or_build(folder, name, fill))
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Once in this run."""
+        return cast(T, self._done.get(key, compute))
 
     @contextmanager
     def exclusively(self, name: str) -> Iterator[None]:
@@ -111,7 +132,8 @@ class Store:
                 folder.parent.mkdir(exist_ok=True)
                 staged.rename(folder)
             except (CellError, OSError) as error:
-                raise CellError(f"cannot build {name}: {error}") from None
+                kind = type(error) if isinstance(error, CellError) else CellError
+                raise kind(f"cannot build {name}: {error}") from None
 
 
 @contextmanager

@@ -12,16 +12,16 @@ from urllib.parse import unquote
 
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from uv import find_uv_bin
 
 from hwmatrix.config.recipe import Recipe, is_local_wheel
-from hwmatrix.errors import CellError
+from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import store
 from hwmatrix.layers.local import find_local
 from hwmatrix.layers.store import Build, Layer, Store
+from hwmatrix.layers.uv import uv
 
-_NEWEST_GLIBC_IN_UV = 40
+_GLIBCS_IN_UV = (17, 28, *range(31, 41))
 _LEGACY_PLATFORMS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -35,7 +35,8 @@ class Target:
 
     @property
     def uv_platform(self) -> str:
-        return f"{self.arch}-manylinux_2_{min(int(self.glibc.split('.')[1]), _NEWEST_GLIBC_IN_UV)}"
+        minor = max(minor for minor in _GLIBCS_IN_UV if minor <= max(int(self.glibc.split(".")[1]), 17))
+        return f"{self.arch}-manylinux_2_{minor}"
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
@@ -70,27 +71,30 @@ def python_framework_layer(
 
     def fill(build: Build) -> None:
         interpreter = python.files / "bin" / "python"
-        _uv(build, "venv", "--no-project", "--relocatable", "--python", interpreter, build.files)
+        uv(build, "venv", "--no-project", "--relocatable", "--python", interpreter, build.files)
         if recipe.pip:
-            _install(build, [*requirements, *(wheel.resolve().as_uri() for wheel in local)], target)
+            _install(
+                build, [*requirements, *(wheel.resolve().as_uri() for wheel in local)], recipe.no_deps, target
+            )
         _point_at_the_cell(build.files)
 
-    inputs = [requirements, [[wheel.name, file_hash(wheel)] for wheel in local], python.digest]
+    inputs = [
+        requirements,
+        recipe.no_deps,
+        [[wheel.name, file_hash(wheel)] for wheel in local],
+        python.digest,
+    ]
     return layers.layer("wheels", f"{name} for Python {target.python}, {target.uv_platform}", inputs, fill)
 
 
-def _uv(build: Build, *arguments: str | Path) -> None:
-    cache = build.workspace.cache / "downloads" / "uv"
-    build.run("uv", [find_uv_bin(), *arguments, "--color=never", "--cache-dir", cache], {"UV_NO_WRAP": "1"})
-
-
-def _install(build: Build, requirements: list[str], target: Target) -> None:
+def _install(build: Build, requirements: list[str], no_deps: bool, target: Target) -> None:
     """Only wheels: a source build would be made for this host, and say nothing of the cell's machine."""
     wanted, lock = build.scratch / "requirements.in", build.scratch / "pylock.toml"
     wanted.write_text("\n".join(requirements), encoding="utf-8")
     common: list[str | Path] = ["--python", build.files, "--python-platform", target.uv_platform]
-    _uv(build, "pip", "compile", "--quiet", "--refresh", "--only-binary=:all:", *common, wanted, "-o", lock)
-    _uv(build, "pip", "install", "--compile-bytecode", "--link-mode=copy", *common, "-r", lock)
+    common += ["--no-deps"] if no_deps else []
+    uv(build, "pip", "compile", "--quiet", "--refresh", "--only-binary=:all:", *common, wanted, "-o", lock)
+    uv(build, "pip", "install", "--compile-bytecode", "--link-mode=copy", *common, "-r", lock)
     for package in tomllib.loads(lock.read_text(encoding="utf-8"))["packages"]:
         build.record(package["name"], package["version"], _wheel_hash(package, target))
 
@@ -124,7 +128,9 @@ def _local_wheels(folder: Path, pattern: str, target: Target) -> list[Path]:
                 f"'{pattern}' matches several versions, so it is unclear which to test: {list(wheels)}"
             )
         if best is None:
-            raise CellError(f"no wheel of {list(wheels)} fits Python {target.python} on {target.uv_platform}")
+            raise NotPublishedError(
+                f"no wheel of {list(wheels)} fits Python {target.python} on {target.uv_platform}"
+            )
         chosen.append(wheels[best])
     return chosen
 

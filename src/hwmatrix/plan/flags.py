@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import yaml
 
 from hwmatrix.config.condition import Condition, parse_condition
+from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.selector import Selector
 from hwmatrix.errors import InputError
 from hwmatrix.results import Selection
@@ -14,21 +15,25 @@ from hwmatrix.text import unknown
 MAX_FLAG_LENGTH = 500
 
 
-def parse_flags(selection: Selection, values_of: Callable[[str], Sequence[str]]) -> Selector:
+def parse_flags(
+    selection: Selection, values_of: Callable[[str], Sequence[str]], cpu_files: CpuFiles
+) -> Selector:
     """`values_of` lists what the project has on an axis, so that a typo is refused and not just idle."""
     flags = [(f"--scenario {glob}", f"scenario={glob}") for glob in selection.scenarios]
     flags += [(f"--only {text}", text) for text in selection.only]
     conditions: dict[str, list[Condition]] = defaultdict(list)
     for flag, text in flags:
         try:
-            axis, parsed = _parse_flag(text, values_of)
+            axis, parsed = _parse_flag(text, values_of, cpu_files)
         except ValueError as error:
             raise InputError(f"{flag}: {error}") from None
         conditions[axis] += parsed
     return Selector.model_construct(None, **conditions)
 
 
-def _parse_flag(text: str, values_of: Callable[[str], Sequence[str]]) -> tuple[str, list[Condition]]:
+def _parse_flag(
+    text: str, values_of: Callable[[str], Sequence[str]], cpu_files: CpuFiles
+) -> tuple[str, list[Condition]]:
     axis, equals, value = (part.strip() for part in text.partition("="))
     if not equals or len(text) > MAX_FLAG_LENGTH:
         raise ValueError(
@@ -37,6 +42,8 @@ def _parse_flag(text: str, values_of: Callable[[str], Sequence[str]]) -> tuple[s
     if axis not in Selector.model_fields:
         raise ValueError(unknown("axis", axis, Selector.model_fields))
 
+    if axis == "cpu":
+        value = cpu_files.resolve(value)
     conditions = [parse_condition(axis, written) for written in _alternatives(value)]
     present = values_of(axis)
     for condition in conditions:

@@ -39,6 +39,7 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
     flags = parse_flags(
         selection,
         lambda axis: list(project.scenarios) if axis == "scenario" else expansion.values(cast(Axis, axis)),
+        project.cpu_files,
     )
     cells: list[Cell] = []
     for scenario, combinations in _all_combinations(project, expansion):
@@ -54,7 +55,9 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
 def matrix_hash(project: Project) -> str:
     """Covers what matrix.yaml says, and every file of every scenario. Not where the checkout lies."""
     scenarios = {name: tree_hash(scenario.folder) for name, scenario in project.scenarios.items()}
-    return hashlib.sha256(json.dumps([project.document.data, scenarios], sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps([project.document.data, project.cpu_files.notes, scenarios], sort_keys=True).encode()
+    ).hexdigest()
 
 
 def _all_combinations(project: Project, expansion: Expansion) -> Iterator[tuple[Scenario, list[Combination]]]:

@@ -15,7 +15,8 @@ from hwmatrix.layers import store
 from hwmatrix.layers.stack import machine_stack
 from hwmatrix.layers.store import Store
 from hwmatrix.progress import Progress
-from hwmatrix.run.proof import prove_cpu, read_probe
+from hwmatrix.run.probe import read_probe
+from hwmatrix.run.proof import prove_cpu
 from hwmatrix.run.supervision import Job, supervise
 from hwmatrix.workspace import Workspace
 
@@ -73,7 +74,7 @@ def _try_masks(engine: Engine, layers: Store, models: Sequence[str]) -> Iterator
         cpu = parse_cpu(model)
         try:
             axes = {"cpu": model, "cuda": "none", "os": DEFAULTS["os"], "python": DEFAULTS["python"]}
-            stack = machine_stack(layers, axes)
+            stack = machine_stack(layers, axes, Path.cwd())
             command = ["/bin/sh", "-c", f"env -i {store.HELPERS}/probe-{cpu.arch}; true"]
             output = supervise(engine, layers.workspace, Job(stack, cpu, command)).observation.output
             prove_cpu(cpu, output)

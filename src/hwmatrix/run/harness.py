@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from hwmatrix.agreement import Answer, answer_in, disagreement
 from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.config.project import Project
+from hwmatrix.config.scenario import Agreement
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.files import remove_tree
-from hwmatrix.layers.stack import Stack, cell_stack, machine_stack
+from hwmatrix.layers.stack import Stack, cell_stack
 from hwmatrix.layers.store import Store
 from hwmatrix.observation import Observation
-from hwmatrix.once import Once
 from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.reference import reference_cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
 from hwmatrix.run import proof
@@ -36,15 +38,9 @@ class Harness:
         self.layers = layers
         self.engine = engine
         self.workspace = layers.workspace
-        self._software_proofs: Once[proof.Proof] = Once()
 
     def prepare(self, cell: Cell) -> Stack:
         """Build all that the cell needs."""
-        cpu = parse_cpu(cell.axes["cpu"])
-        if cpu.missing:
-            raise UnavailableError(
-                f"QEMU cannot emulate {cpu.name}: it has no {' '.join(sorted(cpu.missing))}"
-            )
         stack = cell_stack(self.layers, self.project, cell)
         self.engine.prepare(stack.root)
         return stack
@@ -54,15 +50,17 @@ class Harness:
         command = reproducer_command(cell.scenario)
         return Job(stack, cpu, command, spec.timeout, spec.limits, spec.env, cell.scenario)
 
-    def prove_software(self, cell: Cell) -> proof.Proof:
-        """Cells on the same machine share this proof. Each proves its CPU for itself."""
+    def prove_software(self, cell: Cell, stack: Stack) -> proof.Proof:
+        """Cells with the same CPU and machine layers share this proof. Each proves its CPU for itself."""
+        machine = stack.machine
 
         def prove() -> proof.Proof:
-            job = proof.software_job(machine_stack(self.layers, cell.axes), cell.axes)
-            return proof.prove_software(cell.runtime, cell.axes, supervise(self.engine, self.workspace, job))
+            recording = supervise(self.engine, self.workspace, proof.software_job(machine, cell.axes))
+            return proof.prove_software(machine, cell.axes, cell.scenario.spec.cuda_errors, recording)
 
-        machine = tuple(item for item in cell.axes.items() if item[0] != "framework")
-        return self._software_proofs.get(machine, prove)
+        return self.layers.once(
+            ("proof", cell.axes["cpu"], *(layer.digest for layer in machine.layers)), prove
+        )
 
     def run(self, cell: Cell, folder: Path) -> CellResult:
         """Leaves the cell's output and crash files in `folder`."""
@@ -82,7 +80,7 @@ class Harness:
         return result
 
     def _replay(self, cell: Cell, stack: Stack, folder: Path, result: CellResult) -> None:
-        software = self.prove_software(cell)
+        software = self.prove_software(cell, stack)
         job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
         attempts, observations = [], []
         for repeat in range(1, spec.repeat + 1):
@@ -94,13 +92,40 @@ class Harness:
             result.proof = {"cpu": proof.prove_cpu(job.cpu, recording.probe), **software}
             if recording.trouble:
                 raise CellError(recording.trouble)
-            attempts.append(judge_attempt(observation, spec.expect, known))
+            attempts.append(
+                judge_attempt(observation, spec.expect, known, self._disagreement(cell, observation))
+            )
             observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
 
         result.verdict, result.reason, shown = judge_cell(attempts, known)
         result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
+
+    def _disagreement(self, cell: Cell, observation: Observation) -> str | None:
+        agree = cell.scenario.spec.agree
+        if agree is None or observation.exit_code != 0:
+            return None
+        own = answer_in(observation.output, cell.axes["cpu"], agree)
+        reference = reference_cell(self.project, cell)
+        if reference.id == cell.id:
+            return disagreement(own, own, agree.tolerance)
+        theirs = self.layers.once(("answer", reference.id), lambda: self._answer_of(reference, agree))
+        return disagreement(own, theirs, agree.tolerance)
+
+    def _answer_of(self, reference: Cell, agree: Agreement) -> Answer:
+        stack = self.prepare(reference)
+        self.prove_software(reference, stack)
+        job = self.job(reference, stack)
+        recording = supervise(self.engine, self.workspace, job)
+        proof.prove_cpu(job.cpu, recording.probe)
+        attempt = judge_attempt(recording.observation, reference.scenario.spec.expect, [])
+        if recording.trouble or attempt.verdict is not Verdict.PASS:
+            why = recording.trouble or attempt.reason
+            raise CellError(
+                f"there is no answer to agree with, since the reference {reference.id} failed: {why}"
+            )
+        return answer_in(recording.observation.output, job.cpu.name, agree)
 
 
 def _keep_files(observation: Observation, folder: Path) -> None:

@@ -10,8 +10,8 @@ from hwmatrix.config.project import Scenario
 from hwmatrix.engines.base import HOSTNAME, Mount
 from hwmatrix.files import LITTER
 from hwmatrix.layers import store
-from hwmatrix.layers.maven import java_home
 from hwmatrix.layers.reproducer import java_source, main_class
+from hwmatrix.layers.runtimes import java_home
 from hwmatrix.layers.stack import Stack
 
 WORKING_FOLDER, HOME, REPORT = "/cell/scenario", "/cell/home", "/cell/report"
@@ -37,7 +37,7 @@ def furnish(scratch: Path, stack: Stack, cpu: Cpu, scenario: Scenario | None) ->
         "/etc/hosts": f"127.0.0.1 {HOSTNAME}\n",
         "/etc/resolv.conf": "",
     }
-    if cpu.qemu_argument:  # On x86, QEMU shows the host's.
+    if cpu.model:  # On x86, QEMU shows the host's.
         files["/proc/cpuinfo"] = cpu.cpuinfo(os.cpu_count() or 1)
     for path, text in files.items():
         on_host(scratch, path).parent.mkdir(exist_ok=True)
@@ -68,8 +68,15 @@ def environment(stack: Stack, own: Mapping[str, str]) -> dict[str, str]:
         env["PYTHONUNBUFFERED"] = "1"  # Else a crash takes the last lines with it.
     if store.CUDA in stack.mounted:
         env["LD_LIBRARY_PATH"] = store.CUDA
-    joined = {name: f"{own[name]}:{env[name]}" for name in _SEARCH_PATHS if own.get(name) and name in env}
-    return env | dict(own) | joined
+    image = stack.root.system.manifest.env
+    return _overlay(_overlay(image, env), own)
+
+
+def _overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:
+    paths = {
+        name: f"{above[name]}:{below[name]}" for name in _SEARCH_PATHS if name in above and name in below
+    }
+    return {**below, **above, **{name: path.strip(":") for name, path in paths.items()}}
 
 
 def reproducer_command(scenario: Scenario) -> list[str]:
@@ -91,7 +98,7 @@ def reproducer_command(scenario: Scenario) -> list[str]:
 
 def _copy_scenario(scenario: Scenario, copy: Path) -> None:
     ignore = shutil.ignore_patterns(*LITTER)
-    shutil.copytree(scenario.folder, copy, ignore=ignore, ignore_dangling_symlinks=True, dirs_exist_ok=True)
+    shutil.copytree(scenario.folder, copy, ignore=ignore, dirs_exist_ok=True)
     for path in (copy, *copy.rglob("*")):  # The checkout may be read-only.
         path.chmod(path.stat().st_mode | 0o200)
     if isinstance(scenario.spec.run, str):

@@ -1,56 +1,26 @@
 """Holds what was seen inside a cell against what the cell claims to be."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from pydantic import JsonValue
 
 from hwmatrix.axes import Runtime
 from hwmatrix.axes.cpu import Cpu, parse_cpu
-from hwmatrix.axes.cuda import RUNTIME_SONAMES, Cuda, parse_cuda
-from hwmatrix.axes.features import decode_cpuid
-from hwmatrix.axes.software import parse_os
+from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda, parse_cuda
 from hwmatrix.errors import CellError
 from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
+from hwmatrix.run.probe import read_probe
 from hwmatrix.run.supervision import Job, Recording
 
 Proof = dict[str, JsonValue]
 
-_INSUFFICIENT_DRIVER = 35
+_SUCCESS, _INSUFFICIENT_DRIVER, _NO_DEVICE = 0, 35, 100
 _VERSION_COMMANDS: dict[Runtime, str] = {
     "jdk": "java -XX:-UsePerfData -version",
     "python": "python -c 'import sys; print(\"python version\", sys.version.split()[0])'",
 }
-
-
-@dataclass(frozen=True)
-class CpuReading:
-    """What native/probe_x86_64.c printed."""
-
-    features: frozenset[str]
-    cpuinfo: frozenset[str]
-    traps: frozenset[str]
-    runs: frozenset[str]
-    brand: str
-    emulated: bool
-
-
-def read_probe(text: str) -> CpuReading:
-    def all_of(key: str) -> list[str]:
-        return re.findall(rf"^{key} (.*)", text, re.MULTILINE)
-
-    if not (all_of("cpuid") and all_of("brand") and all_of("traps") + all_of("runs")):
-        raise CellError(f"the proof failed: the CPU probe did not run in the cell: {text.strip()[:500]}")
-    rows = [[int(number, 16) for number in row.split()] for row in all_of("cpuid")]
-    return CpuReading(
-        features=decode_cpuid({(leaf, subleaf): registers for leaf, subleaf, *registers in rows}),
-        cpuinfo=frozenset(" ".join(all_of("cpuinfo")).split()),
-        traps=frozenset(all_of("traps")),
-        runs=frozenset(all_of("runs")),
-        brand=all_of("brand")[0].strip(),
-        emulated=all_of("emulated") == ["yes"],
-    )
 
 
 def prove_cpu(cpu: Cpu, probe: str) -> Proof:
@@ -71,7 +41,7 @@ def prove_cpu(cpu: Cpu, probe: str) -> Proof:
                 f"the proof failed: the CPU mask does not hold for {cpu.name}: {'; '.join(found)}"
             )
     return {
-        "model": seen.brand,
+        "model": seen.model,
         "emulated": bool(cpu.qemu_argument),
         "cpuid": " ".join(sorted(seen.features)),
         "cpuinfo": " ".join(sorted(seen.cpuinfo)),
@@ -86,7 +56,10 @@ def software_job(stack: Stack, axes: dict[str, str]) -> Job:
     return Job(stack, cpu, ["/bin/sh", "-c", script])
 
 
-def prove_software(runtime: Runtime, axes: dict[str, str], recording: Recording) -> Proof:
+def prove_software(
+    stack: Stack, axes: dict[str, str], cuda_errors: Mapping[str, int], recording: Recording
+) -> Proof:
+    runtime = stack.root.runtime_kind
     prove_cpu(parse_cpu(axes["cpu"]), recording.probe)
     output = recording.observation.output
     version = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)', output, re.MULTILINE)
@@ -98,19 +71,35 @@ def prove_software(runtime: Runtime, axes: dict[str, str], recording: Recording)
         raise CellError(f"the proof failed: the cell has {runtime} {running}, not {axes[runtime]}")
 
     glibc = re.findall(r"^glibc (\S+)", output, re.MULTILINE)[0]
-    if glibc != parse_os(axes["os"]).glibc:
+    if glibc != stack.root.system.manifest.glibc:
         raise CellError(f"the proof failed: the cell has glibc {glibc}, which is not that of {axes['os']}")
-    return {runtime: running, "glibc": glibc, "cuda": _prove_cuda(parse_cuda(axes["cuda"]), output)}
+    return {
+        runtime: running,
+        "glibc": glibc,
+        "cuda": _prove_cuda(parse_cuda(axes["cuda"]), cuda_errors, output),
+    }
 
 
-def _prove_cuda(cuda: Cuda, output: str) -> Proof:
-    calls = re.findall(r"^(libcuda\S+) (\w+) (-?\d+) ", output, re.MULTILINE)
+def _prove_cuda(cuda: Cuda, errors: Mapping[str, int], output: str) -> Proof:
+    calls = re.findall(r"^(libcuda\S+) (cuInit|cudaGetDeviceCount) (-?\d+)$", output, re.MULTILINE)
     answers: Proof = {f"{soname} {function}": int(status) for soname, function, status in calls}
-    expected = (
-        {f"{RUNTIME_SONAMES[cuda.runtime]} cudaGetDeviceCount": _INSUFFICIENT_DRIVER} if cuda.runtime else {}
-    )
+    expected = _expected_answers(cuda, errors)
     if answers != expected:
         raise CellError(
             f"the proof failed: with `cuda: {cuda.name}` CUDA should answer {expected}, not {answers}"
         )
-    return answers
+    return answers | ({"simulated": True} if cuda.driver == "simulated" else {})
+
+
+def _expected_answers(cuda: Cuda, errors: Mapping[str, int]) -> dict[str, int]:
+    """A library that should be out of reach has no entry."""
+    if cuda.driver == "simulated":
+        initialised, counted = errors.get("cuInit", _SUCCESS), errors.get("cudaGetDeviceCount", _SUCCESS)
+        runtimes = list(RUNTIME_SONAMES.values())
+    else:
+        initialised = counted = {None: _INSUFFICIENT_DRIVER, "driver": _NO_DEVICE, "gpu": _SUCCESS}[
+            cuda.driver
+        ]
+        runtimes = [RUNTIME_SONAMES[cuda.runtime]] if cuda.runtime else []
+    expected = {f"{DRIVER_SONAME} cuInit": initialised} if cuda.driver else {}
+    return expected | {f"{soname} cudaGetDeviceCount": counted for soname in runtimes}

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
@@ -15,7 +15,7 @@ from hwmatrix.errors import CellError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
-from hwmatrix.observation import FAULT_SIGNALS, Death, Limit, Observation
+from hwmatrix.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
 from hwmatrix.run import interior
 from hwmatrix.workspace import Workspace
 
@@ -38,6 +38,7 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     scenario: Scenario | None = None
     """Its folder is copied to be the working folder."""
+    log_signals: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,26 @@ class Recording:
 
 
 def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
+    """After a SIGILL under QEMU the command runs again, since only a slow log tells where it was."""
+    recording = _record(engine, workspace, job)
+    deaths = recording.observation.deaths
+    if recording.trouble or not job.cpu.qemu_argument or all(death.signal != "SIGILL" for death in deaths):
+        return recording
+    again = list(_record(engine, workspace, replace(job, log_signals=True)).observation.deaths)
+    located = [_with_site(death, again) for death in deaths]
+    return replace(recording, observation=replace(recording.observation, deaths=located))
+
+
+def _with_site(death: Death, again: list[Death]) -> Death:
+    """Takes its twin out of `again`."""
+    for twin in again:
+        if (twin.signal, twin.program, twin.is_main) == (death.signal, death.program, death.is_main):
+            again.remove(twin)
+            return replace(death, site=twin.site)
+    return death
+
+
+def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     options = [
         *("-r", interior.REPORT, "-P", f"{store.HELPERS}/probe-{job.cpu.arch}"),
         *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
@@ -75,11 +96,11 @@ def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
 
 
 def _launch(scratch: Path, job: Job, options: list[str], timeout: float) -> Launch:
-    mask = (
-        ["-q", f"{store.QEMU}/qemu-{job.cpu.arch}", "-c", job.cpu.qemu_argument]
-        if job.cpu.qemu_argument
-        else []
-    )
+    mask = []
+    if job.cpu.qemu_argument:
+        mask += ["-q", f"{store.QEMU}/qemu-{job.cpu.arch}", "-c", job.cpu.qemu_argument]
+        mask += ["-f"] if job.cpu.arch != "x86_64" else []
+        mask += ["-l", interior.REPORT] if job.log_signals else []
     return Launch(
         root=job.stack.root,
         mounts=interior.furnish(scratch, job.stack, job.cpu, job.scenario),
@@ -89,6 +110,7 @@ def _launch(scratch: Path, job: Job, options: list[str], timeout: float) -> Laun
         timeout=timeout,
         memory=2 * job.limits.memory + (1 << 30),
         processes=2 * job.limits.processes + 256,
+        devices=job.stack.devices,
     )
 
 
@@ -101,8 +123,15 @@ def _read_report(report: Path, job: Job, crash_files: dict[str, str], seconds: f
     *happened, (_, main, exit_code, main_signal) = events[ends[0] + 1 :]
 
     limit = next((cast(Limit, event[1]) for event in happened if event[0] == "limit"), None)
+    sites = {event[1]: _site(*event[2:]) for event in happened if event[0] == "site"}
     deaths = [
-        Death(int(event[1]), _signal_name(event[2]), event[3], is_main=event[1] == main)
+        Death(
+            pid=int(event[1]),
+            signal=_signal_name(event[2]),
+            program=event[3],
+            is_main=event[1] == main,
+            site=sites.get(event[1]) if int(event[2]) == signal.SIGILL else None,
+        )
         for event in happened
         if event[0] == "death" and (event[1] == main or _signal_name(event[2]) in FAULT_SIGNALS)
     ]
@@ -110,7 +139,9 @@ def _read_report(report: Path, job: Job, crash_files: dict[str, str], seconds: f
         deaths.append(Death(int(main), "SIGKILL", job.command[0], is_main=True))
 
     output = _read(report / "output")
-    observation = Observation(None if limit else int(exit_code), output, deaths, limit, crash_files, seconds)
+    observation = Observation(
+        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, job.cpu.arch
+    )
     return Recording(_read(report / "proof"), observation, _trouble(events, job, output))
 
 
@@ -125,6 +156,10 @@ def _trouble(events: list[list[str]], job: Job, output: str) -> str | None:
             if (start := output.find(sign)) >= 0:
                 return f"QEMU itself crashed: {output[start : start + 300].splitlines()[0]}"
     return None
+
+
+def _site(code: str, offset: str, file: str) -> Site:
+    return Site(bytes.fromhex(code), file or None, int(offset) if file else None)
 
 
 def _signal_name(number: str) -> str:

@@ -1,0 +1,29 @@
+"""The cell whose answer a cell must agree with."""
+
+from hwmatrix.axes.cpu import parse_cpu
+from hwmatrix.config.project import Project
+from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.expansion import Expansion
+
+
+def reference_cell(project: Project, cell: Cell) -> Cell:
+    """The same cell on the scenario's reference CPU: by default its most capable emulated one.
+
+    It is chosen from the whole matrix, so a cell has the same verdict in any selection and any shard.
+    """
+    agree = cell.scenario.spec.agree
+    if agree and agree.reference:
+        return Cell(cell.scenario, cell.axes | {"cpu": agree.reference})
+    others = {axis: value for axis, value in cell.axes.items() if axis != "cpu"}
+    siblings = [
+        Cell(cell.scenario, cell.axes | {"cpu": each["cpu"]})
+        for combinations in Expansion(project).combinations(cell.scenario)
+        for each in combinations
+        if others.items() <= each.items()
+    ]
+    return max(siblings, key=_fitness)
+
+
+def _fitness(cell: Cell) -> tuple[bool, bool, bool, int]:
+    cpu = parse_cpu(cell.axes["cpu"])
+    return not cpu.missing, not cell.known_failures, cpu.name != "host", len(cpu.features)
