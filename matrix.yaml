@@ -23,26 +23,80 @@ frameworks:
     maven:
       - org.tensorflow:tensorflow-core-api:{version}
       - org.tensorflow:tensorflow-core-native:{version}:linux-x86_64-gpu
+  tf-java-gpu-redist: # The same, with the 1.9 GB jar that is meant to bring CUDA along.
+    maven:
+      - org.tensorflow:tensorflow-core-api:{version}
+      - org.tensorflow:tensorflow-core-native:{version}:linux-x86_64-gpu
+      - org.bytedeco:cuda:12.3-8.9-1.5.10:linux-x86_64-redist
+  spark-nlp: # Only the parts of Spark that loading a model touches, on upstream TensorFlow Java.
+    maven:
+      - {artifact: "com.johnsnowlabs.nlp:spark-nlp_2.12:{version}", exclude: "*:*"}
+      - {artifact: "org.apache.spark:spark-core_2.12:3.4.4", exclude: "org.rocksdb:*"}
+      - {artifact: "org.apache.spark:spark-sql_2.12:3.4.4", exclude: "*:*"}
+      - {artifact: "org.apache.spark:spark-catalyst_2.12:3.4.4", exclude: "*:*"}
+      - {artifact: "org.apache.spark:spark-mllib_2.12:3.4.4", exclude: "*:*"}
+      - {artifact: "com.amazonaws:aws-java-sdk-core:1.12.500", exclude: "*:*"}
+      - org.antlr:antlr4-runtime:4.9.3
+      - org.tensorflow:tensorflow-core-api:0.4.0
+      - org.tensorflow:tensorflow-core-api:0.4.0:linux-x86_64
+      - org.bytedeco:javacpp:1.5.6:linux-x86_64
+      - com.microsoft.onnxruntime:onnxruntime:1.19.2 # For 5.x.
+      - commons-lang:commons-lang:2.6 # For 3.x.
+  violations-lib:
+    maven: ["se.bjurr.violations:violations-lib:{version}"]
+  mxnet-cu90: # Its reproducer calls the C API, so the ancient NumPy that it pins is not needed.
+    pip: ["mxnet-cu90=={version}"]
+    no_deps: true
+  mxnet-cu112:
+    pip: ["mxnet-cu112=={version}"]
+    no_deps: true
+  numpy:
+    pip: ["numpy=={version}"]
+  polars:
+    pip: ["polars=={version}"]
+  faiss:
+    pip: ["faiss-cpu=={version}", "numpy==2.3.5"]
+  pyarrow:
+    pip: ["pyarrow=={version}"]
 
 matrix:
-  cpu: [host, core2duo, Nehalem, SandyBridge, Haswell]
-  cuda: [none, runtime@12]
+  cpu: [host, qemu64, Penryn, Nehalem, SandyBridge, IvyBridge, Haswell, cortex-a72, cortex-a55]
+  cuda: [none, runtime@12, driver, driver+runtime@12, simulated]
   framework:
     - tensorflow@1.15.0
     - tf-java@0.3.2
     - tf-java@0.4.0
     - tf-java@1.0.0
     - tf-java-gpu@1.0.0
+    - tf-java-gpu-redist@1.0.0
+    - spark-nlp@3.4.4
+    - spark-nlp@5.5.3
+    - violations-lib@1.157.2
+    - violations-lib@1.157.3
+    - mxnet-cu90@1.3.1
+    - mxnet-cu112@1.9.1
+    - numpy@2.3.5
+    - numpy@2.4.0
+    - polars@0.19.7
+    - polars@0.19.8
+    - faiss@1.13.2
+    - faiss@1.14.2
+    - pyarrow@21.0.0
+    - pyarrow@22.0.0
   jdk: [8, 11, 17, 21]
-  os: [debian-13]
+  python: [3.11]
+  os: [debian-13, debian-12]
   exclude:
-    - {framework: ["tf-java@>=1", "tf-java-gpu@>=1"], jdk: 8} # They need JDK 11.
+    - {framework: ["tf-java@>=1", "tf-java-gpu*"], jdk: 8} # They need JDK 11.
 
 profiles:
-  default:
+  default: # Three TensorFlow reports, in a few minutes.
     exclude:
-      - {cpu: [core2duo, Haswell]}
-      - {jdk: [11, 17]}
+      - framework: [tf-java-gpu-redist, spark-nlp, violations-lib, "mxnet-*", numpy, polars, faiss, pyarrow]
+      - cpu: [qemu64, Penryn, IvyBridge, Haswell, "cortex-*"]
+      - cuda: [driver, driver+runtime@12, simulated]
+      - jdk: [11, 17]
+      - os: debian-12
   smoke:
     only: {scenario: avx-less-vm, framework: tf-java@0.3.2, cpu: [Nehalem, SandyBridge], jdk: 8}
   nightly: {} # The whole matrix.

@@ -3,6 +3,7 @@ source: https://github.com/JohnSnowLabs/spark-nlp/issues/2256
 frameworks: [tensorflow, tf-java]
 run: Repro.java
 axes: [cpu, jdk]
+exclude: [{cpu: [qemu64, Penryn, IvyBridge, "cortex-*"]}]
 timeout: 180
 expect: {output: '^TF \d+\.\d+\.\d+ loaded$'}
 known:

@@ -3,6 +3,7 @@ source: https://github.com/yukoba/TensorFlowJavaBugReport
 frameworks: [tf-java-gpu]
 run: Repro.java
 axes: [cuda, jdk]
+exclude: [{cuda: simulated}, {cpu: "cortex-*"}]
 timeout: 180
 env: {TF_CPP_MIN_LOG_LEVEL: "0"}
 expect:

@@ -3,6 +3,7 @@ source: https://github.com/tensorflow/java/issues/370
 frameworks: [tf-java]
 run: Repro.java
 axes: [jdk]
+exclude: [{cpu: "cortex-*"}]
 timeout: 120
 # glibc's checking allocator aborts at the first bad free. Without it the crash is a matter of luck.
 env: {LD_PRELOAD: libc_malloc_debug.so.0, MALLOC_CHECK_: "3"}

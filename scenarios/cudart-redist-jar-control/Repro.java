@@ -1,0 +1,1 @@
+../missing-cudart/Repro.java

@@ -1,0 +1,3 @@
+import faiss
+
+print("faiss", faiss.__version__, "imported")

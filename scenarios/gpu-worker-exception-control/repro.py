@@ -1,0 +1,1 @@
+../gpu-worker-exception/repro.py
