@@ -2,14 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from textwrap import dedent
 
 import yaml
+
+from hwmatrix.workspace import cache_folder
 
 CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]
@@ -99,9 +103,10 @@ def run(folder, engine, *arguments, **options):
 
 
 def compile_c(source, output, *flags, target="x86_64-linux-gnu.2.17"):
-    """These targets are the ones that the build uses, so zig has their libraries ready."""
+    """With zig, which needs nothing of the host and builds for Arm too."""
     output.with_suffix(".c").write_text(dedent(source))
     command = [sys.executable, "-m", "ziglang", "cc", "-target", target, "-Os", "-s", *flags]
+    command += [] if "musl" in target else ["-rtlib=none"]
     subprocess.run([*command, "-o", output, output.with_suffix(".c")], check=True, timeout=600)
     return output
 
@@ -116,3 +121,41 @@ def processes_mentioning(word):
         except OSError:
             continue
     return found
+
+
+def link_cache(cache, copy="", without=""):
+    """A private cache that borrows the shared one's layers. Those that match `copy` may be damaged."""
+    (cache / "layers").mkdir(parents=True)
+    for layer in (cache_folder() / "layers").glob("*"):
+        if copy and layer.match(copy):
+            shutil.copytree(layer, cache / "layers" / layer.name, symlinks=True)
+        elif not any(layer.match(pattern) for pattern in without.split()):
+            (cache / "layers" / layer.name).symlink_to(layer)
+    return cache
+
+
+def path_without(folder, *programs):
+    """A PATH on which these programs are missing."""
+    folder.mkdir()
+    for directory in ("/usr/sbin", "/usr/bin", "/sbin", "/bin"):
+        for program in Path(directory).iterdir():
+            if program.name not in programs and not (folder / program.name).is_symlink():
+                (folder / program.name).symlink_to(program)
+    return str(folder)
+
+
+def make_wheel(folder, name, files, version="1.0", tag="py3-none-any"):
+    info = f"{name}-{version}.dist-info"
+    metadata = {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
+        f"{info}/RECORD": "",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}-{version}-{tag}.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, content in (files | metadata).items():
+            wheel.writestr(
+                zipfile.ZipInfo(member), content.read_bytes() if isinstance(content, Path) else content
+            )
+    return path

@@ -34,8 +34,12 @@ _KNOWN_TO_A_JVM = frozenset(
         "adx",
     ]
 )
-_FLAGS = re.compile(r"^[\s>]*(?:flags|features)\s*:(.*(?:\n[ \t>]*[a-z0-9_][a-z0-9_ \t]*$)*)", re.I | re.M)
-_JVM_LINE = re.compile(r"^[\s>]*CPU: ?total \d+ .*", re.M)
+# lscpu translates its labels, so a line is also known by its first flag. Folded lines follow it.
+_FLAGS = re.compile(
+    r"(?:\b(?:flags|features)[ \t]*:|(?=\bfpu \w|\bfp asimd))(.*(?:\n[ \t>]*[a-z0-9_][a-z0-9_ \t]*$)*)",
+    re.I | re.M,
+)
+_JVM_LINE = re.compile(r"\bCPU: ?total \d+ .*")
 
 
 @dataclass(frozen=True)

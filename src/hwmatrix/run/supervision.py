@@ -151,10 +151,13 @@ def _trouble(events: list[list[str]], job: Job, output: str) -> str | None:
             return f"{event[1]} cannot run under the CPU mask, because {event[2]}; the cell was stopped"
         if event[0] == "unstartable":
             return f"cannot start {job.command[0]} in the cell: {event[1]}"
-    if job.cpu.qemu_argument:
-        for sign in _QEMU_CRASHES:
-            if (start := output.find(sign)) >= 0:
-                return f"QEMU itself crashed: {output[start : start + 300].splitlines()[0]}"
+    return crash_of_qemu(output) if job.cpu.qemu_argument else None
+
+
+def crash_of_qemu(output: str) -> str | None:
+    for sign in _QEMU_CRASHES:
+        if (start := output.find(sign)) >= 0:
+            return f"QEMU itself crashed: {output[start : start + 300].splitlines()[0]}"
     return None
 
 

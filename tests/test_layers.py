@@ -1,0 +1,143 @@
+"""Layers from real registries, from local files, and on hosts that lack a tool."""
+
+import hashlib
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+from support import (
+    BARE,
+    CHECKOUT,
+    hwmatrix,
+    link_cache,
+    make_wheel,
+    path_without,
+    python,
+    run,
+    shell,
+    write_files,
+    write_project,
+)
+
+pytestmark = pytest.mark.engine
+
+USES_GSON = """
+    package some.where;
+    public class Repro {
+        public static void main(String[] args) { System.out.println(new com.google.gson.Gson().toJson("é")); }
+    }
+"""
+GSON = {"gson": {"maven": ["com.google.code.gson:gson:{version}"]}}
+GSON_SCENARIO = {"frameworks": ["gson"], "run": "Repro.java", "files": {"Repro.java": USES_GSON}}
+
+
+def test_a_version_that_the_registry_lacks_is_an_error_of_its_cells_alone(tmp_path):
+    frameworks = GSON | {"six": {"pip": ["six=={version}"]}}
+    scenarios = {"jvm": GSON_SCENARIO, "py": python("import six", frameworks=["six"])}
+    values = ["six@1.16.0", "six@0.0.404", "gson@2.10.1", "gson@0.0.404"]
+    write_project(tmp_path, scenarios, frameworks, framework=values, jdk=[8, 99])
+    outcome = run(tmp_path, "sandbox")
+    assert outcome.code == 3
+    passed = [cell["id"] for cell in outcome.cells if cell["verdict"] == "pass"]
+    assert passed == ["jvm__gson@2.10.1__host__jdk8", "py__six@1.16.0__host__py3.11"]
+    assert {cell["verdict"] for cell in outcome.cells} == {"pass", "error"}
+    assert '- {framework: "gson@0.0.404"}' in outcome.cell("jvm", framework="gson@0.0.404", jdk="8")["reason"]
+    assert '- {jdk: "99"}' in outcome.cell("jvm", framework="gson@2.10.1", jdk="99")["reason"]
+    assert "six==0.0.404" in outcome.cell("py", framework="six@0.0.404")["reason"]
+    six = outcome.cell("py", framework="six@1.16.0")["resolved"]["six"]
+    assert (six["version"], six["sha256"][:16]) == ("1.16.0", "8abb2f1d86890a2d")
+
+
+def test_a_local_wheel_is_chosen_by_its_tags_and_installed_again_when_it_changes(tmp_path):
+    scenario = python("import mine; print(mine.WORD)", frameworks=["mine"])
+    write_project(tmp_path, {"own": scenario}, {"mine": {"pip": ["dist/*.whl"]}}, framework="mine")
+    assert "build it first" in run(tmp_path, "sandbox").cell("own")["reason"]
+    make_wheel(tmp_path / "dist", "mine", {"mine.py": "WORD = 'wrong'"}, tag="cp39-cp39-linux_x86_64")
+    for word in ("one", "two"):
+        wheel = make_wheel(tmp_path / "dist", "mine", {"mine.py": f"WORD = {word!r}"})
+        cell = run(tmp_path, "sandbox").cell("own")
+        assert cell["output"] == f"{word}\n", cell
+        assert cell["resolved"]["mine"]["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
+    make_wheel(tmp_path / "dist", "mine", {"mine.py": ""}, version="2.0")
+    assert "several versions" in run(tmp_path, "sandbox").cell("own")["reason"]
+
+
+def test_a_local_jar_is_on_the_class_path_and_a_compile_error_is_an_error(tmp_path):
+    reads = 'class Repro { public static void main(String[] a) { Repro.class.getResource("/x").getPath(); } }'
+    scenarios = {
+        name: {"frameworks": ["mine"], "run": "Repro.java", "files": {"Repro.java": b"\xef\xbb\xbf" + code}}
+        for name, code in {"reads": reads.encode(), "broken": b"class Repro { nonsense }"}.items()
+    }
+    write_project(tmp_path, scenarios, {"mine": {"jars": "my lib.jar"}}, framework="mine", jdk=8)
+    with zipfile.ZipFile(tmp_path / "my lib.jar", "w") as jar:
+        jar.writestr("x", "")
+    outcome = run(tmp_path, "sandbox")
+    assert (outcome.cell("reads")["verdict"], outcome.cell("broken")["verdict"]) == ("pass", "error")
+    assert "Repro.java:1: error" in outcome.cell("broken")["reason"]
+
+
+def test_maven_is_fetched_where_the_host_has_none(tmp_path):
+    write_project(tmp_path, {"jvm": GSON_SCENARIO}, GSON, framework="gson@2.10.1", jdk=21)
+    home = tmp_path / "home"  # An empty local repository, so that it really downloads.
+    env = {
+        "PATH": path_without(tmp_path / "bin", "mvn", "java", "javac"),
+        "HWMATRIX_CACHE": str(link_cache(tmp_path / "cache", without="jars-* maven-* classes-*")),
+        "MAVEN_OPTS": f"-Dmaven.repo.local={home}",
+    }
+    outcome = run(tmp_path, "sandbox", env=env)
+    assert outcome.cell("jvm")["output"] == '"é"\n', outcome
+    assert "Built Maven" in outcome.stdout
+
+
+def test_without_mmdebstrap_the_debian_image_serves(
+    docker_client, engine, debian_image, avx_program, tmp_path
+):
+    scenario = shell("test -e /var/lib/dpkg/status && ./avx", files={"avx": avx_program})
+    write_project(tmp_path, {"avx": scenario}, cpu=["Nehalem", "SandyBridge"])
+    env = {
+        "PATH": path_without(tmp_path / "bin", "mmdebstrap"),
+        "HWMATRIX_CACHE": str(link_cache(tmp_path / "cache", without="system-* qemu-*")),
+    }
+    outcome = run(tmp_path, engine, env=env)
+    assert [(c["verdict"], c["signal"]) for c in outcome.cells] == [("fail", "SIGILL"), ("pass", None)], (
+        outcome
+    )
+
+
+@pytest.fixture(scope="module")
+def debian_image(docker_client, tmp_path_factory):
+    """A local image under the official one's name, unless the daemon has that already."""
+    if docker_client.images.list("debian:trixie"):
+        yield
+        return
+    archive = tmp_path_factory.mktemp("debian") / "root.tar"
+    subprocess.run(["mmdebstrap", "--quiet", "--variant=apt", "trixie", archive], check=True, timeout=900)
+    docker_client.api.import_image_from_file(str(archive), repository="debian", tag="trixie")
+    yield
+    docker_client.images.remove("debian:trixie")
+
+
+def test_editing_a_dockerfile_builds_its_image_again(tmp_path):
+    write_project(tmp_path, {"reads": shell("cat /note")}, BARE)
+    shutil.copytree(CHECKOUT / "dockerfiles", tmp_path / "dockerfiles")
+    original = (tmp_path / "dockerfiles" / "python.Dockerfile").read_text()
+    for line, verdict, shown in (("RUN echo one > /note", "pass", "one\n"), ("RUN false", "error", "")):
+        write_files(tmp_path, {"dockerfiles/python.Dockerfile": f"{original}{line}\n"})
+        cell = run(tmp_path, "docker").cell("reads")
+        assert (cell["verdict"], cell["output"]) == (verdict, shown), cell
+
+
+def test_the_default_engine_is_the_sandbox_where_no_daemon_answers(tmp_path):
+    write_project(tmp_path, {"quiet": shell("true")})
+    nowhere = {"DOCKER_HOST": f"unix://{tmp_path}/no.sock"}
+    assert "on the sandbox engine" in hwmatrix("run", cwd=tmp_path, env=nowhere).stdout
+    refused = run(tmp_path, "docker", env=nowhere)
+    assert (refused.code, "no Docker daemon answers" in refused.stderr) == (3, True)
+    assert "on the docker engine" in hwmatrix("run", cwd=tmp_path).stdout
+
+
+def test_a_remote_daemon_is_refused_before_any_contact(tmp_path):
+    write_project(tmp_path, {"quiet": shell("true")})
+    refused = run(tmp_path, "docker", env={"DOCKER_HOST": "tcp://docker.invalid:2375"})
+    assert (refused.code, "remote daemon" in refused.stderr) == (3, True)

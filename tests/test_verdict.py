@@ -1,0 +1,117 @@
+"""From observations to verdicts."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hwmatrix.agreement import Answer, answer_in, disagreement
+from hwmatrix.config.scenario import Agreement, Expectation, KnownFailure
+from hwmatrix.observation import FAULT_SIGNALS, Death, Observation
+from hwmatrix.run.supervision import crash_of_qemu
+from hwmatrix.verdict import judge_attempt, judge_cell
+
+HS_ERR = """\
+#  SIGILL (0x4) at pc=0x0000000000001000, pid=9, tid=10
+# Problematic frame:
+# C  [libfoo_core.so.2+0x10]  start+0x0
+
+Instructions: (pc=0x0000000000001000)
+0x0000000000001000:   c5 f9 ef c0 c3 90 90 90 90 90 90 90 90 90 90 90
+
+"""
+PASSED = Observation(0, "done\n")
+RAISED = Observation(1, "oops\n")
+JVM_CRASH = Observation(
+    134, "oops\n", [Death(9, "SIGABRT", "java", True)], crash_files={"hs_err_pid9.log": HS_ERR}
+)
+QUIET_JVM_CRASH = Observation(0, "", crash_files={"hs_err_pid9.log": HS_ERR})
+SEGFAULT = Observation(139, "oops\n", [Death(2, "SIGSEGV", "python", True)])
+TWO_FAULTS = Observation(132, "", [Death(3, "SIGSEGV", "child"), Death(2, "SIGILL", "python", True)])
+KILLED = Observation(137, "oops\n", [Death(2, "SIGKILL", "python", True)])
+
+
+def verdict(*observations, **known):
+    entries = [KnownFailure.model_validate(known)] if known else []
+    return judge_cell([judge_attempt(each, Expectation(), entries) for each in observations], entries)[0]
+
+
+@pytest.mark.parametrize(
+    ("observation", "known", "expected"),
+    [
+        (JVM_CRASH, {"signal": "ill", "library": "libfoo_core", "feature": "AVX"}, "known"),
+        (JVM_CRASH, {"kind": "illegal-instruction"}, "known"),
+        (JVM_CRASH, {"exit_code": "134"}, "known"),
+        (JVM_CRASH, {"signal": "SIGABRT"}, "fail"),
+        (JVM_CRASH, {"signal": "SIGILL", "library": "libfoo"}, "fail"),
+        (JVM_CRASH, {"signal": "SIGILL", "feature": "avx2"}, "fail"),
+        (JVM_CRASH, {"signal": "SIGILL", "output": "other"}, "fail"),
+        (JVM_CRASH, {"output": "oops"}, "fail"),
+        (QUIET_JVM_CRASH, {}, "fail"),
+        (RAISED, {"output": ["other", "^oops$"]}, "known"),
+        (RAISED, {"signal": "SIGILL"}, "fail"),
+        (SEGFAULT, {"signal": ["SIGABRT", "11"]}, "known"),
+        (TWO_FAULTS, {"signal": "SIGILL"}, "fail"),
+        (TWO_FAULTS, {"exit_code": "132"}, "fail"),
+        (KILLED, {"output": "oops"}, "fail"),
+        (Observation(None, "oops", limit="memory"), {"output": "oops"}, "fail"),
+        (Observation(None, "", limit="memory"), {"kind": "out-of-memory"}, "known"),
+        (Observation(None, "", limit="output"), {"kind": "unknown"}, "fail"),
+        (PASSED, {"signal": "SIGILL"}, "fixed"),
+    ],
+)
+def test_one_run(observation, known, expected):
+    assert verdict(observation, **known) == expected
+
+
+@pytest.mark.parametrize(
+    ("repeats", "known", "expected"),
+    [
+        ([PASSED, RAISED], {}, "flaky"),
+        ([RAISED, SEGFAULT], {}, "fail"),
+        ([PASSED, RAISED], {"exit_code": 1}, "flaky"),
+        ([PASSED, RAISED], {"exit_code": 1, "intermittent": True}, "known"),
+        ([PASSED, PASSED], {"exit_code": 1, "intermittent": True}, "fixed"),
+        ([RAISED, SEGFAULT], {"exit_code": 1, "intermittent": True}, "fail"),
+    ],
+)
+def test_repeats(repeats, known, expected):
+    assert verdict(*repeats, **known) == expected
+
+
+@given(
+    st.lists(st.sampled_from(sorted(FAULT_SIGNALS)), min_size=1),
+    st.sets(st.sampled_from(sorted(FAULT_SIGNALS))),
+)
+def test_a_fault_is_green_only_if_the_entry_names_it(signals, named):
+    observation = Observation(0, "oops", [Death(pid, signal, "child") for pid, signal in enumerate(signals)])
+    assert verdict(observation, output="oops", signal=list(named)) == (
+        "known" if set(signals) <= named else "fail"
+    )
+
+
+def test_qemus_own_crash_is_told_from_a_guests():
+    assert crash_of_qemu("qemu: uncaught target signal 11 (Segmentation fault) - core dumped\n") is None
+    assert "SIGSEGV" in crash_of_qemu("x\nqemu-x86_64: QEMU internal SIGSEGV {code=MAPERR, addr=0x20}\n")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "tolerance", "agrees"),
+    [
+        ("sum 1.0", "sum 1.0", 0, True),
+        ("sum 1.0", "sum 1.00", 0, False),
+        ("sum 1.0000001 -2e3", "sum 1.0 -2000", 1e-6, True),
+        ("sum 1.01", "sum 1.0", 1e-6, False),
+        ("sum nan", "sum 1.0", 10, False),
+        ("mean 1.0", "sum 1.0", 10, False),
+        ("1\n2", "1", 10, False),
+        ("", "", 0, False),
+    ],
+)
+def test_agreement(ours, theirs, tolerance, agrees):
+    answers = Answer("a", ours.splitlines()), Answer("b", theirs.splitlines())
+    assert (disagreement(*answers, tolerance) is None) == agrees
+
+
+def test_only_what_the_pattern_captures_is_compared():
+    agree = Agreement.model_validate({"output": r"^result (\S+)"})
+    assert answer_in("took 3 s\nresult 1.5 in 2 s\nresult 7\n", "host", agree).lines == ["1.5", "7"]
