@@ -92,6 +92,7 @@ class Selection(BaseModel, frozen=True):
     scenarios: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     cells: tuple[str, ...] = ()
+    shard: str | None = None
 
 
 class ScenarioInfo(BaseModel):
@@ -114,6 +115,15 @@ class Results(BaseModel):
     scenarios: dict[str, ScenarioInfo] = {}
     cells: list[CellResult]
     plan: list[PlannedCell]
+    """Before sharding."""
+    assigned: list[str] | None = None
+    """The ids of this shard's part of the plan. None where the whole plan is due."""
+
+    @property
+    def due(self) -> list[PlannedCell]:
+        """The cells that these results must hold to be complete."""
+        assigned = None if self.assigned is None else set(self.assigned)
+        return [cell for cell in self.plan if assigned is None or cell.id in assigned]
 
 
 def exit_code(cells: Iterable[CellResult]) -> int:

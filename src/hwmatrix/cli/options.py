@@ -47,6 +47,7 @@ _SELECTION = (
     click.option(
         "--cell", "cells", metavar="ID", multiple=True, help="Just this cell, whatever its profile."
     ),
+    click.option("--shard", metavar="I/N", help="Only part I, from 1, of N even parts."),
 )
 
 

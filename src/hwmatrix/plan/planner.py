@@ -14,6 +14,7 @@ from hwmatrix.files import tree_hash
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
+from hwmatrix.plan.shards import take_shard
 from hwmatrix.results import Selection
 from hwmatrix.text import unknown
 
@@ -23,13 +24,17 @@ class Plan:
     project: Project
     selection: Selection
     cells: list[Cell]
+    unsharded: list[Cell]
 
 
 def make_plan(project: Project, selection: Selection) -> Plan:
     """Without a profile, the one named `default` applies, if there is one. Cells named by id ignore it."""
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
-    return Plan(project, selection, select_cells(project, selection))
+    cells = select_cells(project, selection)
+    return Plan(
+        project, selection, cells if selection.shard is None else take_shard(cells, selection.shard), cells
+    )
 
 
 def select_cells(project: Project, selection: Selection) -> list[Cell]:

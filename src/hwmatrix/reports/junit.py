@@ -26,7 +26,7 @@ def junit_xml(results: Results) -> bytes:
         or CellResult(
             **dict(cell), verdict=Verdict.ERROR, reason="The run is incomplete: this cell never ran."
         )
-        for cell in results.plan
+        for cell in results.due
     ]
     document = JUnitXml("hwmatrix")
     for scenario, its_cells in itertools.groupby(cells, lambda cell: cell.scenario):

@@ -33,7 +33,10 @@ def empty_results(plan: Plan, harness: Harness) -> Results:
             name: ScenarioInfo(title=spec.title, source=spec.source) for name, spec in scenarios.items()
         },
         cells=[],
-        plan=[PlannedCell(id=cell.id, scenario=cell.scenario.name, axes=cell.axes) for cell in plan.cells],
+        plan=[
+            PlannedCell(id=cell.id, scenario=cell.scenario.name, axes=cell.axes) for cell in plan.unsharded
+        ],
+        assigned=[cell.id for cell in plan.cells] if plan.selection.shard else None,
     )
 
 

@@ -1,0 +1,29 @@
+"""`--shard I/N`: one part of a plan, the same on every machine."""
+
+import re
+from collections.abc import Sequence
+
+from hwmatrix.axes.cpu import parse_cpu
+from hwmatrix.errors import InputError
+from hwmatrix.plan.cell import Cell
+
+
+def take_shard(cells: Sequence[Cell], shard: str) -> list[Cell]:
+    """Lines the cells up by their layers and cuts the line evenly, so each cut parts one layer of a kind."""
+    index, total = _parse_shard(shard)
+    line = sorted(range(len(cells)), key=lambda position: _layers(cells[position]))
+    start, end = (-(-len(line) * cut // total) for cut in (index - 1, index))
+    return [cells[position] for position in sorted(line[start:end])]
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"--shard {text}: write it as I/N with I from 1 to N, as in 2/3")
+    return int(found[1]), int(found[2])
+
+
+def _layers(cell: Cell) -> tuple[str, ...]:
+    """What decides a cell's layers, the heaviest first."""
+    axes = cell.axes
+    return axes["framework"], parse_cpu(axes["cpu"]).arch, axes["os"], axes[cell.runtime], axes["cuda"]
