@@ -67,6 +67,10 @@ class PlannedCell(BaseModel):
     scenario: str
     axes: dict[str, str]
 
+    @property
+    def simulated(self) -> bool:
+        return self.axes.get("cuda", "").startswith("simulated")
+
 
 class CellResult(PlannedCell):
     verdict: Verdict
@@ -100,8 +104,28 @@ class ScenarioInfo(BaseModel):
     source: str | None = None
 
 
-class Results(BaseModel):
-    version: Literal[1] = 1
+class Conflict(BaseModel):
+    """A cell that merged results hold more than once, with outcomes that differ."""
+
+    id: str
+    difference: str
+
+
+class Night(BaseModel):
+    started: AwareDatetime
+    commit: str | None = None
+
+
+class History(BaseModel):
+    nights: list[Night] = []
+    """Earlier runs, the oldest first."""
+    verdicts: dict[str, list[Verdict | None]] = {}
+    """By cell id, one for each night. None where the cell had no result."""
+
+
+class Run(BaseModel):
+    """What one run says about itself."""
+
     finished: bool
     started: AwareDatetime
     ended: AwareDatetime | None = None
@@ -112,12 +136,24 @@ class Results(BaseModel):
     """The git commit of the folder that holds the matrix, with `-dirty` if tracked files differ from it."""
     matrix_hash: str
     selection: Selection
+
+
+class Results(Run):
+    version: Literal[1] = 1
     scenarios: dict[str, ScenarioInfo] = {}
     cells: list[CellResult]
     plan: list[PlannedCell]
     """Before sharding."""
     assigned: list[str] | None = None
     """The ids of this shard's part of the plan. None where the whole plan is due."""
+    runs: list[Run] = []
+    """The runs that were merged into these results."""
+    conflicts: list[Conflict] = []
+    history: History = History()
+
+    @property
+    def sources(self) -> list[Run]:
+        return self.runs or [Run(**{name: getattr(self, name) for name in Run.model_fields})]
 
     @property
     def due(self) -> list[PlannedCell]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.option("--no-cache", is_flag=True, help="Run every cell, even if a stored result would do.")
 def command(plan: "Plan", engine: str | None, jobs: int | None, out: Path, no_cache: bool) -> int:
     """Run the cells and write the reports."""
+    from hwmatrix.reports.actions import publish_results
     from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.live import show_progress
     from hwmatrix.reports.terminal import print_summary
@@ -30,6 +31,8 @@ def command(plan: "Plan", engine: str | None, jobs: int | None, out: Path, no_ca
         results = run_plan(plan, RunOptions(engine, jobs, out), progress)
     print_summary(console, results)
     console.print(plain(f"Reports are in {out}"))
+    if not plan.selection.shard:  # The job that merges the shards speaks for them.
+        publish_results(console, results, out)
     if not results.finished:
         raise click.Abort
     return exit_code(results.cells)

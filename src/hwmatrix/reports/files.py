@@ -1,12 +1,62 @@
 """Writes a run's report files."""
 
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from hwmatrix.files import write_whole
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from hwmatrix.errors import InputError
+from hwmatrix.files import remove_tree, write_whole
 from hwmatrix.reports.junit import junit_xml
+from hwmatrix.reports.overview import Overview
+from hwmatrix.reports.page import index_html
+from hwmatrix.reports.summary import summary_md
 from hwmatrix.results import Results
+
+SUMMARY = "summary.md"
 
 
 def write_reports(results: Results, out: Path) -> None:
-    write_whole(out / "results.json", results.model_dump_json(indent=1).encode())
+    write_whole(out / "results.json", as_json(results))
     write_whole(out / "junit.xml", junit_xml(results))
+    overview = Overview(results)
+    write_whole(out / "index.html", index_html(overview))
+    write_whole(out / SUMMARY, summary_md(overview))
+
+
+def as_json(model: BaseModel) -> bytes:
+    try:
+        return model.model_dump_json(indent=1).encode()
+    except PydanticSerializationError:  # A file's name that is not UTF-8 can be written only as escapes.
+        return json.dumps(model.model_dump(), indent=1, default=to_jsonable_python).encode()
+
+
+def gather_cell_folders(merged: Results, parts: Mapping[Path, Results], out: Path) -> None:
+    """Copy each cell's folder from beside the results file that its result was taken from."""
+    origins = {id(cell): path.parent for path, part in parts.items() for cell in part.cells}
+    for cell in merged.cells:
+        if not re.fullmatch(r"[\w@+,-][\w@+,.-]{0,254}", cell.id, re.ASCII):
+            continue
+        source, target = origins[id(cell)] / "cells" / cell.id, out / "cells" / cell.id
+        if source.resolve() != target.resolve():
+            remove_tree(target)
+            if source.is_dir() and not source.is_symlink():
+                shutil.copytree(source, target, ignore=_links)
+
+
+@contextmanager
+def writing_to(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot write reports to {out}: {error.strerror}") from None
+
+
+def _links(folder: str, names: list[str]) -> list[str]:
+    """A link in a downloaded folder could bring a file of this host into a published report."""
+    return [name for name in names if Path(folder, name).is_symlink()]

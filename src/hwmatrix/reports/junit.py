@@ -1,12 +1,21 @@
 """junit.xml, in the shape that pytest's junit-10.xsd allows and every CI server reads."""
 
 import io
-import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from hwmatrix.reports.merging import WORST_FIRST
+from hwmatrix.reports.overview import Cause, Overview
+from hwmatrix.reports.wording import caveats, clip
 from hwmatrix.results import CellResult, Results, Verdict
-from hwmatrix.text import visible
+from hwmatrix.text import count, head_and_tail, visible
+
+MAX_BYTES = 29_000_000
+"""GitLab drops a file over 30 MB."""
+
+_MOST_TEXT, _LEAST_TEXT, _MOST_MESSAGE = 16_000, 120, 1000
 
 _ELEMENTS: dict[Verdict, type[Error | Failure | Skipped]] = {
     Verdict.KNOWN: Skipped,
@@ -19,19 +28,58 @@ _ELEMENTS: dict[Verdict, type[Error | Failure | Skipped]] = {
 
 
 def junit_xml(results: Results) -> bytes:
-    """A planned cell with no result is an error, so that a run cut short is never green."""
-    done = {cell.id: cell for cell in results.cells}
+    """To stay within the limit, texts are shortened first. After that, cells share a case."""
+    cells = _cases(Overview(results))
+    with_text = sum(cell.verdict is not Verdict.PASS for cell in cells)
+    room, cases = max(_LEAST_TEXT, min(_MOST_TEXT, MAX_BYTES // (with_text + 1))), len(cells)
+    while len(document := _document(_folded(cells, cases), room)) > MAX_BYTES:
+        if room > _LEAST_TEXT:
+            room = max(_LEAST_TEXT, int(room * 0.7 * MAX_BYTES / len(document)))
+        else:
+            cases = int(cases * 0.9 * MAX_BYTES / len(document))
+    return document
+
+
+def _cases(overview: Overview) -> list[CellResult]:
+    """A planned cell with no result is an error, as is a problem of the whole, so that neither is green."""
+    never_ran = "The run is incomplete: this cell never ran."
     cells = [
-        done.get(cell.id)
-        or CellResult(
-            **dict(cell), verdict=Verdict.ERROR, reason="The run is incomplete: this cell never ran."
-        )
-        for cell in results.due
+        cell
+        if isinstance(cell, CellResult)
+        else CellResult(**dict(cell), verdict=Verdict.ERROR, reason=never_ran)
+        for cell in overview.cells
     ]
+    shown = ("missing", "unfinished") if "missing" in overview.counts else ()
+    return cells + [
+        _stand_in(problem.kind, Verdict.ERROR, "\n".join([problem.summary, *problem.lines]))
+        for problem in overview.problems
+        if problem.kind not in shown
+    ]
+
+
+def _stand_in(name: str, verdict: Verdict, reason: str) -> CellResult:
+    return CellResult(id=name, scenario="_results", axes={}, verdict=verdict, reason=reason)
+
+
+def _folded(cells: Sequence[CellResult], keep: int) -> Sequence[CellResult]:
+    if keep >= len(cells):
+        return cells
+    ordered = sorted(cells, key=lambda cell: WORST_FIRST.index(cell.verdict))
+    rest = Counter(cell.verdict for cell in ordered[keep:])
+    return ordered[:keep] + [
+        _stand_in(count(number, f"more {verdict} cell"), verdict, "They are listed in results.json.")
+        for verdict, number in rest.items()
+    ]
+
+
+def _document(cells: Sequence[CellResult], room: int) -> bytes:
+    by_scenario: dict[str, list[TestCase]] = defaultdict(list)
+    for cell in cells:
+        by_scenario[cell.scenario].append(_case(cell, room))
     document = JUnitXml("hwmatrix")
-    for scenario, its_cells in itertools.groupby(cells, lambda cell: cell.scenario):
+    for scenario, cases in by_scenario.items():
         suite = TestSuite(visible(scenario))
-        suite.add_testcases([_case(cell) for cell in its_cells])
+        suite.add_testcases(cases)
         document.add_testsuite(suite)
     document.update_statistics()  # type: ignore[no-untyped-call]
     del document._elem.attrib["skipped"]  # The schema has no such attribute here.
@@ -40,15 +88,17 @@ def junit_xml(results: Results) -> bytes:
     return stream.getvalue()
 
 
-def _case(cell: CellResult) -> TestCase:
+def _case(cell: CellResult, room: int) -> TestCase:
     # Jenkins splits the class name at its last dot.
-    case = TestCase(cell.id, f"hwmatrix.{visible(cell.scenario).replace('.', '_')}", cell.seconds)
+    case = TestCase(visible(cell.id), f"hwmatrix.{visible(cell.scenario).replace('.', '_')}", cell.seconds)
     if element := _ELEMENTS.get(cell.verdict):
         kind = "pytest.xfail" if cell.verdict is Verdict.KNOWN else cell.verdict.value
-        outcome = element(visible(f"{cell.verdict}: {cell.reason}"), kind)
-        summary = (
-            cell.diagnosis.summary if cell.diagnosis and cell.diagnosis.summary not in cell.reason else ""
-        )
-        outcome.text = visible("\n\n".join(filter(None, (cell.reason, summary, cell.rerun, cell.output))))
+        message = f"{cell.verdict}{' (simulated)' if cell.simulated else ''}: {cell.reason}"
+        outcome = element(clip(visible(message), min(room, _MOST_MESSAGE)), kind)
+        cause = Cause([cell])
+        parts = (cell.reason, cause.evidence, cause.advice, cell.rerun, cell.output)
+        outcome.text = head_and_tail(visible("\n\n".join(filter(None, parts))), room)
         case.result = [outcome]
+    if notes := caveats(cell):
+        case.system_out = notes
     return case

@@ -44,6 +44,7 @@ class _Lines(Progress):
                 (result.verdict, STYLES[result.verdict]),
                 " " * (12 - len(result.verdict)),
                 result.id,
+                (" (simulated)" * result.simulated, "yellow"),
                 (" (stored)" if result.cached else f" {result.seconds:.1f} s", "dim"),
             )
         )

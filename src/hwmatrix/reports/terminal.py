@@ -8,59 +8,80 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hwmatrix.reports.changes import TITLES
 from hwmatrix.reports.console import STYLES, plain
-from hwmatrix.results import CellResult, Results, Verdict
+from hwmatrix.reports.grid import Grid
+from hwmatrix.reports.overview import MISSING, Overview
+from hwmatrix.reports.soundness import Problem
+from hwmatrix.reports.wording import first_of, moment
+from hwmatrix.results import CellResult, PlannedCell, Results, Verdict
 from hwmatrix.text import count
 
-_MAX_COLUMNS, _MAX_RERUNS = 8, 20
+_MAX_LISTED, _MAX_ROWS = 20, 200
 
 
 def print_summary(console: Console, results: Results) -> None:
-    by_scenario: dict[str, list[CellResult]] = defaultdict(list)
-    for cell in results.cells:
-        by_scenario[cell.scenario].append(cell)
-    for name, cells in by_scenario.items():
-        title = results.scenarios[name].title if name in results.scenarios else None
+    overview = Overview(results)
+    for grid in overview.grids:
         console.print()
-        console.print(plain(name, "bold"), plain(title or "", "dim"))
-        console.print(_grid(cells), soft_wrap=False)
+        console.print(plain(grid.scenario, "bold"), plain(grid.info.title or "", "dim"))
+        console.print(_table(grid), soft_wrap=False)
+        if len(grid.rows) > _MAX_ROWS:
+            console.print(f" and {len(grid.rows) - _MAX_ROWS:,} more rows, in index.html")
     _print_surprises(console, results.cells)
+    print_problems(console, overview.problems, _MAX_LISTED)
     console.print()
-    console.print(_tally(results))
+    for caveat in overview.caveats:
+        console.print(plain(caveat, "yellow"))
+    console.print(_tally(overview))
 
 
-def _label(axis: str, value: str) -> str:
-    return value if axis in ("framework", "cpu", "os") else f"{axis} {value}"
+def print_problems(console: Console, problems: Sequence[Problem], limit: int) -> None:
+    for problem in problems:
+        console.print()
+        console.print(plain(problem.summary, "bold red"))
+        _print_list(console, problem.lines, limit)
 
 
-def _grid(cells: Sequence[CellResult]) -> Table:
-    """One axis runs across. Each combination of the others that vary is a row."""
-    values: dict[str, dict[str, None]] = defaultdict(dict)
-    for cell in cells:
-        for axis, value in cell.axes.items():
-            values[axis][value] = None
-    varying = [axis for axis in values if len(values[axis]) > 1 and axis != "framework"]
-    fitting = [
-        axis for axis in varying if axis not in ("jdk", "python") and len(values[axis]) <= _MAX_COLUMNS
-    ]
-    across = fitting[0] if fitting else "cpu" if len(values["cpu"]) == 1 else None
-    down = ["framework", *(axis for axis in varying if axis != across)]
-    columns = list(values[across]) if across else [""]
+def print_history(console: Console, overview: Overview) -> None:
+    if overview.news is None:
+        console.print("There are no earlier results to compare with.")
+        return
+    since = moment(overview.results.history.nights[-1].started)
+    if not any(overview.news.values()):
+        console.print(f"No cell has changed its verdict since {since}.")
+    for kind, changes in overview.news.items():
+        if changes:
+            console.print(f"{TITLES[kind]} since {since}:")
+            lines = [f"{c.id}: was {c.before or MISSING}, is {c.after or MISSING}" for c in changes]
+            _print_list(console, lines, _MAX_LISTED)
+    if unsteady := [name for name, trend in overview.trends.items() if trend.unsteady]:
+        console.print("Flips from night to night:")
+        _print_list(console, unsteady, _MAX_LISTED)
 
-    rows: dict[str, dict[str, Verdict]] = defaultdict(dict)
-    for cell in cells:
-        row = ", ".join(_label(axis, cell.axes[axis]) for axis in down if axis in cell.axes)
-        rows[row][cell.axes[across] if across else ""] = cell.verdict
+
+def _print_list(console: Console, lines: Sequence[str], limit: int) -> None:
+    for line in first_of(lines, limit):
+        console.print(plain(f"  {line}"))
+
+
+def _table(grid: Grid) -> Table:
+    def label(text: str) -> Text:
+        """A table folds its text, so any part of it may come to start a line."""
+        return plain(text.replace("::", "\\x3a\\x3a"))
 
     table = Table("", box=None, pad_edge=True)
-    for column in columns:
-        table.add_column(plain(_label(across, column) if across else ""), overflow="fold")
-    for row, verdicts in rows.items():
-        marks = (
-            Text(verdicts[c], STYLES[verdicts[c]]) if c in verdicts else Text("-", "dim") for c in columns
-        )
-        table.add_row(plain(row), *marks)
+    for column in grid.columns:
+        table.add_column(label(column), overflow="fold")
+    for row, cells in grid.rows[:_MAX_ROWS]:
+        table.add_row(label(row), *map(_mark, cells))
     return table
+
+
+def _mark(cell: PlannedCell | None) -> Text:
+    if not isinstance(cell, CellResult):
+        return Text(MISSING, "red") if cell else Text("-", "dim")
+    return Text(cell.verdict + " (simulated)" * cell.simulated, STYLES[cell.verdict])
 
 
 def _print_surprises(console: Console, cells: Sequence[CellResult]) -> None:
@@ -71,18 +92,20 @@ def _print_surprises(console: Console, cells: Sequence[CellResult]) -> None:
     for (verdict, reason), alike in by_cause.items():
         console.print()
         console.print(
-            Text(verdict, STYLES[verdict]), alike[0].id if len(alike) == 1 else count(len(alike), "cell")
+            Text(verdict, STYLES[verdict]),
+            plain(alike[0].id if len(alike) == 1 else count(len(alike), "cell")),
         )
         console.print(plain(textwrap.indent(reason, "  ")))
-        for cell in alike[:_MAX_RERUNS]:
+        for cell in alike[:_MAX_LISTED]:
             console.print(
                 plain(f"  {cell.id}" if verdict is Verdict.UNAVAILABLE else f"  rerun: {cell.rerun}", "dim")
             )
-        if len(alike) > _MAX_RERUNS:
-            console.print(f"  and {len(alike) - _MAX_RERUNS:,} more, listed in results.json")
+        if len(alike) > _MAX_LISTED:
+            console.print(f"  and {len(alike) - _MAX_LISTED:,} more, listed in results.json")
 
 
-def _tally(results: Results) -> Text:
+def _tally(overview: Overview) -> Text:
+    results = overview.results
     counts = Counter(cell.verdict for cell in results.cells)
     parts = [
         Text(f"{counts[verdict]:,} {verdict}", STYLES[verdict]) for verdict in Verdict if counts[verdict]
@@ -90,6 +113,8 @@ def _tally(results: Results) -> Text:
     seconds = ((results.ended or results.started) - results.started).total_seconds()
     tally = Text.assemble(count(len(results.cells), "cell"), f" in {seconds:.0f} s", ": " if parts else "")
     tally += Text(", ").join(parts)
-    if not results.finished:
+    if not results.finished or MISSING in overview.counts:
         tally += Text(". The run is incomplete.", "bold red")
+    elif overview.problems:
+        tally += Text(". These results do not fit together.", "bold red")
     return tally
