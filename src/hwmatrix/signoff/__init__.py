@@ -1,0 +1,1 @@
+"""Decides whether results are good enough to release, and writes that down."""
