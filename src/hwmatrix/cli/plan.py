@@ -15,8 +15,19 @@ if TYPE_CHECKING:
 @click.command("plan")
 @options.with_plan
 @click.option("--json", "as_json", is_flag=True, help="Print the shape of results.json.")
-def command(plan: "Plan", as_json: bool) -> int:
+@click.option(
+    "--shards-of",
+    metavar="CELLS",
+    type=click.IntRange(1),
+    help="Print instead the values for --shard, as a JSON list, that give each at most this many cells.",
+)
+def command(plan: "Plan", as_json: bool, shards_of: int | None) -> int:
     """List the cells. Needs no engine and no download."""
+    if shards_of:
+        from hwmatrix.plan.shards import shard_names
+
+        click.echo(json.dumps(shard_names(len(plan.unsharded), shards_of)))
+        return 0
     if as_json:
         cells = [{"id": cell.id, "scenario": cell.scenario.name, "axes": cell.axes} for cell in plan.cells]
         click.echo(json.dumps({"version": 1, "cells": cells}))

@@ -7,6 +7,14 @@ from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.errors import InputError
 from hwmatrix.plan.cell import Cell
 
+MAX_JOBS = 256
+"""In a GitHub Actions matrix."""
+
+
+def shard_names(cells: int, most_each: int) -> list[str]:
+    total = min(MAX_JOBS, -(-cells // most_each))
+    return [f"{index}/{total}" for index in range(1, total + 1)]
+
 
 def take_shard(cells: Sequence[Cell], shard: str) -> list[Cell]:
     """Lines the cells up by their layers and cuts the line evenly, so each cut parts one layer of a kind."""
