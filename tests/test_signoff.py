@@ -190,7 +190,7 @@ def cell(verdict, cpu="Haswell", jdk="21", cuda="none", scenario="load", feature
         scenario=scenario,
         axes={"framework": "lib@1", "cpu": cpu, "jdk": jdk, "cuda": cuda},
         verdict=verdict,
-        proof={"cpu": {"cpuid": "sse2 avx" if cpu == "Haswell" else "sse2"}},
+        proof={"cpu": {"cpuid": "sse2" if cpu == "Nehalem" else "sse2 avx"}},
         diagnosis={"kind": "illegal-instruction", "summary": "", "feature": feature},
         **fields,
     )
@@ -209,6 +209,10 @@ def cell(verdict, cpu="Haswell", jdk="21", cuda="none", scenario="load", feature
             "JDK 8, 11 and 21; runs without CUDA",
         ),
         ([cell("known", "Nehalem"), cell("pass")], "not on Nehalem; JDK 21; runs without CUDA"),
+        (
+            [cell("known", "Nehalem", feature="avx"), cell("known", "IvyBridge"), cell("pass")],
+            "needs AVX; not on IvyBridge; JDK 21; runs without CUDA",
+        ),
         ([cell("known"), cell("pass", cuda="runtime@12")], "JDK 21; needs CUDA"),
         ([cell("pass"), cell("known", scenario="heap")], "JDK 21; runs without CUDA; fails heap"),
         ([cell("known", "Nehalem", feature="avx")], "not shown to work; fails load"),

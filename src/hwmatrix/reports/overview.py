@@ -13,7 +13,7 @@ from hwmatrix.reports.merging import WORST_FIRST
 from hwmatrix.reports.soundness import Problem, problems
 from hwmatrix.reports.tested import Tested, what_was_tested
 from hwmatrix.reports.wording import SIMULATED, axis_value, flags, listing
-from hwmatrix.results import CellResult, PlannedCell, Results, Verdict, exit_code
+from hwmatrix.results import CellResult, Kind, PlannedCell, Results, Verdict, exit_code
 from hwmatrix.text import count
 
 MISSING = "missing"
@@ -44,9 +44,14 @@ class Cause:
     def evidence(self) -> str:
         """The diagnosis, where the reason does not already give it."""
         diagnosis = self.example.diagnosis
-        if not diagnosis or self.verdict is Verdict.FIXED:
+        if (
+            not diagnosis
+            or diagnosis.kind is Kind.NONE
+            or diagnosis.summary.rstrip(".") in self.example.reason
+        ):
             return ""
-        return "" if diagnosis.summary.rstrip(".") in self.example.reason else diagnosis.summary
+        alike = all(cell.diagnosis and cell.diagnosis.summary == diagnosis.summary for cell in self.cells)
+        return diagnosis.summary if alike else f"For example: {diagnosis.summary}"
 
     @property
     def advice(self) -> str:

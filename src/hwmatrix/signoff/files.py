@@ -57,10 +57,9 @@ def print_signoff(console: Console, signoff: Signoff) -> None:
         reason = textwrap.shorten(known.reason, 300)
         console.print(plain(f"Known in {count(len(known.cells), 'cell')}: {reason}", "cyan"))
     if baseline := signoff.baseline:
-        moves = [f"{len(cells):,} {TITLES[kind].lower()}" for kind, cells in baseline.cells.items()]
-        console.print(
-            f"Since the baseline: {', '.join(moves)}; {len(baseline.dependencies):,} dependencies changed"
-        )
+        moves = [f"{TITLES[kind].lower()}: {len(cells):,}" for kind, cells in baseline.cells.items()]
+        moves.append(f"changed dependencies: {len(baseline.dependencies):,}")
+        console.print(f"Since the baseline, {'; '.join(moves)}")
     console.print(
         plain(signoff.decision, "bold green" if signoff.go else "bold red"),
         plain(f"for {signoff.scope}. {signoff.headline}"),

@@ -16,6 +16,7 @@ _NAMES = {"cpu": "CPU", "cuda": "CUDA", "jdk": "JDK", "python": "Python", "os": 
 
 Value = tuple[str, str]
 """An axis and a value on it."""
+ByAxis = dict[str, list[str]]
 
 
 class Support(BaseModel):
@@ -23,8 +24,8 @@ class Support(BaseModel):
     summary: str
     needs: list[str]
     """CPU features."""
-    passed: dict[str, list[str]]
-    failed: dict[str, list[str]]
+    passed: ByAxis
+    failed: ByAxis
     """The values that a scenario always fails on, though it passes with only that value changed."""
     other_failures: list[str]
 
@@ -67,9 +68,10 @@ def _support(framework: str, cells: Sequence[CellResult]) -> Support:
     passed = _by_axis(value for cell in worked for value in _values(cell) if value not in blamed)
     failed = _by_axis(value for cell in fresh for value in _values(cell) if value in blamed)
     tried = _by_axis(value for cell in cells for value in _values(cell))
-    phrases = list(_phrases(sorted(needs), passed, failed, tried)) if worked else []
-    if not worked:
-        phrases.append("not shown to work" if fresh else "not tested")
+    if worked:
+        phrases = [*_cpu_phrases(fresh, needs, failed), *_software_phrases(passed, failed, tried)]
+    else:
+        phrases = ["not shown to work" if fresh else "not tested"]
     if others:
         phrases.append(f"fails {listing(others, 4)}")
     return Support(
@@ -105,31 +107,31 @@ def _culprits(cells: Sequence[CellResult]) -> set[Value]:
 
 def _needed_features(cells: Sequence[CellResult], culprits: set[Value]) -> set[str]:
     """Those that a diagnosis names, the failing CPU lacks, and each passing CPU of its kind has."""
-
-    def features(cell: CellResult) -> frozenset[str]:
-        return frozenset(str(cpu_proof(cell).get("cpuid", "")).split())
-
-    passing = {features(cell) for cell in cells if cell.verdict in WORKED}
+    passing = {_features(cell) for cell in cells if cell.verdict in WORKED}
     needs = set()
     for cell in cells:
         feature = cell.diagnosis and cell.diagnosis.feature
-        if feature and ("cpu", cell.axes.get("cpu")) in culprits and feature not in (own := features(cell)):
+        if feature and ("cpu", cell.axes.get("cpu")) in culprits and feature not in (own := _features(cell)):
             alike = [other for other in passing if ("sse2" in other) == ("sse2" in own)]  # x86, or not.
             if all(feature in other for other in alike):
                 needs.add(feature)
     return needs
 
 
-def _phrases(
-    needs: Sequence[str],
-    passed: dict[str, list[str]],
-    failed: dict[str, list[str]],
-    tried: dict[str, list[str]],
-) -> Iterator[str]:
+def _features(cell: CellResult) -> frozenset[str]:
+    return frozenset(str(cpu_proof(cell).get("cpuid", "")).split())
+
+
+def _cpu_phrases(cells: Sequence[CellResult], needs: set[str], failed: ByAxis) -> Iterator[str]:
+    """A CPU that fails though it has all that is known to be needed is named, lest it be taken to work."""
     if needs:
-        yield f"needs {listing(name.upper().replace('SSE4_', 'SSE4.') for name in needs)}"
-    elif "cpu" in failed:
-        yield f"not on {listing(failed['cpu'], 4)}"
+        yield f"needs {listing(name.upper().replace('SSE4_', 'SSE4.') for name in sorted(needs))}"
+    lacking = {cell.axes.get("cpu") for cell in cells if not needs <= _features(cell)}
+    if unexplained := [cpu for cpu in failed.get("cpu", ()) if cpu not in lacking]:
+        yield f"not on {listing(unexplained, 4)}"
+
+
+def _software_phrases(passed: ByAxis, failed: ByAxis, tried: ByAxis) -> Iterator[str]:
     for axis in ("jdk", "python"):
         if axis in passed:
             yield f"{_NAMES[axis]} {_versions(passed[axis], tried[axis])}"
@@ -147,8 +149,8 @@ def _versions(passed: Sequence[str], tried: Sequence[str]) -> str:
     return f"{passed[0]} to {passed[-1]}" if unbroken and len(passed) > 2 else listing(passed)
 
 
-def _by_axis(values: Iterable[Value]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = defaultdict(list)
+def _by_axis(values: Iterable[Value]) -> ByAxis:
+    found: ByAxis = defaultdict(list)
     for axis, value in dict.fromkeys(values):
         found[axis].append(value)
     for axis in found.keys() & {"jdk", "python"}:
@@ -156,5 +158,5 @@ def _by_axis(values: Iterable[Value]) -> dict[str, list[str]]:
     return dict(found)
 
 
-def _describe(values: dict[str, list[str]]) -> list[str]:
+def _describe(values: ByAxis) -> list[str]:
     return [f"{_NAMES.get(axis, axis)} {listing(each, 20)}" for axis, each in values.items()]
