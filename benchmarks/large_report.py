@@ -5,6 +5,7 @@ python benchmarks/large_report.py [CELLS]
 
 import hashlib
 import itertools
+import os
 import shutil
 import statistics
 import sys
@@ -56,15 +57,19 @@ def made_up_results(size: int) -> Results:
     )
 
 
-def seconds_to_open(page_file: Path) -> list[float]:
-    """From the start of navigation to the first frame after the page's script has run."""
+def seconds_to_open(page_file: Path) -> list[tuple[float, float]]:
+    """To the first frame after the page's script has run: by the clock, and in the tab's CPU time."""
     times = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(OPENINGS):
             page = browser.new_page()
+            tools = page.context.new_cdp_session(page)
+            tools.send("Performance.enable")
             page.goto(page_file.as_uri())
-            times.append(page.evaluate(PAINTED) / 1000)
+            elapsed = page.evaluate(PAINTED) / 1000
+            metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
+            times.append((elapsed, metrics["ProcessTime"]))
             page.locator(".piece button").last.click()
             assert page.locator("dialog").is_visible()
             page.close()
@@ -79,8 +84,10 @@ def main() -> None:
         print(f"{len(results.cells):,} cells written in {time.process_time() - started:.1f} s of CPU time")
         for file in sorted(Path(folder).iterdir()):
             print(f"{file.name:13} {file.stat().st_size / 1e6:6.2f} MB")
-        times = seconds_to_open(Path(folder, "index.html"))
+        times, cpu_times = zip(*seconds_to_open(Path(folder, "index.html")), strict=True)
     print(f"index.html opens in {statistics.median(times):.2f} s, at worst {max(times):.2f} s")
+    print(f"its tab uses {statistics.median(cpu_times):.2f} s of CPU time")
+    print(f"the machine's load is {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -51,11 +51,12 @@ def test_shards_in_a_folder_merge_with_their_cell_folders(project):
 
 def test_a_lost_shard_is_never_green(project):
     outcome = call_on(project, "report", [make_results(project, shard=shard) for shard in ("1/3", "3/3")])
-    assert outcome.code == 3
+    assert (outcome.code, outcome.results["finished"]) == (3, False)
     assert junit_errors(outcome) == [OLD, NEW]
     for report in (outcome.stdout, read(outcome, "summary.md"), read(outcome, "index.html")):
         assert "Nothing came from shard 2/3" in report
         assert "As expected" not in report
+    assert call_on(project, "report", [make_results(project, shard="2/3")], "reports").code == 0
 
 
 def test_an_unfinished_run_is_never_green_even_with_every_cell(project):

@@ -127,7 +127,7 @@ def test_the_nightly_commands_equal_one_run_and_gate_the_release(tmp_path, avx_p
     assert len(list(published.glob("cells/*/output.log"))) == 6
     code, log, checkout = runner.job("release.yml", "signoff")
     assert code == 0, log
-    assert "needs AVX" in (runner.artifacts / "signoff" / "support.md").read_text()
+    assert "on CPU Nehalem" in (runner.artifacts / "signoff" / "support.md").read_text()
 
     # The next night, a shard is lost.
     lost = sorted(runner.artifacts.glob("shard-*"))[1]

@@ -43,10 +43,9 @@ def gather_cell_folders(merged: Results, parts: Mapping[Path, Results], out: Pat
         if not re.fullmatch(r"[\w@+,-][\w@+,.-]{0,254}", cell.id, re.ASCII):
             continue
         source, target = origins[id(cell)] / "cells" / cell.id, out / "cells" / cell.id
-        if source.resolve() != target.resolve():
+        if source.is_dir() and not source.is_symlink() and source.resolve() != target.resolve():
             remove_tree(target)
-            if source.is_dir() and not source.is_symlink():
-                shutil.copytree(source, target, ignore=_links)
+            shutil.copytree(source, target, ignore=_links)
 
 
 @contextmanager

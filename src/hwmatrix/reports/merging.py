@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from hwmatrix.reports.soundness import interrupted
 from hwmatrix.reports.wording import listing
 from hwmatrix.results import CellResult, Conflict, Results, Selection, Verdict
 
@@ -32,7 +33,7 @@ def merge(parts: Sequence[Results]) -> Results:
     selections = {run.selection.model_copy(update={"shard": None}) for run in runs}
     return parts[0].model_copy(
         update={
-            "finished": all(part.finished for part in parts),
+            "finished": len(cells) == len(plan) and not any(map(interrupted, parts)),
             "started": min(part.started for part in parts),
             "ended": max((part.ended for part in parts if part.ended), default=None),
             "selection": selections.pop() if len(selections) == 1 else Selection(),

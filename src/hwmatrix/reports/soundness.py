@@ -34,10 +34,16 @@ def missing_cells(results: Results, due: Sequence[PlannedCell], hint: str = "") 
         yield Problem(kind="missing", summary=summary.strip(), cells=missing)
 
 
+def interrupted(results: Results) -> bool:
+    """Merged results are also unfinished for want of a shard, which is no run's fault."""
+    whole = len(results.cells) >= len(results.due)
+    return not all(run.finished for run in results.sources) or (whole and not results.finished)
+
+
 def inconsistencies(results: Results) -> Iterator[Problem]:
     runs = results.sources
     unfinished = [_name(run) for run in runs if not run.finished]
-    if unfinished or not results.finished:
+    if interrupted(results):
         yield Problem(
             kind="unfinished",
             summary="A run is incomplete: it was interrupted, or is still going.",
