@@ -68,7 +68,9 @@ def seconds_to_open(page_file: Path) -> list[tuple[float, float]]:
             tools.send("Performance.enable")
             page.goto(page_file.as_uri())
             elapsed = page.evaluate(PAINTED) / 1000
-            metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
+            metrics = {
+                each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]
+            }
             times.append((elapsed, metrics["ProcessTime"]))
             page.locator(".piece button").last.click()
             assert page.locator("dialog").is_visible()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from reporting import call, call_on, make_results, name, save, small_project
 from support import write_files
 
+from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.results import CellResult
 from hwmatrix.signoff.support import support_table
 
@@ -128,6 +129,13 @@ def test_a_waiver_holds_through_its_last_day_and_only_for_its_cells(project):
     assert "apart from 1 waived cell" in outcome.stdout
     assert decision(outcome)["waivers"][0]["cells"] == [OLD]
     assert refusals(waive(project, make_results(project, {OLD: "fail", NEW: "fail"}))) == {"fail": [NEW]}
+
+
+def test_a_waiver_can_name_a_cpu_by_its_file(tmp_path):
+    write_files(tmp_path, {"cpuinfo.txt": parse_cpu("Nehalem").cpuinfo(1)})
+    results = make_results(small_project(tmp_path, cpu=["./cpuinfo.txt", "Haswell"]))
+    results["cells"][0]["verdict"] = "fail"
+    assert refusals(waive(tmp_path, results, when={"cpu": "./cpuinfo.txt"})) == {}
 
 
 def test_an_expired_waiver_waives_nothing(project):

@@ -40,7 +40,7 @@ def command(
     signoff = decide(
         results=load_merged(paths),
         baseline=load_merged([baseline]) if baseline else None,
-        waivers=load_waivers(waivers) if waivers else [],
+        waivers=load_waivers(waivers, matrix.parent) if waivers else [],
         project=load_project(matrix),
         profile=profile,
         now=datetime.now(UTC),

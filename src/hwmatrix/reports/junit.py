@@ -97,7 +97,7 @@ def _case(cell: CellResult, room: int) -> TestCase:
         outcome = element(clip(visible(message), min(room, _MOST_MESSAGE)), kind)
         cause = Cause([cell])
         parts = (cell.reason, cause.evidence, cause.advice, cell.rerun, cell.output)
-        outcome.text = head_and_tail(visible("\n\n".join(filter(None, parts))), room)
+        outcome.text = visible(head_and_tail("\n\n".join(filter(None, parts)), room))
         case.result = [outcome]
     if notes := caveats(cell):
         case.system_out = notes

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PlainValidator
 
+from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.document import Document, OneOrMany, Section
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Selector
@@ -75,9 +76,9 @@ class WaiversFile(Section, frozen=True):
     waivers: OneOrMany[Waiver] = []
 
 
-def load_waivers(path: Path) -> list[Waiver]:
+def load_waivers(path: Path, matrix_folder: Path) -> list[Waiver]:
     """Names are not held against the matrix: a waiver for a scenario that is gone is merely unused."""
     document = Document(path)
     if isinstance(document.data, list):
         raise document.error([], "put the list under a `waivers:` key")
-    return document.validate(WaiversFile).waivers
+    return document.validate(WaiversFile, {"cpu_files": CpuFiles(matrix_folder)}).waivers
