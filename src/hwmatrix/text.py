@@ -13,6 +13,11 @@ def visible(text: str) -> str:
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def inert(text: str) -> str:
+    """Holds nothing that a terminal or a GitHub Actions runner would obey."""
+    return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1\\x3a", visible(text)).replace("##[", "#\\x23[")
+
+
 def head_and_tail(text: str, limit: int) -> str:
     """Keep about `limit` characters, from both ends."""
     if len(text) <= limit:

@@ -1,12 +1,10 @@
 """A console on which text from users and scenarios stays text."""
 
-import re
-
 from rich.console import Console
 from rich.text import Text
 
 from hwmatrix.results import Verdict
-from hwmatrix.text import visible
+from hwmatrix.text import inert
 
 STYLES = {
     Verdict.PASS: "green",
@@ -29,5 +27,4 @@ def make_console(stderr: bool = False) -> Console:
 
 def plain(text: str, style: str = "") -> Text:
     """Holds nothing that a terminal or a GitHub Actions runner would obey."""
-    defused = re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1\\x3a", visible(text)).replace("##[", "#\\x23[")
-    return Text(defused, style)
+    return Text(inert(text), style)
