@@ -36,7 +36,7 @@ def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path, 
         for number, (jar, sha256) in enumerate(local.items()):
             _add_jar(build, jar, f"local-{number}")
             build.record(jar.name, "local", sha256)
-        for listed in _LISTED_JAR.finditer(_resolve(layers, build, recipe.maven) if recipe.maven else ""):
+        for listed in resolve_jars(layers, build, recipe.maven) if recipe.maven else ():
             jar = Path(listed["file"])
             _add_jar(build, jar, listed["group"])
             coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
@@ -52,7 +52,7 @@ def _add_jar(build: Build, jar: Path, group: str) -> None:
     build.manifest.class_path.append(f"{store.FRAMEWORK}/{group}/{jar.name}")
 
 
-def _resolve(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]) -> str:
+def resolve_jars(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]) -> list[re.Match[str]]:
     """Maven's list of the artifacts and their dependencies, in class-path order."""
     pom, listing = build.scratch / "pom.xml", build.scratch / "listing.txt"
     ElementTree.ElementTree(_pom(artifacts)).write(pom, encoding="utf-8")
@@ -64,7 +64,7 @@ def _resolve(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]) ->
     ]
     with layers.exclusively("maven"):  # Its local repository does not bear two writers.
         build.run("Maven", command, env)
-    return listing.read_text(encoding="utf-8")
+    return list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
 
 
 def _pom(artifacts: Sequence[MavenArtifact]) -> ElementTree.Element:
