@@ -27,6 +27,13 @@ engine = click.option(
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1, 1024), help="Cells at a time. Default: fitted to this host."
 )
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
+run_code = click.option(
+    "--run", metavar="CODE", help="Python code to run, or a Java class to load. Default: load the package."
+)
+extras = click.option(
+    "--with", "extras", metavar="PACKAGE", multiple=True, help="Install this beside it. Repeatable."
+)
 out = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

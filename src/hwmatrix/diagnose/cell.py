@@ -1,25 +1,27 @@
 """The diagnosis of one run of a reproducer."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
-from hwmatrix.diagnose import x86
-from hwmatrix.diagnose.jvm import JvmCrash, read_hs_err
+from hwmatrix.diagnose import weighing
+from hwmatrix.diagnose.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
+from hwmatrix.diagnose.crash import Crash, file_name, read_crash
+from hwmatrix.diagnose.instruction import decode
+from hwmatrix.diagnose.log import log_of
+from hwmatrix.diagnose.weighing import Sign
 from hwmatrix.observation import Death, Observation
-from hwmatrix.results import Diagnosis, Kind
+from hwmatrix.results import Diagnosis
 
 _LIMITS = {
-    "timeout": (Kind.TIMEOUT, "It was stopped at its time-out."),
-    "memory": (Kind.OUT_OF_MEMORY, "It was stopped at its memory limit."),
-    "processes": (Kind.UNKNOWN, "It was stopped at its limit on processes and threads."),
-    "output": (Kind.UNKNOWN, "It was stopped at its limit on output."),
+    "timeout": ("timeout", "It was stopped at its time-out."),
+    "memory": ("out-of-memory", "It was stopped at its memory limit."),
+    "processes": ("unknown", "It was stopped at its limit on processes and threads."),
+    "output": ("unknown", "It was stopped at its limit on output."),
 }
-_HEAP = re.compile(
-    r"^(?:(?:malloc|free|realloc|munmap_chunk)\(\): |double free|corrupted |malloc\w*\(\): ).*", re.M
-)
-_EXCEPTION = re.compile(r'^(?:Exception in thread "[^"]*" )?([\w.$]+(?:Error|Exception)\b.*)', re.M)
+_PID = re.compile(r"^#.*\bpid=(\d+)", re.MULTILINE)
+_HEADER_CHARACTERS = 3000
 
 
 @dataclass(frozen=True)
@@ -44,58 +46,84 @@ class Findings:
         return self.faults[0].signal if self.faults else None
 
 
+class _Output:
+    def __init__(self, output: str) -> None:
+        self.text = log_of(output).text
+        self.signs = weighing.find_signs(self.text)
+
+    def last_words(self, signal: str) -> Cause | None:
+        sign = weighing.last_words(self.signs, self.text, signal, len(self.text))
+        return cause_of_sign(sign) if sign else None
+
+
 def diagnose(observation: Observation) -> Findings:
-    """For a run that did not pass."""
-    crashes = [read_hs_err(text) for text in observation.crash_files.values()]
-    by_pid = {crash.pid: crash for crash in crashes}
+    """For a run that did not pass. Only the supervisor and crash files can show a fault: output can lie."""
+    output = _Output(observation.output)
+    reports = {_pid(text) or name: text for name, text in observation.crash_files.items()}
     deaths = sorted(observation.deaths, key=lambda death: not death.is_main)
-    faults = [_fault(death, by_pid.get(death.pid), observation.output) for death in deaths]
+    faults = [_fault(death, reports.pop(death.pid, ""), output, observation.arch) for death in deaths]
     # A JVM told not to dump core exits with 1 after its report.
-    dead = {death.pid for death in deaths}
     faults += [
-        _fault(None, crash, observation.output) for crash in crashes if crash.signal and crash.pid not in dead
+        _fault(None, report, output, observation.arch)
+        for report in reports.values()
+        if (header := _header(report)) and header.signal
     ]
 
     if observation.limit:
-        kind, summary = _LIMITS[observation.limit]
-        return Findings(faults, Diagnosis(kind=kind, summary=summary))
-    return Findings(faults, faults[0].diagnosis if faults else _from_output(observation))
+        return Findings(faults, _diagnosis(plain_cause(*_LIMITS[observation.limit])))
+    if faults:
+        told = (fault.diagnosis for fault in faults if fault.diagnosis.kind != "unknown")
+        return Findings(faults, next(told, faults[0].diagnosis))
+    return Findings(faults, _diagnosis(_from_output(output, observation.exit_code)))
 
 
-def _fault(death: Death | None, crash: JvmCrash | None, output: str) -> Fault:
-    signal = (crash and crash.signal) or (death.signal if death else "SIGABRT")
-    where = f"{crash.library}+{crash.offset}" if crash and crash.library else None
-    summary = (
-        f"{signal} at {where}"
-        if where
-        else f"{signal} in {PurePosixPath(death.program).name if death else 'java'}"
+def _diagnosis(cause: Cause) -> Diagnosis:
+    return Diagnosis.model_validate(dataclasses.asdict(cause))
+
+
+def _pid(report: str) -> int | None:
+    found = _PID.search(report)
+    return int(found[1]) if found else None
+
+
+def _header(report: str) -> Sign | None:
+    """What an hs_err file gives as the reason for its writing."""
+    signs = weighing.find_signs(report[:_HEADER_CHARACTERS])
+    return next((sign for sign in signs if sign.role == "death"), None)
+
+
+def _fault(death: Death | None, report: str, output: _Output, arch: str) -> Fault:
+    header = _header(report)
+    signal = (header and header.signal) or (death.signal if death else "SIGABRT")
+    if header and not header.signal:
+        cause = cause_of_sign(header)
+    else:
+        crash = read_crash(report, 0, len(report)) if header else _crash_at(death, arch)
+        program = file_name(death.program) if death else "java"
+        cause = output.last_words(signal) or cause_of_crash(signal, crash, program)
+        if cause.kind == "heap-corruption":
+            cause = dataclasses.replace(
+                cause, library=crash.library, offset=crash.offset, symbol=crash.symbol
+            )
+    return Fault(signal, death.signal if death else None, _diagnosis(cause))
+
+
+def _crash_at(death: Death | None, arch: str) -> Crash:
+    if not death or not (site := death.site):
+        return Crash()
+    return Crash(
+        library=file_name(site.file) if site.file else None,
+        offset=hex(site.offset) if site.file and site.offset is not None else None,
+        instruction=decode(site.code, arch),
     )
-    instruction = x86.decode(crash.code) if crash and signal == "SIGILL" else None
-    kind = {"SIGILL": Kind.ILLEGAL_INSTRUCTION, "SIGSEGV": Kind.SEGFAULT, "SIGBUS": Kind.SEGFAULT}.get(
-        signal, Kind.UNKNOWN
-    )
-    if instruction:
-        summary += f": `{instruction.text}`" + (
-            f" needs {instruction.feature}" if instruction.feature else ""
-        )
-    if signal == "SIGABRT" and (complaint := _HEAP.search(output)):
-        kind, summary = Kind.HEAP_CORRUPTION, f"glibc found the heap corrupted: {complaint[0]}"
-    diagnosis = Diagnosis(
-        kind=kind,
-        summary=summary,
-        feature=instruction.feature if instruction else None,
-        instruction=instruction.text if instruction else None,
-        library=crash.library if crash else None,
-        offset=crash.offset if crash else None,
-        symbol=crash.symbol if crash else None,
-    )
-    return Fault(signal, death.signal if death else None, diagnosis)
 
 
-def _from_output(observation: Observation) -> Diagnosis:
-    if observation.exit_code and (thrown := _EXCEPTION.findall(observation.output)):
-        return Diagnosis(kind=Kind.EXCEPTION, summary=thrown[-1][:300])
-    if "Could not find cuda drivers" in observation.output:
-        summary = "TensorFlow could not load the CUDA runtime, and fell back to the CPU."
-        return Diagnosis(kind=Kind.MISSING_LIBRARY, summary=summary, library="libcudart")
-    return Diagnosis(kind=Kind.UNKNOWN, summary=f"It exited with {observation.exit_code}.")
+def _from_output(output: _Output, exit_code: int | None) -> Cause:
+    signs = [sign for sign in output.signs if not sign.signal]
+    own_end = next((sign for sign in signs if sign.role == "death" and sign.kind != "unknown"), None)
+    error = weighing.final_error(signs, output.text)
+    if exit_code:
+        sign = own_end or error or weighing.warning(signs, ours_only=False)
+    else:
+        sign = weighing.warning(signs, ours_only=False) or error
+    return cause_of_sign(sign) if sign else plain_cause("unknown", f"It exited with {exit_code}.")

@@ -9,6 +9,7 @@ from hwmatrix.agreement import Answer, answer_in, disagreement
 from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.config.project import Project
 from hwmatrix.config.scenario import Agreement
+from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.errors import CellError, UnavailableError
@@ -101,6 +102,7 @@ class Harness:
         result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
+        add_origin(result, observations[shown], stack, cell.scenario.folder)
 
     def _disagreement(self, cell: Cell, observation: Observation) -> str | None:
         agree = cell.scenario.spec.agree

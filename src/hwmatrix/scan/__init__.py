@@ -1,0 +1,1 @@
+"""Reads a wheel, a jar or a library without running it."""

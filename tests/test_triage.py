@@ -1,0 +1,179 @@
+"""Each folder of tests/logs is a kind. tools/make_crash_logs.py crashes the programs that fill them."""
+
+import dataclasses
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import CHECKOUT, hwmatrix
+
+from hwmatrix.diagnose import log as log_module
+from hwmatrix.diagnose.knowledge import knowledge
+from hwmatrix.diagnose.log import log_of, read_log
+from hwmatrix.diagnose.triage import triage
+from hwmatrix.diagnose.weighing import find_signs
+from hwmatrix.results import Diagnosis, Kind
+
+FOLDER = Path(__file__).with_name("logs")
+LOGS = {f"{path.parent.name}/{path.stem}": path.read_text() for path in sorted(FOLDER.glob("*/*.log"))}
+FEATURES = {
+    "illegal-instruction/avx-less-vm-hs_err-jdk8": "avx",
+    "illegal-instruction/avx-less-vm-hs_err-jdk21": "avx",
+    "illegal-instruction/gdb-att": "avx512bw",
+    "illegal-instruction/gdb-intel": "avx512bw",
+    "illegal-instruction/hs_err-avx2": "avx2",
+    "illegal-instruction/hs_err-avx512": "avx512bw",
+    "illegal-instruction/written-gdb-arm": "atomics",
+    "illegal-instruction/written-hs_err-macos-arm": "i8mm",
+    "illegal-instruction/written-hs_err-windows": "fma",
+    "illegal-instruction/written-lldb": "bmi2",
+    "cpu-check/own-refusal": "avx2",
+    "cpu-check/written-jaxlib": "avx",
+    "cpu-check/written-tensorflow": "avx",
+}
+HS_ERR = LOGS["illegal-instruction/avx-less-vm-hs_err-jdk8"]
+FALLBACK = LOGS["missing-library/missing-cudart"]
+
+
+def each_line(template):
+    return lambda text: "".join(template.format(line) for line in text.splitlines())
+
+
+DISGUISES = {
+    "crlf": each_line("{}\r\n"),
+    "colour": each_line("\x1b[1;31m{}\x1b[0m\n"),
+    "actions": each_line("2025-03-04T05:06:07.1234567Z {}\n"),
+    "gh": each_line("build\tRun tests\t2025-03-04T05:06:07.1234567Z {}\n"),
+    "jenkins": each_line("[2025-03-04T05:06:07.123Z] {}\n"),
+    "compose": each_line("worker-1  | {}\n"),
+    "buildkit": each_line("#12 3.456 {}\n"),
+    "quoted": each_line("> {}\n"),
+    "indented": each_line("    {}\n"),
+    "fenced": lambda text: f"It crashes for me too:\n\n```text\n{text}```\nAny idea?",
+    "double-spaced": each_line("{}\n\n"),
+}
+
+
+@cache
+def read(text):
+    return triage(log_of(text))
+
+
+def essence(found):
+    return found.kind, found.feature, found.instruction, found.library, found.offset
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_log_has_its_kind_and_no_feature_that_it_does_not_show(name):
+    found = read(LOGS[name])
+    assert (found.kind, found.feature) == (name.partition("/")[0], FEATURES.get(name))
+    assert bool(found.advice) == (found.kind != "none")
+    assert found.evidence or found.kind == "none"
+    lines = re.sub(r"\x1b\[[\d;]*m", "", LOGS[name]).split("\n")
+    assert all(each.text in lines[each.line - 1] for each in found.evidence)
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_a_log_reads_the_same_however_it_was_pasted(disguise):
+    changed = [
+        name for name, text in LOGS.items() if essence(read(DISGUISES[disguise](text))) != essence(read(text))
+    ]
+    assert changed == []
+
+
+def test_every_rule_and_every_kind_has_a_log():
+    matched = {sign.rule.name for text in LOGS.values() for sign in find_signs(log_of(text).text)}
+    assert matched == {rule.name for rule in knowledge().rules}
+    assert {name.partition("/")[0] for name in LOGS} == set(Kind) == set(knowledge().kinds)
+
+
+def test_signatures_name_scenarios_that_ship_and_match_their_output():
+    shipped = {path.name for path in (CHECKOUT / "scenarios").iterdir()}
+    assert {signature.name for signature in knowledge().scenarios} <= shipped
+    for name, text in LOGS.items():
+        kind, _, scenario = name.partition("/")
+        if (
+            scenario in shipped - {"string-tensor-loop"} and kind != "none"
+        ):  # glibc's complaint names no culprit.
+            assert read(text).replay == f"hwmatrix run --profile nightly --scenario {scenario}"
+
+
+@given(st.sampled_from(sorted(LOGS)), st.data())
+def test_a_cut_off_log_never_shows_another_feature(name, data):
+    start, end = sorted(data.draw(st.integers(0, len(LOGS[name]))) for _ in range(2))
+    assert read(LOGS[name][start:end]).feature in (None, FEATURES.get(name))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from([line for text in LOGS.values() for line in text.splitlines()])))
+def test_any_mixture_of_lines_gives_a_diagnosis(lines):
+    assert Diagnosis.model_validate(dataclasses.asdict(read("\n".join(lines)))).summary
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in LOGS if re.match("illegal.*/hs_err|heap|exc|cuda|jdk", name)]
+)
+def test_what_ended_the_process_outranks_a_warning_before_it(name):
+    assert essence(read(FALLBACK + LOGS[name])) == essence(read(LOGS[name]))
+
+
+def test_a_fallback_or_an_error_that_success_follows_is_none():
+    for text in (FALLBACK, LOGS["missing-library/ctypes"]):
+        assert read(text + "=== 12 passed in 3.21s ===\n").kind == "none"
+        assert read(text + "=== 12 passed, 1 failed in 3.21s ===\n").kind == "missing-library"
+    assert read(HS_ERR + "BUILD SUCCESS\n").kind == "illegal-instruction"
+
+
+def test_the_bytes_of_one_crash_are_not_read_for_another():
+    found = read(LOGS["segfault/hs_err"] + LOGS["illegal-instruction/jvm-console"])
+    assert (found.kind, found.instruction) == ("illegal-instruction", None)
+    assert "hs_err" in found.ask[0]
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 3000))
+def test_a_long_log_is_condensed_without_losing_a_crash_at_a_seam(shift):
+    filler = "step finished in 12 ms\n" * 8000
+    text = filler + HS_ERR + filler
+    seam = len(filler) + shift
+    log = read_log([text[:seam], text[seam:]])
+    found = triage(log)
+    assert essence(found) == essence(read(HS_ERR))
+    assert all(each.text in text.split("\n")[each.line - 1] for each in found.evidence)
+    assert len(log.text) < log_module.CHUNK // 10
+
+
+def test_the_command_reads_standard_input_and_says_what_is_missing(tmp_path):
+    found = json.loads(
+        hwmatrix("triage", "-", "--json", cwd=tmp_path, stdin="\ufeffIllegal instruction\r\n").stdout
+    )
+    assert found.keys() > Diagnosis.model_fields.keys()
+    assert (found["kind"], found["not_shown"]) == (
+        "illegal-instruction",
+        ["instruction", "library", "feature"],
+    )
+
+
+def test_the_text_of_a_log_stays_text(tmp_path):
+    outcome = hwmatrix("triage", "-", cwd=tmp_path, stdin="ValueError: \x07 ##[error] \u202e\n")
+    assert outcome.stdout.startswith(r"exception: ValueError: \x07 #\x23[error] \u202e")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b" \n", "is empty"),
+        (HS_ERR.encode("utf-16"), "save UTF-16 as UTF-8"),
+        (None, "past the limit of 1 GiB"),
+    ],
+    ids=["empty", "utf-16", "vast"],
+)
+def test_what_is_no_log_is_refused(tmp_path, content, complaint):
+    with (tmp_path / "log").open("wb") as log:
+        log.write(content) if content else log.truncate(2 << 30)
+    outcome = hwmatrix("triage", "log", cwd=tmp_path)
+    assert (outcome.code, complaint in outcome.stderr) == (2, True), outcome

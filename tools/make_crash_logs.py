@@ -1,0 +1,73 @@
+"""Regenerate tests/logs by crashing programs.
+
+    python tools/make_crash_logs.py FOLDER_WITH_QEMU LIBCUDART [REPORTS...]
+
+It needs gcc, g++, gdb, a JDK 17, leave to read dmesg, and an x86-64 host without AVX-512. REPORTS are
+output folders of `hwmatrix run`, from which the shipped scenarios' logs are taken. A log's folder is
+the kind that it was made to show. Those named written-* follow a format that cannot be had here,
+and this script leaves them alone.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+HERE = Path(__file__).parent
+LOGS = HERE.parent / "tests" / "logs"
+MAX_LINE, MAX_LINES = 400, 70
+ROUTINE = re.compile("Debug: (Loading|Locking|Extracting|Creating|Found|Deleting)")
+
+
+def shorten(text: str) -> str:
+    """An hs_err file keeps its header, its top frames and the instructions. Others keep both ends."""
+    if "Instructions: (pc" in text:
+        sections = re.split(r"\n\n+", text)
+        text = "\n\n".join(s for n, s in enumerate(sections) if n == 0 or s.startswith(("Instr", "siginfo")))
+    lines = [line[:MAX_LINE] for line in text.splitlines() if not ROUTINE.match(line)]
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES - 20 : -20] = []
+    return "\n".join(lines) + "\n"
+
+
+def save(name: str, text: str, paths: dict[str, str]) -> None:
+    for path, neutral in paths.items():
+        text = text.replace(path, neutral)
+    (LOGS / name).parent.mkdir(parents=True, exist_ok=True)
+    (LOGS / f"{name}.log").write_text(shorten(text), encoding="utf-8")
+
+
+def main(qemu: str, cudart: str, *reports: str) -> None:
+    recipes = tomllib.loads((HERE / "crashes" / "crashes.toml").read_text(encoding="utf-8"))
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(HERE / "crashes", scratch, dirs_exist_ok=True)
+        java_home = Path(shutil.which("javac") or "").resolve().parent.parent
+        paths = {
+            scratch: "/app",
+            sys.prefix: "/venv",
+            sys.base_prefix: "/usr",
+            str(java_home): "/jdk",
+            qemu: "/qemu",
+        }
+        folders = [str(Path(sys.executable).parent), qemu, str(java_home / "bin"), os.defpath]
+        env = {"PATH": ":".join(folders), "CUDART": cudart, "JAVA_HOME": str(java_home), "LANG": "C.UTF-8"}
+
+        def run(script: str) -> subprocess.CompletedProcess[str]:
+            command = ["bash", "-c", f"ulimit -c 0; exec 2>&1; {script}\nexit $?"]
+            return subprocess.run(command, cwd=scratch, env=env, capture_output=True, text=True, timeout=600)
+
+        if (built := run(recipes["build"])).returncode:
+            sys.exit(built.stdout)
+        for name, script in recipes["logs"].items():
+            save(name, run(script).stdout, paths)
+    for name, pattern in recipes["cells"].items():
+        for found in [path for folder in reports for path in Path(folder, "cells").glob(pattern)][:1]:
+            save(name, found.read_text(encoding="utf-8"), {})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
