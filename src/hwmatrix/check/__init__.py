@@ -1,0 +1,1 @@
+"""Tries a package with no config: on which CPUs and JDKs it works."""

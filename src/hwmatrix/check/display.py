@@ -1,0 +1,45 @@
+"""Progress for commands that do not know beforehand how many cells they will run."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from rich.console import Console
+
+from hwmatrix.progress import Detail, Progress
+from hwmatrix.reports.console import STYLES, make_console, plain
+from hwmatrix.reports.live import show_progress
+from hwmatrix.results import CellResult
+
+
+class _Trials(Progress):
+    def __init__(self, console: Console, usual: Progress) -> None:
+        self._console, self._usual = console, usual
+
+    def building(self, what: str) -> AbstractContextManager[Detail]:  # type: ignore[override]
+        return self._usual.building(what)
+
+    def running(self, cell_id: str) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._usual.running(cell_id)
+
+    def finished(self, result: CellResult) -> None:
+        self._console.print(
+            plain(f"{result.verdict:6}", STYLES[result.verdict]),
+            plain(result.id.partition("__")[2]),
+            plain(f"{result.seconds:.1f} s", "dim"),
+        )
+
+
+@contextmanager
+def show_trials() -> Iterator[Progress]:
+    """On standard error, which leaves standard output to the answer."""
+    console = make_console(stderr=True)
+    with show_progress(console) as usual:
+        yield _Trials(console, usual)
+
+
+def explain(result: CellResult) -> str:
+    diagnosis = result.diagnosis
+    if diagnosis is None:
+        return result.reason
+    origin = ", ".join(filter(None, (diagnosis.symbol, diagnosis.package and f"from {diagnosis.package}")))
+    return diagnosis.summary + (f" ({origin})" if origin else "")

@@ -1,0 +1,112 @@
+"""Runs cells that no matrix file describes, through the same harness as all others."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from hwmatrix.axes import AXES, DEFAULTS, Runtime
+from hwmatrix.config.project import Project, Scenario, load_project
+from hwmatrix.engines.base import Engine
+from hwmatrix.engines.choice import open_engine, require_supported_host
+from hwmatrix.layers.store import Build, Manifest, Store
+from hwmatrix.plan.cell import Cell
+from hwmatrix.progress import Progress
+from hwmatrix.results import CellResult, Verdict
+from hwmatrix.run.batch import default_jobs
+from hwmatrix.run.harness import Harness
+from hwmatrix.workspace import Workspace
+
+_TIMEOUT = 900
+
+
+@dataclass(frozen=True)
+class Lab:
+    layers: Store
+    engine: Engine
+
+    def folder(self) -> Path:
+        """It goes with the workspace."""
+        return Path(tempfile.mkdtemp(dir=self.layers.workspace.folder))
+
+    def errand(self) -> Build:
+        """For running a tool whose answer must be fresh, and so is no layer."""
+        folder = self.folder()
+        return Build("errand", folder, folder, Manifest(), self.layers.workspace, lambda detail: None)
+
+    def project(self, framework: str, recipe: object, reproducer: Path) -> Project:
+        """`reproducer` is in a folder from `scenario_folder`."""
+        name = framework.partition("@")[0]
+        root = reproducer.parent.parent.parent
+        documents = {
+            root / "matrix.yaml": {"frameworks": {name: recipe}, "matrix": {"framework": framework}},
+            reproducer.with_name("scenario.yaml"): {
+                "frameworks": name,
+                "run": reproducer.name,
+                "timeout": _TIMEOUT,
+            },
+        }
+        for path, document in documents.items():
+            path.write_text(yaml.safe_dump(document), encoding="utf-8")
+        return load_project(root / "matrix.yaml")
+
+    def scenario_folder(self, name: str) -> Path:
+        folder = self.folder() / "scenarios" / name
+        folder.mkdir(parents=True)
+        return folder
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One reproducer on one framework version, to be run on any machine."""
+
+    lab: Lab
+    project: Project
+    scenario: Scenario
+    runtime: Runtime
+    axes: Mapping[str, str]
+    """The framework, and whatever else differs from the defaults."""
+
+    @property
+    def harness(self) -> Harness:
+        return Harness(self.project, self.lab.layers, self.lab.engine)
+
+    def cell(self, changes: Mapping[str, str]) -> Cell:
+        values = {str(axis): value for axis, value in DEFAULTS.items()} | dict(self.axes) | dict(changes)
+        unused = "python" if self.runtime == "jdk" else "jdk"
+        return Cell(self.scenario, {axis: values[axis] for axis in AXES if axis != unused})
+
+    def run(self, changes: Mapping[str, str]) -> CellResult:
+        result = self.harness.run(self.cell(changes), self.lab.folder())
+        self.lab.layers.progress.finished(result)
+        return result
+
+    def run_all(self, machines: Sequence[Mapping[str, str]]) -> list[CellResult]:
+        with ThreadPoolExecutor(default_jobs()) as pool:
+            try:
+                return list(pool.map(self.run, machines))
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.lab.layers.workspace.cancel()
+                raise
+
+
+def passed(result: CellResult) -> bool:
+    return result.verdict is Verdict.PASS
+
+
+def ran(result: CellResult) -> bool:
+    return result.verdict not in (Verdict.ERROR, Verdict.UNAVAILABLE)
+
+
+@contextmanager
+def open_lab(engine: str | None, progress: Progress) -> Iterator[Lab]:
+    require_supported_host()
+    with Workspace() as workspace:
+        layers = Store(workspace, progress)
+        with closing(open_engine(engine, layers, Path.cwd())) as opened:
+            yield Lab(layers, opened)

@@ -1,0 +1,127 @@
+"""hwmatrix bisect"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hwmatrix.cli import options
+from hwmatrix.errors import InputError
+from hwmatrix.text import count, inert
+
+if TYPE_CHECKING:
+    from hwmatrix.bisect.hunt import Bisection
+
+_MACHINE = ("cpu", "cuda", "jdk", "python", "os")
+
+
+@click.command("bisect")
+@click.argument("package")
+@click.option("--good", required=True, metavar="VALUE", help="A version, or a value of --axis, that works.")
+@click.option("--bad", required=True, metavar="VALUE", help="One that fails. It may be the older of the two.")
+@click.option(
+    "--axis",
+    type=click.Choice(["framework", *_MACHINE]),
+    help="What --good and --bad are. Default: versions, unless PACKAGE has one or they name machines.",
+)
+@click.option("--cpu", help="The CPU of every trial. Default: host.")
+@click.option("--cuda", help="The CUDA state of every trial.")
+@click.option("--jdk", help="The JDK of every trial.")
+@click.option("--python", help="The Python of every trial.")
+@click.option("--os", help="The system of every trial.")
+@click.option("--framework", metavar="NAME[@VERSION]", help="For a scenario that tests several.")
+@options.run_code
+@options.extras
+@options.matrix_file
+@options.engine
+@options.as_json
+def command(
+    package: str,
+    good: str,
+    bad: str,
+    axis: str | None,
+    framework: str | None,
+    run: str | None,
+    extras: tuple[str, ...],
+    matrix: Path,
+    engine: str | None,
+    as_json: bool,
+    **machine: str | None,
+) -> int:
+    """Find the first bad version, JDK or CPU.
+
+    PACKAGE is spelled as for `check`, with no version if versions are bisected. It may also be a scenario.
+    """
+    import json
+
+    from hwmatrix.bisect.hunt import Hunt
+    from hwmatrix.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
+    from hwmatrix.check.display import show_trials
+    from hwmatrix.check.lab import open_lab
+    from hwmatrix.check.setup import require_runnable
+    from hwmatrix.check.subject import parse_subject
+
+    fixed = {name: _value(name, value) for name, value in machine.items() if value}
+    framework = framework and _value("framework", framework)
+    if found := find_scenario(package, matrix):
+        if run or extras:
+            raise InputError(f"{package} is a scenario, which takes neither --run nor --with")
+        axes = starting_axes(*found, framework, {good, bad})
+        runtime, pinned = "jdk" if "jdk" in axes else "python", "@" in (framework or "")
+    else:
+        subject = parse_subject(package, extras)
+        require_runnable(subject, run)
+        runtime, pinned = subject.runtime, bool(subject.version) or subject.form == "jar"
+        if framework:
+            raise InputError(f"--framework is for a scenario, and {matrix} has none named {package}")
+
+    axis = axis or _guess_axis(good, bad, runtime if pinned else "framework")
+    if axis in fixed:
+        raise InputError(f"--{axis} fixes the axis that --good and --bad are on")
+    if unused := {"jdk", "python"}.difference([runtime]).intersection([axis, *fixed]):
+        raise InputError(f"{package} does not run on a {unused.pop()}")
+    if axis == "framework" and not found and subject.form in ("wheel", "jar"):
+        raise InputError("a file has no other versions; name the published package")
+    prefix = "version@" if axis == "framework" else ""
+    good, bad = (_value(axis, prefix + value).removeprefix(prefix) for value in (good, bad))
+
+    with show_trials() as progress, open_lab(engine, progress) as lab:
+        target = ScenarioTarget(lab, *found, axes) if found else PackageTarget(lab, subject, run)
+        bisection = Hunt(target, axis, fixed).run(good, bad)
+    click.echo(
+        json.dumps(bisection.model_dump(mode="json")) if as_json else inert("\n".join(_lines(bisection)))
+    )
+    return 0
+
+
+def _value(axis: str, text: str) -> str:
+    from hwmatrix.axes import CANONICAL
+
+    try:
+        return CANONICAL[axis](text)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _guess_axis(good: str, bad: str, of_numbers: str) -> str:
+    for axis in ("cpu", "cuda", "os"):
+        for value in (good, bad):
+            with suppress(InputError):
+                _value(axis, value)
+                return axis
+    return of_numbers
+
+
+def _lines(found: "Bisection") -> Iterator[str]:
+    yield f"First bad: {found.first_bad}"
+    yield f"Last good: {found.last_good} ({count(len(found.trials), 'trial')})"
+    if found.feature:
+        yield f"It breaks with the loss of {found.feature}."
+    if found.diagnosis:
+        yield from filter(None, (found.diagnosis.summary, found.diagnosis.advice))
+    if found.skipped:
+        yield "These lie between the two and could not be judged, so one of them may be the first bad one:"
+        reasons = {trial.value: trial.reason.partition("\n")[0] for trial in found.trials}
+        yield from (f"  {value}: {reasons[value]}" for value in found.skipped)
