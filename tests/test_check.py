@@ -153,7 +153,7 @@ def test_bisect_loads_the_library_of_a_jar_and_names_the_feature(tmp_path):
 
 
 @pytest.mark.engine
-def test_bisect_tries_yanked_versions_and_steps_over_what_will_not_install(tmp_path, engine):
+def test_bisect_tries_yanked_versions_and_steps_over_what_will_not_install(tmp_path):
     folder = tmp_path / "index" / "quick-maths"
     avx = "vpxor %%xmm0, %%xmm0, %%xmm0"
     wheels = [wheel(folder, "1.0", "nop"), wheel(folder, "1.1", "nop"), wheel(folder, "1.2", avx)]
@@ -165,7 +165,7 @@ def test_bisect_tries_yanked_versions_and_steps_over_what_will_not_install(tmp_p
     links = (f'<a href="{w.name}"{" data-yanked" * ("1.2" in w.name)}>{w.name}</a>' for w in wheels)
     (folder / "index.html").write_text("\n".join(links))
     arguments = ("bisect", "quick-maths", "--good", "1.0", "--bad", "2.0", "--cpu", "Nehalem")
-    found = answer(tmp_path, *arguments, env={"UV_DEFAULT_INDEX": folder.parent.as_uri()}, engine=engine)
+    found = answer(tmp_path, *arguments, env={"UV_DEFAULT_INDEX": folder.parent.as_uri()})
     assert (found["last_good"], found["first_bad"], found["skipped"]) == ("1.1", "1.2", [])
     assert [trial["value"] for trial in found["trials"] if trial["outcome"] == "skipped"] == ["1.3"]
 
@@ -178,10 +178,10 @@ def test_bisect_does_not_blame_a_package_where_an_empty_program_fails(tmp_path):
 
 
 @pytest.mark.engine
-def test_bisect_takes_a_scenario_and_sees_through_its_known_failure(tmp_path):
+def test_bisect_takes_a_scenario_and_sees_through_its_known_failure(tmp_path, engine):
     code = "assert 'aes' in open('/proc/cpuinfo').read().split()"
     write_project(tmp_path, {"needs-aes": python(code, known=[{"exit_code": 1}])})
-    found = answer(tmp_path, "bisect", "needs-aes", "--good", "IvyBridge", "--bad", "Penryn")
+    found = answer(tmp_path, "bisect", "needs-aes", "--good", "IvyBridge", "--bad", "Penryn", engine=engine)
     assert (found["last_good"], found["first_bad"], found["feature"]) == ("Westmere", "Nehalem", "aes")
     outcome = hwmatrix(
         "bisect", "needs-aes", "--good", "Penryn", "--bad", "Westmere", "--engine", "sandbox", cwd=tmp_path

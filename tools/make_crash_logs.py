@@ -2,10 +2,10 @@
 
     python tools/make_crash_logs.py FOLDER_WITH_QEMU LIBCUDART [REPORTS...]
 
-It needs gcc, g++, gdb, a JDK 17, leave to read dmesg, and an x86-64 host without AVX-512. REPORTS are
-output folders of `hwmatrix run`, from which the shipped scenarios' logs are taken. A log's folder is
-the kind that it was made to show. Those named written-* follow a format that cannot be had here,
-and this script leaves them alone.
+It needs gcc, g++, rustc, gdb, JDK 17, leave to read dmesg, and an x86-64 host without AVX-512. LIBCUDART
+is NVIDIA's libcudart.so.12, with no driver in its reach. REPORTS are output folders of `hwmatrix run`,
+from which the shipped scenarios' logs are taken. A log's folder is the kind that it was made to show.
+Those named written-* follow a format that cannot be had here, and this script leaves them alone.
 """
 
 import os
@@ -53,7 +53,8 @@ def main(qemu: str, cudart: str, *reports: str) -> None:
             str(java_home): "/jdk",
             qemu: "/qemu",
         }
-        folders = [str(Path(sys.executable).parent), qemu, str(java_home / "bin"), os.defpath]
+        rust = subprocess.check_output(["rustc", "--print", "sysroot"], text=True, timeout=60).strip()
+        folders = [f"{rust}/bin", str(Path(sys.executable).parent), qemu, str(java_home / "bin"), os.defpath]
         env = {"PATH": ":".join(folders), "CUDART": cudart, "JAVA_HOME": str(java_home), "LANG": "C.UTF-8"}
 
         def run(script: str) -> subprocess.CompletedProcess[str]:

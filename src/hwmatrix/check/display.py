@@ -41,5 +41,9 @@ def explain(result: CellResult) -> str:
     diagnosis = result.diagnosis
     if diagnosis is None:
         return result.reason
-    origin = ", ".join(filter(None, (diagnosis.symbol, diagnosis.package and f"from {diagnosis.package}")))
+    origin = ", ".join(
+        f"{word} {name}"
+        for word, name in (("near", diagnosis.offset and diagnosis.symbol), ("from", diagnosis.package))
+        if name
+    )
     return diagnosis.summary + (f" ({origin})" if origin else "")

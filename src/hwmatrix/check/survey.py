@@ -122,7 +122,9 @@ def _find_requirements(
             unclear.update(group)
         elif not passed(cell):
             unclear.update(group)
-            shown.update(feature for feature in group if len(group) == 1 or feature == _faulted_on(cell))
+            # A fault on another feature is QEMU's doing: it ties the AVX form of an instruction to SSE's.
+            fault = _faulted_on(cell)
+            shown.update({fault}.intersection(group) if fault else group if len(group) == 1 else ())
     found.requires, found.undetermined = by_age(shown), by_age(unclear - shown)
     return list(filter(ran, cells))
 

@@ -1,5 +1,6 @@
 """hwmatrix bisect"""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -84,8 +85,7 @@ def command(
         raise InputError(f"{package} does not run on a {unused.pop()}")
     if axis == "framework" and not found and subject.form in ("wheel", "jar"):
         raise InputError("a file has no other versions; name the published package")
-    prefix = "version@" if axis == "framework" else ""
-    good, bad = (_value(axis, prefix + value).removeprefix(prefix) for value in (good, bad))
+    good, bad = (_version(value) if axis == "framework" else _value(axis, value) for value in (good, bad))
 
     with show_trials() as progress, open_lab(engine, progress) as lab:
         target = ScenarioTarget(lab, *found, axes) if found else PackageTarget(lab, subject, run)
@@ -103,6 +103,12 @@ def _value(axis: str, text: str) -> str:
         return CANONICAL[axis](text)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def _version(text: str) -> str:
+    if not re.fullmatch(r"\d[\w.+!-]*", version := text.strip().removeprefix("v"), re.ASCII):
+        raise InputError(f"'{text}' is neither a version nor a known CPU, CUDA state or system")
+    return version
 
 
 def _guess_axis(good: str, bad: str, of_numbers: str) -> str:

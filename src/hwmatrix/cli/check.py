@@ -100,9 +100,10 @@ def _lines(found: "Survey") -> Iterator[str]:
 
     failures: dict[str, list[str]] = {}
     for cell in found.cells:
-        if not passed(cell):
-            on_rung = cell.axes["cpu"] != "host"
-            where = cell.axes["cpu"] if on_rung else f"JDK {cell.axes['jdk']}"
+        removed = cell.axes["cpu"].split(",-")[1:]
+        if not passed(cell) and (not removed or set(removed) & set(found.requires)):
+            by_jdk = cell.axes["cpu"] == "host" or cell.axes.get("jdk") != found.cells[0].axes.get("jdk")
+            where = f"JDK {cell.axes['jdk']}" if by_jdk else cell.axes["cpu"]
             failures.setdefault(explain(cell), []).append(where)
     for why, places in failures.items():
-        yield from ("", f"Fails on {' '.join(dict.fromkeys(places))}:", f"  {why}")
+        yield from ("", f"Fails on {'; '.join(dict.fromkeys(places))}:", f"  {why}")
