@@ -10,15 +10,18 @@ frameworks:
         - org.tensorflow:tensorflow-core-api:{version}
         - org.tensorflow:tensorflow-core-api:{version}:linux-x86_64
         - org.bytedeco:javacpp:1.5.4:linux-x86_64
+      javacpp_cache: true
     - versions: ">=0.4,<1"
       maven:
         - org.tensorflow:tensorflow-core-api:{version}
         - org.tensorflow:tensorflow-core-api:{version}:linux-x86_64
         - org.bytedeco:javacpp:1.5.6:linux-x86_64
+      javacpp_cache: true
     - versions: ">=1"
       maven:
         - org.tensorflow:tensorflow-core-api:{version}
         - org.tensorflow:tensorflow-core-native:{version}:linux-x86_64
+      javacpp_cache: true
   tf-java-gpu:
     maven:
       - org.tensorflow:tensorflow-core-api:{version}

@@ -13,6 +13,9 @@ from textwrap import dedent
 
 import yaml
 
+from hwmatrix.config.project import load_project
+from hwmatrix.plan.planner import make_plan
+from hwmatrix.results import Selection
 from hwmatrix.workspace import cache_folder
 
 CHECKOUT = Path(__file__).parent.parent
@@ -49,6 +52,10 @@ def write_project(folder, scenarios, frameworks=BARE, profiles=None, **axes):
     return folder
 
 
+def planned(folder, **selection):
+    return make_plan(load_project(folder / "matrix.yaml"), Selection(**selection)).cells
+
+
 def shell(script, **keys):
     return {"run": ["/bin/sh", "-c", script], **keys}
 
@@ -80,10 +87,10 @@ class Outcome:
         return f"exit {self.code}\n{self.stdout}\n{self.stderr}"
 
 
-def hwmatrix(*arguments, cwd, env=None, stdin="", timeout=900):
+def hwmatrix(*arguments, cwd, env=None, stdin="", through=(), timeout=900):
     """Run the real command. A bug in it shows as a traceback, which fails the test."""
     done = subprocess.run(
-        [*HWMATRIX, *map(str, arguments)],
+        [*through, *HWMATRIX, *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, "HWMATRIX_DEBUG": "1", **(env or {})},
         input=stdin,

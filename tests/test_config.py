@@ -1,4 +1,4 @@
-"""Reading matrix.yaml and scenario.yaml: mistakes are named, and the ways people save files make no difference."""
+"""Reading matrix.yaml and scenario.yaml: mistakes are named, and how a file is saved does not matter."""
 
 import json
 
@@ -6,13 +6,10 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import hwmatrix, write_files
+from support import hwmatrix, planned, write_files
 
 from hwmatrix.config.document import Document
-from hwmatrix.config.project import load_project
 from hwmatrix.errors import InputError
-from hwmatrix.plan.planner import make_plan
-from hwmatrix.results import Selection
 
 MATRIX = """\
 version: 1
@@ -41,9 +38,7 @@ def project(folder, matrix=MATRIX, scenario=SCENARIO):
 
 
 def cells(folder, **selection):
-    return [
-        cell.axes for cell in make_plan(load_project(folder / "matrix.yaml"), Selection(**selection)).cells
-    ]
+    return [cell.axes for cell in planned(folder, **selection)]
 
 
 def test_scalars_stay_as_written(tmp_path):

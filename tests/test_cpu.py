@@ -13,7 +13,22 @@ from hwmatrix.axes.reported import match_machine
 LSCPU = (CHECKOUT / "tests" / "machines" / "core-i5-560m.lscpu.txt").read_text()
 FLAGS = LSCPU.partition("Flags:")[2].strip()
 SWITCHES = st.dictionaries(
-    st.sampled_from("ssse3 sse4_1 sse4_2 popcnt aes avx avx2 fma bmi2 movbe f16c sha_ni".split()),
+    st.sampled_from(
+        [
+            "ssse3",
+            "sse4_1",
+            "sse4_2",
+            "popcnt",
+            "aes",
+            "avx",
+            "avx2",
+            "fma",
+            "bmi2",
+            "movbe",
+            "f16c",
+            "sha_ni",
+        ]
+    ),
     st.sampled_from("+-"),
 )
 
@@ -73,7 +88,7 @@ def test_what_cannot_be_matched_is_said():
 
 
 def test_the_cpu_line_of_an_hs_err():
-    line = "CPU:total 2 (2 cores per cpu) family 6 model 26 stepping 3, cmov, cx8, sse, sse2, sse3, ssse3, sse4.1, sse4.2, popcnt, tsc"
+    line = "CPU:total 2 family 6 model 26, cmov, sse, sse2, sse3, ssse3, sse4.1, sse4.2, popcnt, tsc"
     match = match_machine(line)
     assert match.cpu.name == "Nehalem"
     assert "silent" in match.caveats[0]

@@ -89,8 +89,8 @@ ARM_WAYS = {
     ),
     "memfd": (
         python("""
-            import os
-            fd = os.memfd_create("lse")
+            import ctypes, os
+            fd = ctypes.CDLL(None).memfd_create(b"lse", 1)
             os.write(fd, open("lse", "rb").read())
             os.execve(fd, ["name"], {})
         """),

@@ -48,8 +48,8 @@ WAYS_TO_START = {
             worker.join()
     """),
     "memfd": python("""
-        import os
-        fd = os.memfd_create("avx")
+        import ctypes, os
+        fd = ctypes.CDLL(None).memfd_create(b"avx", 1)
         os.write(fd, open("avx", "rb").read())
         os.execve(fd, ["avx"], {})
     """),

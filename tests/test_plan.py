@@ -8,20 +8,13 @@ import shlex
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import hwmatrix, shell, write_project
+from support import hwmatrix, planned, shell, write_project
 
-from hwmatrix.config.project import load_project
 from hwmatrix.config.selector import Selector
 from hwmatrix.errors import InputError
 from hwmatrix.plan.cell import slug
-from hwmatrix.plan.planner import make_plan
-from hwmatrix.results import Selection
 
 ANY = shell("true", frameworks="*")
-
-
-def planned(folder, **selection):
-    return make_plan(load_project(folder / "matrix.yaml"), Selection(**selection)).cells
 
 
 def ids(folder, **selection):

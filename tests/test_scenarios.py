@@ -3,26 +3,18 @@
 import shutil
 
 import pytest
-from support import CHECKOUT, run, write_files
-
-from hwmatrix.config.project import load_project
-from hwmatrix.plan.planner import make_plan
-from hwmatrix.results import Selection
-
-
-def planned(profile):
-    return make_plan(load_project(CHECKOUT / "matrix.yaml"), Selection(profile=profile)).cells
+from support import CHECKOUT, planned, run, write_files
 
 
 def test_the_default_profile_is_small_and_varies_four_axes():
-    cells = planned(None)
+    cells = planned(CHECKOUT)
     assert len(cells) <= 40
     for axis in ("cpu", "cuda", "framework", "jdk"):
         assert len({cell.axes[axis] for cell in cells}) > 1
 
 
 def test_nightly_has_every_scenario_and_a_control_for_each_known_failure():
-    cells = planned("nightly")
+    cells = planned(CHECKOUT, profile="nightly")
     assert len(cells) <= 200
     names = {cell.scenario.name for cell in cells}
     assert names == {path.name for path in (CHECKOUT / "scenarios").iterdir()}

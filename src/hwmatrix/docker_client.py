@@ -78,9 +78,12 @@ def run_to_end(made: Container, workspace: Workspace, timeout: float) -> tuple[i
     return status, made.logs(tail=20).decode(errors="replace").strip() if status else ""
 
 
-def build_image(client: DockerClient, tag: str, what: str, detail: Detail, **context: Any) -> None:
+def build_image(
+    client: DockerClient, workspace: Workspace, tag: str, what: str, detail: Detail, **context: Any
+) -> None:
     options: dict[str, Any] = {"network_mode": "host", "rm": True, "forcerm": True, "timeout": _BUILD_TIMEOUT}
     for step in client.api.build(tag=tag, decode=True, **options, **context):
+        workspace.check()
         if "error" in step:
             raise CellError(f"cannot build {what}: {step['error']}")
         detail(step.get("stream", ""))

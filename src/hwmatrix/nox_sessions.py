@@ -1,5 +1,6 @@
 """Adds the matrix sessions to a noxfile. Prints nothing on import, so `nox --json -l` stays JSON."""
 
+import functools
 import glob
 import os
 import shlex
@@ -24,7 +25,8 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
     The last two follow the plan of the default profile, or of $HWMATRIX_PROFILE. With `install`, the
     arguments of `pip install` for hwmatrix, each session gets an environment; without, it uses nox's own.
     """
-    session_with = nox.session(python=None if install else False, default=False)
+    # A bare `nox` should not run them all, yet `nox --json -l` lists only what it would run.
+    define = functools.partial(nox.session, python=None if install else False, default="--json" in sys.argv)
     file = [] if matrix == "matrix.yaml" else ["-f", matrix]
     profile = os.environ.get("HWMATRIX_PROFILE") or None
 
@@ -58,8 +60,8 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
         out = f"reports/replay/{slug(scenario)}__{slug(framework)}"
         hwmatrix(session, "run", "--scenario", glob.escape(scenario), *selecting(framework), "--out", out)
 
-    nox.session(name="matrix", python=None if install else False, default=False)(run_matrix)
-    session_with(signoff)
+    define(name="matrix")(run_matrix)
+    define()(signoff)
     try:
         cells = make_plan(load_project(Path(matrix)), Selection(profile=profile)).cells
     except (InputError, OSError) as error:
@@ -67,8 +69,8 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
             _add_failing_session(name, str(error))
         return
     pairs = list(dict.fromkeys((cell.scenario.name, cell.axes["framework"]) for cell in cells))
-    session_with(nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build))
-    session_with(nox.parametrize("scenario,framework", pairs)(replay))
+    define()(nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build))
+    define()(nox.parametrize("scenario,framework", pairs)(replay))
 
 
 def _add_failing_session(name: str, problem: str) -> None:

@@ -23,6 +23,9 @@ class Progress:
     def running(self, cell_id: str) -> Iterator[None]:
         yield
 
+    def note(self, text: str) -> None:
+        """Something that the user should know, and that is no error."""
+
     def finished(self, result: CellResult) -> None:
         """A cell has its verdict."""
 

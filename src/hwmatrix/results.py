@@ -96,6 +96,7 @@ class Selection(BaseModel, frozen=True):
     scenarios: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     cells: tuple[str, ...] = ()
+    strength: int | None = None
     shard: str | None = None
 
 

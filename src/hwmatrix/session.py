@@ -2,19 +2,22 @@
 
 import os
 import shlex
+import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import hwmatrix
 from hwmatrix.errors import InputError
-from hwmatrix.plan.planner import Plan
+from hwmatrix.plan.planner import Plan, every_cell, matrix_hash
 from hwmatrix.progress import Progress
 from hwmatrix.reports.files import write_reports
-from hwmatrix.results import CellResult, Results
-from hwmatrix.run.batch import default_jobs, empty_results, run_cells
+from hwmatrix.reports.loading import read_results
+from hwmatrix.results import CellResult, PlannedCell, Results, ScenarioInfo, Selection
 from hwmatrix.run.harness import Harness, open_harness
+from hwmatrix.run.schedule import default_jobs, run_cells
 
 
 @dataclass(frozen=True)
@@ -22,24 +25,35 @@ class RunOptions:
     engine: str | None = None
     jobs: int | None = None
     out: Path = Path("reports")
+    reuse: bool = True
+    fail_fast: bool = False
 
 
 def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
-    """After an interrupt it returns what it has, with `finished` false."""
-    with open_harness(plan.project, options.engine, progress) as harness:
-        reports = _Reports(empty_results(plan, harness), options.out)
+    """After an interrupt, or the first surprise with `fail_fast`, it returns what it has, unfinished."""
+    with open_harness(plan.project, options.engine, progress, options.reuse) as harness:
+        reports = _Reports(_empty_results(plan, harness), options.out)
         progress.begin(len(plan.cells), f"{harness.engine.name} engine ({harness.engine.version})")
-        try:
-            with closing(
-                run_cells(harness, plan.cells, options.out, options.jobs or default_jobs())
-            ) as cells:
-                for result in cells:
-                    result.rerun = rerun_command(harness, result.id)
-                    reports.add(result)
-                    progress.finished(result)
-        except KeyboardInterrupt:
-            return reports.close(finished=False)
-        return reports.close(finished=True)
+        results = run_cells(harness, plan.cells, options.out, options.jobs or default_jobs(plan.cells))
+        with suppress(KeyboardInterrupt), closing(results):
+            for result in results:
+                result.rerun = rerun_command(harness, result.id)
+                reports.add(result)
+                progress.finished(result)
+                if options.fail_fast and result.verdict.fails_the_run:
+                    break
+        return reports.close(len(plan.cells))
+
+
+def left_to_mend(plan: Plan, out: Path) -> Plan:
+    """The last run's surprises and missing cells. Only a selection made by hand narrows them."""
+    last = read_results(out / "results.json")
+    settled = {cell.id for cell in last.cells if not cell.verdict.fails_the_run}
+    unsettled = {cell.id for cell in last.due} - settled
+    by_hand = plan.selection.model_dump(exclude_defaults=True) not in ({}, {"profile": "default"})
+    candidates = plan.cells if by_hand else every_cell(plan.project)
+    cells = [cell for cell in candidates if cell.id in unsettled]
+    return Plan(plan.project, Selection(cells=tuple(cell.id for cell in cells)), cells, cells)
 
 
 def rerun_command(harness: Harness, cell_id: str) -> str:
@@ -66,8 +80,8 @@ class _Reports:
         if time.monotonic() >= self._next_write:
             self._write()
 
-    def close(self, finished: bool) -> Results:
-        self._results.finished, self._results.ended = finished, datetime.now(UTC)
+    def close(self, due: int) -> Results:
+        self._results.finished, self._results.ended = len(self._results.cells) == due, datetime.now(UTC)
         self._write()
         return self._results
 
@@ -76,3 +90,33 @@ class _Reports:
         self._results.cells.sort(key=lambda cell: self._order[cell.id])
         write_reports(self._results, self._out)
         self._next_write = time.monotonic() + 20 * (time.monotonic() - started)  # At most 5% of the time.
+
+
+def _empty_results(plan: Plan, harness: Harness) -> Results:
+    scenarios = {cell.scenario.name: cell.scenario.spec for cell in plan.cells}
+    return Results(
+        finished=False,
+        started=datetime.now(UTC),
+        hwmatrix=hwmatrix.__version__,
+        engine=harness.engine.name,
+        engine_version=harness.engine.version,
+        commit=_commit(plan.project.folder),
+        matrix_hash=matrix_hash(plan.project),
+        selection=plan.selection,
+        scenarios={
+            name: ScenarioInfo(title=spec.title, source=spec.source) for name, spec in scenarios.items()
+        },
+        cells=[],
+        plan=[
+            PlannedCell(id=cell.id, scenario=cell.scenario.name, axes=cell.axes) for cell in plan.unsharded
+        ],
+        assigned=[cell.id for cell in plan.cells] if plan.selection.shard else None,
+    )
+
+
+def _commit(folder: Path) -> str | None:
+    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -20,6 +20,8 @@ from platformdirs import user_cache_path
 from hwmatrix.errors import PrerequisiteError
 from hwmatrix.files import remove_tree
 
+_RUN_PREFIX = "hwmatrix-"
+
 
 class Cancelled(Exception):
     """The run is being stopped. What was under way has no result."""
@@ -37,6 +39,8 @@ def is_alive(run_folder: Path) -> bool:
             return False
     except Timeout:
         return True
+    except FileNotFoundError:  # It has just ended.
+        return False
 
 
 class Workspace:
@@ -44,12 +48,11 @@ class Workspace:
         self.cache = cache_folder()
         self._cancelled = False
         self._stoppers: set[Callable[[], None]] = set()
-        runs = self.cache / "runs"
         try:
-            runs.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.cache / "runs.lock"):
-                dead = [folder for folder in runs.iterdir() if not is_alive(folder)]
-                self.folder = Path(tempfile.mkdtemp(dir=runs))
+            (self.cache / "runs").mkdir(parents=True, exist_ok=True)
+            with self._all_runs() as runs:
+                dead = [folder for folder in runs if not is_alive(folder)]
+                self.folder = Path(tempfile.mkdtemp(prefix=_RUN_PREFIX, dir=self.cache / "runs"))
                 self._lock = FileLock(self.folder / "lock", thread_local=False)
                 self._lock.acquire()
         except OSError as error:
@@ -64,7 +67,8 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
-        remove_tree(self.folder)
+        with contextlib.suppress(OSError):  # Once the lock file is gone, another run may help.
+            remove_tree(self.folder)
         self._lock.release()
 
     @contextlib.contextmanager
@@ -75,6 +79,23 @@ class Workspace:
             yield folder
         finally:
             remove_tree(folder)
+
+    def claim(self, name: str) -> None:
+        """Keep `clean` away from something in the cache for as long as this run lives."""
+        with self._all_runs():
+            (self.folder / f"{name}.claim").touch()
+
+    @contextlib.contextmanager
+    def claims_of_others(self) -> Iterator[set[str] | None]:
+        """None if no other run is alive. Meanwhile no run starts, and none claims more."""
+        with self._all_runs() as runs:
+            others = [folder for folder in runs if folder != self.folder and is_alive(folder)]
+            yield {claim.stem for folder in others for claim in folder.glob("*.claim")} if others else None
+
+    @contextlib.contextmanager
+    def _all_runs(self) -> Iterator[list[Path]]:
+        with FileLock(self.cache / "runs.lock"):
+            yield list((self.cache / "runs").glob(f"{_RUN_PREFIX}*"))
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from hwmatrix.text import unknown
 
 FRAMEWORK_NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+FLOATING = ("latest", "pre")
+"""Versions that stand for the newest release, and for the newest one counting pre-releases."""
 
 
 class FrameworkVersion(NamedTuple):

@@ -13,12 +13,13 @@ from hwmatrix.axes import AXES, DEFAULTS, Runtime
 from hwmatrix.config.project import Project, Scenario, load_project
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
-from hwmatrix.layers.store import Build, Manifest, Store
+from hwmatrix.layers.build import Build, Manifest
+from hwmatrix.layers.store import Store
 from hwmatrix.plan.cell import Cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
-from hwmatrix.run.batch import default_jobs
 from hwmatrix.run.harness import Harness
+from hwmatrix.run.schedule import default_jobs
 from hwmatrix.workspace import Workspace
 
 _TIMEOUT = 900

@@ -54,6 +54,12 @@ _SELECTION = (
     click.option(
         "--cell", "cells", metavar="ID", multiple=True, help="Just this cell, whatever its profile."
     ),
+    click.option(
+        "--strength",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Fewer cells, that still combine any N axes' values.",
+    ),
     click.option("--shard", metavar="I/N", help="Only part I, from 1, of N even parts."),
 )
 

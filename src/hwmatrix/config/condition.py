@@ -13,7 +13,7 @@ from hwmatrix.axes import CANONICAL
 from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.axes.cuda import PARTS, STATES, parse_cuda
 from hwmatrix.axes.features import parse_feature
-from hwmatrix.axes.software import parse_os
+from hwmatrix.axes.software import FLOATING, parse_os
 from hwmatrix.text import unknown
 
 Test = Callable[[str], bool]
@@ -49,9 +49,9 @@ def parse_versions(text: str) -> Test:
 
 
 def _ordered(version: str) -> Version | None:
-    """Maven's `1.2.0-SNAPSHOT` and `33.0-jre` are ordered by their leading numbers."""
+    """Maven's `1.2-SNAPSHOT` and `33.0-jre` go by their leading numbers, and `latest` comes last."""
     try:
-        return Version(version)
+        return Version("999!0" if version in FLOATING else version)
     except InvalidVersion:
         numbers = re.match(r"[0-9]+(\.[0-9]+)*", version)
         return Version(numbers[0]) if numbers else None

@@ -78,6 +78,7 @@ class Recipe(Section, frozen=True):
     no_deps: bool = False
     maven: OneOrMany[MavenArtifact] = []
     jars: OneOrMany[Annotated[str, AfterValidator(_check_path)]] = []
+    javacpp_cache: bool = False
 
     @model_validator(mode="after")
     def _has_one_runtime(self) -> Self:

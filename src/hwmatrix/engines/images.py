@@ -40,7 +40,7 @@ class Images:
             contents = {"Dockerfile": dockerfile.resolve(), "runtime": root.runtime.files}
             with _archive(scratch, contents).open("rb") as context:
                 options = {"fileobj": context, "custom_context": True, "buildargs": {"BASE": base}}
-                build_image(self._client, tag, str(dockerfile), detail, **options)
+                build_image(self._client, self._layers.workspace, tag, str(dockerfile), detail, **options)
 
         return self._ensure(tag, f"the image of {root.system.name} with {root.runtime.name}", build)
 

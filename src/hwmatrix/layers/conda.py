@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hwmatrix.layers.store import Build
+from hwmatrix.layers.build import Build
 
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
@@ -32,6 +32,7 @@ def install(
         json.dumps(
             {
                 "specs": specs,
+                "constraints": [f"{name} {pin}" for name, pin in build.pins("conda").items()],
                 "keep": keep,
                 "drop": drop,
                 "platform": PLATFORMS[arch],
@@ -44,4 +45,6 @@ def install(
     build.run("conda-forge", [sys.executable, "-P", "-m", "hwmatrix.layers.conda_install", request])
     records = [json.loads(path.read_bytes()) for path in (folder / "conda-meta").glob("*.json")]
     shutil.rmtree(folder / "conda-meta")  # It names the host's cache and mirror.
+    for record in sorted(records, key=lambda record: record["name"]):
+        build.manifest.pins[f"conda:{record['name']}"] = f"=={record['version']} {record['build']}"
     return {record["name"]: Installed(record["version"], record["sha256"]) for record in records}

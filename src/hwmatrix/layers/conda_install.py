@@ -28,7 +28,12 @@ async def solve(
     ]
     platforms: list[Any] = [request["platform"], "noarch"]
     return await rattler.solve(
-        ["conda-forge"], request["specs"], gateway=gateway, platforms=platforms, virtual_packages=provided
+        ["conda-forge"],
+        request["specs"],
+        gateway=gateway,
+        platforms=platforms,
+        virtual_packages=provided,
+        constraints=request["constraints"],
     )
 
 

@@ -10,7 +10,8 @@ from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda
 from hwmatrix.errors import UnavailableError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import conda, store
-from hwmatrix.layers.store import Build, Layer, Store, digest
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, Store, digest
 from hwmatrix.layers.uv import unpack_wheel
 
 _DRIVER = "cuda-compat=13"

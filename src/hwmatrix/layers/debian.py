@@ -11,7 +11,8 @@ from pathlib import Path
 
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.files import file_hash, remove_tree
-from hwmatrix.layers.store import Build, Layer, Store, digest
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, Store, digest
 
 QEMU_SUITE = "trixie"
 """Its QEMU is the one that the tables in axes/ describe."""

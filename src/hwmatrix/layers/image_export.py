@@ -13,8 +13,9 @@ from docker.models.images import Image
 from hwmatrix.axes.software import System
 from hwmatrix.docker_client import build_image, connect, container, docker_errors, run_to_end
 from hwmatrix.errors import CellError, NotPublishedError, PrerequisiteError, UnavailableError
+from hwmatrix.layers.build import TOOL_TIMEOUT, Build
 from hwmatrix.layers.debian import ARCHITECTURES
-from hwmatrix.layers.store import TOOL_TIMEOUT, Build, Store, digest
+from hwmatrix.layers.store import Store, digest
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
@@ -36,7 +37,7 @@ def users_image(layers: Store, system: System, arch: str, project_folder: Path) 
             tag = f"hwmatrix/system:{digest([str(dockerfile), arch])[:20]}"
             with layers.progress.building(f"the image of {system.source}") as detail:
                 context = {"path": str(dockerfile.parent), "dockerfile": dockerfile.name}
-                build_image(client, tag, system.source, detail, **context)
+                build_image(client, layers.workspace, tag, system.source, detail, **context)
             return str(_get_or_pull(client, [tag], arch).id)
 
     return layers.once(("image", system, arch), find)

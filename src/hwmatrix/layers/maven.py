@@ -3,17 +3,18 @@
 import re
 import shutil
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from hwmatrix.config.recipe import MavenArtifact, Recipe
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.files import file_hash
-from hwmatrix.layers import conda, store
+from hwmatrix.layers import conda, javacpp, store
+from hwmatrix.layers.build import Build
 from hwmatrix.layers.local import find_local
 from hwmatrix.layers.runtimes import java_home, runtime_layer
-from hwmatrix.layers.store import Build, Layer, Store
+from hwmatrix.layers.store import Layer, Store
 
 _LIST_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:list"
 _LISTED_JAR = re.compile(
@@ -22,6 +23,7 @@ _LISTED_JAR = re.compile(
     re.MULTILINE,
 )
 _OWN_JDK = "21"
+_FLOATING = {"latest": "RELEASE", "pre": "LATEST"}
 
 
 def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path, arch: str) -> Layer:
@@ -36,14 +38,25 @@ def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path, 
         for number, (jar, sha256) in enumerate(local.items()):
             _add_jar(build, jar, f"local-{number}")
             build.record(jar.name, "local", sha256)
+            build.manifest.local.append(jar.name)
         for listed in resolve_jars(layers, build, recipe.maven) if recipe.maven else ():
             jar = Path(listed["file"])
             _add_jar(build, jar, listed["group"])
             coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
             build.record(coordinate, listed["version"], file_hash(jar))
+            build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
+        for jar in sorted(build.files.glob("*/*.jar")) if recipe.javacpp_cache else ():
+            javacpp.unpack_libraries(build, jar)
 
-    inputs = [[artifact.model_dump() for artifact in recipe.maven], [[j.name, h] for j, h in local.items()]]
-    return layers.layer("jars", store.for_arch(name, recipe.arch or "x86_64"), inputs, fill)
+    versions = [artifact.artifact.split(":")[2] for artifact in recipe.maven]
+    return layers.layer(
+        "jars",
+        store.for_arch(name, recipe.arch or "x86_64"),
+        [artifact.model_dump() for artifact in recipe.maven],
+        fill,
+        local=[recipe.javacpp_cache, [[jar.name, sha256] for jar, sha256 in local.items()]],
+        floating=any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions),
+    )
 
 
 def _add_jar(build: Build, jar: Path, group: str) -> None:
@@ -55,7 +68,7 @@ def _add_jar(build: Build, jar: Path, group: str) -> None:
 def resolve_jars(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]) -> list[re.Match[str]]:
     """Maven's list of the artifacts and their dependencies, in class-path order."""
     pom, listing = build.scratch / "pom.xml", build.scratch / "listing.txt"
-    ElementTree.ElementTree(_pom(artifacts)).write(pom, encoding="utf-8")
+    ElementTree.ElementTree(_pom(artifacts, build.pins("maven"))).write(pom, encoding="utf-8")
     maven, env = _maven(layers)
     command: list[str | Path] = [
         *(*maven, "--batch-mode", "--update-snapshots", "--strict-checksums", "--file", str(pom), _LIST_GOAL),
@@ -67,7 +80,7 @@ def resolve_jars(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]
     return list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
 
 
-def _pom(artifacts: Sequence[MavenArtifact]) -> ElementTree.Element:
+def _pom(artifacts: Sequence[MavenArtifact], pins: Mapping[str, str]) -> ElementTree.Element:
     def add(parent: ElementTree.Element, tag: str, **children: str) -> ElementTree.Element:
         element = ElementTree.SubElement(parent, tag)
         for name, text in children.items():
@@ -76,15 +89,22 @@ def _pom(artifacts: Sequence[MavenArtifact]) -> ElementTree.Element:
 
     identity = {"modelVersion": "4.0.0", "groupId": "hwmatrix", "artifactId": "layer", "version": "1"}
     project = add(ElementTree.Element("root"), "project", **identity)
+
+    def depend(parent: ElementTree.Element, names: list[str], version: str) -> ElementTree.Element:
+        fields = dict(zip(("groupId", "artifactId", "classifier"), names, strict=False))
+        return add(parent, "dependency", **fields, version=version)
+
+    managed = add(add(project, "dependencyManagement"), "dependencies")
+    for coordinate, version in pins.items():
+        depend(managed, coordinate.split(":"), version)
     dependencies = add(project, "dependencies")
     for artifact in artifacts:
-        fields = ("groupId", "artifactId", "version", "classifier")
-        dependency = add(
-            dependencies, "dependency", **dict(zip(fields, artifact.artifact.split(":"), strict=False))
-        )
+        names = artifact.artifact.split(":")
+        version = names.pop(2)
+        dependency = depend(dependencies, names, pins.get(":".join(names), _FLOATING.get(version, version)))
         exclusions = add(dependency, "exclusions")
-        for pattern in artifact.exclude:
-            add(exclusions, "exclusion", **dict(zip(fields, pattern.split(":"), strict=False)))
+        for group, name in (pattern.split(":") for pattern in artifact.exclude):
+            add(exclusions, "exclusion", groupId=group, artifactId=name)
     return project
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from hwmatrix.config.project import Scenario
 from hwmatrix.files import file_hash, files_under
 from hwmatrix.layers import store
-from hwmatrix.layers.store import Build, Layer, Store
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, Store
 
 _NO_HOST_OPTIONS = dict.fromkeys(("JAVA_TOOL_OPTIONS", "JDK_JAVAC_OPTIONS", "_JAVA_OPTIONS"), "")
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from hwmatrix.axes import Runtime
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.layers import conda, debian, store
-from hwmatrix.layers.store import Build, Layer, Store, digest
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, Store, digest
 
 _PACKAGES: dict[Runtime, str] = {"jdk": "openjdk", "python": "python"}
 

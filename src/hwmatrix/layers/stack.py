@@ -16,12 +16,13 @@ from hwmatrix.config.project import Project
 from hwmatrix.errors import CellError, NotPublishedError, UnavailableError
 from hwmatrix.files import tree_hash
 from hwmatrix.layers import store
+from hwmatrix.layers.build import Build
 from hwmatrix.layers.cuda import cuda_layer, gpu_devices, require_gpu
 from hwmatrix.layers.debian import qemu_layer
 from hwmatrix.layers.maven import jvm_framework_layer
 from hwmatrix.layers.reproducer import java_source, reproducer_layer
 from hwmatrix.layers.runtimes import runtime_layer
-from hwmatrix.layers.store import Build, Layer, Store
+from hwmatrix.layers.store import Layer, Store
 from hwmatrix.layers.systems import system_layer
 from hwmatrix.layers.wheels import Target, python_framework_layer
 from hwmatrix.plan.cell import Cell

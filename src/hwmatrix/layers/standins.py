@@ -18,7 +18,8 @@ from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES
 from hwmatrix.errors import CellError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import store
-from hwmatrix.layers.store import Build, Layer, Store
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, Store
 from hwmatrix.layers.uv import unpack_wheel
 from hwmatrix.text import unknown
 

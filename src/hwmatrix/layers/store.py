@@ -1,33 +1,27 @@
-"""The cache of layers. A layer is built aside and renamed into place, so it is whole or absent."""
+"""The cache of layers. A layer is built aside and renamed into place, so it is whole or absent.
+
+Its folder is named KIND-ASKED-GOT: a hash of what was asked for, and one of what the registries gave.
+"""
 
 import hashlib
 import json
 import os
-import re
-import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from filelock import FileLock
-from pydantic import BaseModel
 
 from hwmatrix.errors import CellError, NotPublishedError
+from hwmatrix.layers.build import Build, Manifest
+from hwmatrix.layers.lock import Lock, LockedLayer
 from hwmatrix.once import Once
-from hwmatrix.progress import Detail, Progress
-from hwmatrix.results import Package
+from hwmatrix.progress import Progress
 from hwmatrix.workspace import Workspace
 
-TOOL_TIMEOUT = 1800
-
 T = TypeVar("T")
-
-# How uv, rattler and Maven say it.
-_NOT_PUBLISHED = re.compile(
-    "No solution found|Cannot solve the request|Could not find artifact|was not found in"
-)
 
 # Where a cell finds each layer, on every engine.
 RUNTIME, FRAMEWORK, CUDA = "/opt/runtime", "/opt/framework", "/opt/cuda"
@@ -42,15 +36,6 @@ def for_arch(name: str, arch: str) -> str:
     return name if arch == "x86_64" else f"{name} for {arch}"
 
 
-class Manifest(BaseModel):
-    packages: dict[str, Package] = {}
-    class_path: list[str] = []
-    """Inside the cell, in order."""
-    glibc: str = ""
-    env: dict[str, str] = {}
-    """What the user's own image sets."""
-
-
 @dataclass(frozen=True)
 class Layer:
     name: str
@@ -60,41 +45,53 @@ class Layer:
     """Covers what was asked for and what was received."""
 
 
-@dataclass
-class Build:
-    """A layer in the making. Its builder fills `files` and `manifest`."""
-
+@dataclass(frozen=True)
+class _Order:
+    prefix: str
     name: str
-    files: Path
-    scratch: Path
-    manifest: Manifest
-    workspace: Workspace
-    detail: Detail
-
-    def record(self, package: str, version: str, sha256: str) -> None:
-        self.manifest.packages[package] = Package(version=version, sha256=sha256, layer=self.name)
-
-    def run(self, tool: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
-        """Run a tool on the host, with the user's environment and so their mirrors and proxies."""
-        log = self.scratch / "tool.log"
-        with log.open("wb") as output, _following(log, self.detail):
-            status = self.workspace.run(command, output, TOOL_TIMEOUT, {**os.environ, **(env or {})})
-        if status:
-            complaint = _complaint(log.read_text(errors="replace"))
-            kind = NotPublishedError if _NOT_PUBLISHED.search(complaint) else CellError
-            raise kind(f"{tool} failed: {complaint}")
+    fill: Callable[[Build], None]
+    locked: LockedLayer | None
 
 
 class Store:
     def __init__(self, workspace: Workspace, progress: Progress) -> None:
         self.workspace = workspace
         self.progress = progress
+        self.lock = Lock()
+        self.upgrade = False
+        """Ask the registries again for every layer that can be locked."""
+        self.resolved = Lock()
+        """What this run's layers turned out to hold."""
+        self._folder = workspace.cache / "layers"
         self._done: Once[Any] = Once()
 
-    def layer(self, kind: str, name: str, inputs: object, fill: Callable[[Build], None]) -> Layer:
-        """The layer for these inputs, which `fill` builds if the cache lacks it."""
-        folder = self.workspace.cache / "layers" / f"{kind}-{digest([name, inputs])[:20]}"
-        return self.once(folder, lambda: self._find_or_build(folder, name, fill))
+    def layer(
+        self,
+        kind: str,
+        name: str,
+        inputs: object,
+        fill: Callable[[Build], None],
+        local: object = None,
+        floating: bool = False,
+    ) -> Layer:
+        """The layer for these inputs, which `fill` builds if the cache lacks it.
+
+        `local` are inputs that may change under a lock. A `floating` layer that is not locked is
+        resolved anew in each run.
+        """
+        prefix = f"{kind}-{digest([name, inputs, local])[:16]}"
+
+        def obtain() -> Layer:
+            request = digest(inputs)
+            layer = self._obtain(_Order(prefix, name, fill, self.lock.entry(name, request)), floating)
+            if layer.manifest.pins and layer.manifest.packages:
+                hashes = layer.manifest.published_hashes
+                self.resolved.layers[name] = LockedLayer(
+                    request=request, pins=layer.manifest.pins, hashes=hashes
+                )
+            return layer
+
+        return self.once(prefix, obtain)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Once in this run."""
@@ -111,54 +108,64 @@ class Store:
         self.workspace.check()
         return False
 
-    def _find_or_build(self, folder: Path, name: str, fill: Callable[[Build], None]) -> Layer:
-        if not folder.exists():
-            with self.exclusively(folder.name):
-                if not folder.exists():
-                    self._build(folder, name, fill)
-        stored = (folder / "manifest.json").read_text()
-        return Layer(
-            name, folder / "files", Manifest.model_validate_json(stored), digest([folder.name, stored])
-        )
+    def _obtain(self, order: _Order, floating: bool) -> Layer:
+        self.workspace.claim(order.prefix)
+        found = self._find(order)
+        if found and (order.locked or not (floating or (self.upgrade and found.manifest.pins))):
+            return found
+        with self.exclusively(order.prefix):
+            if not found and (built_meanwhile := self._find(order)):
+                return built_meanwhile
+            try:
+                return self._build(order)
+            except CellError as error:
+                if not found or self.upgrade or isinstance(error, NotPublishedError):
+                    raise
+                self.progress.note(f"No registry answers for {order.name}, so it stays as last resolved")
+                return found
 
-    def _build(self, folder: Path, name: str, fill: Callable[[Build], None]) -> None:
-        with self.progress.building(name) as detail, self.workspace.scratch() as scratch:
+    def _find(self, order: _Order) -> Layer | None:
+        """The newest one that the lock allows."""
+        folders = sorted(self._folder.glob(f"{order.prefix}-*"), key=os.path.getmtime, reverse=True)
+        layers = (_load(order.name, folder) for folder in folders)
+        return next((layer for layer in layers if not _differences(layer.manifest, order.locked)), None)
+
+    def _build(self, order: _Order) -> Layer:
+        with self.progress.building(order.name) as detail, self.workspace.scratch() as scratch:
             staged = scratch / "layer"
-            build = Build(name, staged / "files", scratch, Manifest(), self.workspace, detail)
+            pins = order.locked.pins if order.locked else {}
+            build = Build(order.name, staged / "files", scratch, Manifest(), self.workspace, detail, pins)
             try:
                 build.files.mkdir(parents=True)
-                fill(build)
-                (staged / "manifest.json").write_text(build.manifest.model_dump_json(indent=1))
-                folder.parent.mkdir(exist_ok=True)
-                staged.rename(folder)
+                order.fill(build)
+                if changed := _differences(build.manifest, order.locked):
+                    raise CellError(
+                        f"{', '.join(changed)} is not what the lock file holds;"
+                        " `hwmatrix lock --upgrade` accepts the change"
+                    )
+                return _load(order.name, self._publish(order, build, staged))
             except (CellError, OSError) as error:
                 kind = type(error) if isinstance(error, CellError) else CellError
-                raise kind(f"cannot build {name}: {error}") from None
+                raise kind(f"cannot build {order.name}: {error}") from None
+
+    def _publish(self, order: _Order, build: Build, staged: Path) -> Path:
+        folder = self._folder / f"{order.prefix}-{digest(build.manifest.model_dump())[:12]}"
+        if not folder.exists():
+            (staged / "manifest.json").write_text(build.manifest.model_dump_json(indent=1), encoding="utf-8")
+            self._folder.mkdir(exist_ok=True)
+            staged.rename(folder)
+        folder.touch()
+        return folder
 
 
-@contextmanager
-def _following(log: Path, detail: Detail) -> Iterator[None]:
-    """Pass on the last line of a growing log."""
-    done = threading.Event()
-
-    def follow() -> None:
-        with log.open(errors="replace") as stream:
-            while not done.wait(0.3):
-                if lines := stream.read().strip().splitlines():
-                    detail(lines[-1])
-
-    follower = threading.Thread(target=follow, daemon=True)
-    follower.start()
+def _load(name: str, folder: Path) -> Layer:
     try:
-        yield
-    finally:
-        done.set()
-        follower.join()
+        manifest = Manifest.model_validate_json((folder / "manifest.json").read_bytes())
+    except (OSError, ValueError):
+        raise CellError(f"the cached layer {folder} is damaged; run `hwmatrix clean`") from None
+    return Layer(name, folder / "files", manifest, digest(folder.name))
 
 
-def _complaint(log: str) -> str:
-    """The part of a tool's output that says what went wrong."""
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
-    first = next((n for n, line in enumerate(lines) if re.search(r"^(E:|\[ERROR)|\berror:", line)), None)
-    telling = lines[-8:] if first is None else lines[first : first + 8]
-    return "\n".join(telling).partition("-> [Help")[0].removesuffix("[ERROR] ").strip()[:2000]
+def _differences(manifest: Manifest, locked: LockedLayer | None) -> list[str]:
+    hashes = locked.hashes if locked else {}
+    return [name for name, sha256 in manifest.published_hashes.items() if hashes.get(name, sha256) != sha256]

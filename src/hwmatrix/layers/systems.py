@@ -8,7 +8,8 @@ from hwmatrix.axes.software import System
 from hwmatrix.errors import CellError
 from hwmatrix.files import remove_tree
 from hwmatrix.layers import conda, debian, store
-from hwmatrix.layers.store import Build, Layer, Store, digest
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, Store, digest
 
 _MOUNT_POINTS = (
     *(store.RUNTIME, store.FRAMEWORK, store.CUDA, store.REPRODUCER, store.QEMU, store.HELPERS),

@@ -13,15 +13,18 @@ from urllib.parse import unquote
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from hwmatrix.axes.software import FLOATING, parse_framework
 from hwmatrix.config.recipe import Recipe, is_local_wheel
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import store
+from hwmatrix.layers.build import Build
 from hwmatrix.layers.local import find_local
-from hwmatrix.layers.store import Build, Layer, Store
-from hwmatrix.layers.uv import uv
+from hwmatrix.layers.store import Layer, Store
+from hwmatrix.layers.uv import constraints, uv
 
 _GLIBCS_IN_UV = (17, 28, *range(31, 41))
+_FLOATING_PIN = re.compile(rf"==\s*({'|'.join(FLOATING)})\b")
 _LEGACY_PLATFORMS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -66,37 +69,44 @@ class Target:
 def python_framework_layer(
     layers: Store, name: str, recipe: Recipe, folder: Path, python: Layer, target: Target
 ) -> Layer:
-    requirements = [entry for entry in recipe.pip if not is_local_wheel(entry)]
+    published = [entry for entry in recipe.pip if not is_local_wheel(entry)]
     local = [w for entry in recipe.pip if is_local_wheel(entry) for w in _local_wheels(folder, entry, target)]
+    version = parse_framework(name).version
 
     def fill(build: Build) -> None:
         interpreter = python.files / "bin" / "python"
         uv(build, "venv", "--no-project", "--relocatable", "--python", interpreter, build.files)
         if recipe.pip:
-            _install(
-                build, [*requirements, *(wheel.resolve().as_uri() for wheel in local)], recipe.no_deps, target
-            )
+            requirements = [_FLOATING_PIN.sub("", entry) for entry in published]
+            requirements += [wheel.resolve().as_uri() for wheel in local]
+            options = ["--no-deps"] * recipe.no_deps + ["--prerelease=allow"] * (version == "pre")
+            _install(build, requirements, options, target)
         _point_at_the_cell(build.files)
 
-    inputs = [
-        requirements,
-        recipe.no_deps,
-        [[wheel.name, file_hash(wheel)] for wheel in local],
-        python.digest,
-    ]
-    return layers.layer("wheels", f"{name} for Python {target.python}, {target.uv_platform}", inputs, fill)
+    return layers.layer(
+        "wheels",
+        f"{name} for Python {target.python}, {target.uv_platform}",
+        [published, recipe.no_deps],
+        fill,
+        local=[python.digest, [[wheel.name, file_hash(wheel)] for wheel in local]],
+        floating=version in FLOATING,
+    )
 
 
-def _install(build: Build, requirements: list[str], no_deps: bool, target: Target) -> None:
+def _install(build: Build, requirements: list[str], options: list[str], target: Target) -> None:
     """Only wheels: a source build would be made for this host, and say nothing of the cell's machine."""
-    wanted, lock = build.scratch / "requirements.in", build.scratch / "pylock.toml"
+    wanted, exact = build.scratch / "requirements.in", build.scratch / "pylock.toml"
     wanted.write_text("\n".join(requirements), encoding="utf-8")
-    common: list[str | Path] = ["--python", build.files, "--python-platform", target.uv_platform]
-    common += ["--no-deps"] if no_deps else []
-    uv(build, "pip", "compile", "--quiet", "--refresh", "--only-binary=:all:", *common, wanted, "-o", lock)
-    uv(build, "pip", "install", "--compile-bytecode", "--link-mode=copy", *common, "-r", lock)
-    for package in tomllib.loads(lock.read_text(encoding="utf-8"))["packages"]:
+    common = ["--python", str(build.files), "--python-platform", target.uv_platform]
+    resolving = ["--quiet", "--refresh", "--only-binary=:all:", *options, *constraints(build)]
+    uv(build, "pip", "compile", *resolving, *common, wanted, "-o", exact)
+    uv(build, "pip", "install", "--compile-bytecode", "--link-mode=copy", *common, "-r", exact)
+    for package in tomllib.loads(exact.read_text(encoding="utf-8"))["packages"]:
         build.record(package["name"], package["version"], _wheel_hash(package, target))
+        if "path" in package.get("archive", {}):
+            build.manifest.local.append(package["name"])
+        else:
+            build.manifest.pins[f"pypi:{package['name']}"] = package["version"]
 
 
 def _wheel_hash(package: dict[str, Any], target: Target) -> str:

@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -32,6 +33,7 @@ static struct {
     unsigned long long milliseconds, memory, tasks, output;
 } limits = {-1, -1, -1, -1};
 static int events = STDERR_FILENO;
+static int report_folder; /* The harness holds a lock on it for as long as it lives. */
 
 /* The command under way. */
 static struct run {
@@ -228,6 +230,7 @@ static void run_recorded(char **command, int log, unsigned long long millisecond
         busy = handle_next(WNOHANG) > 0;
         copy_output(output[0], log);
         if (now_ms() < next_tick) continue;
+        if (flock(report_folder, LOCK_SH | LOCK_NB) == 0) exit(125);
         if (now_ms() - started > milliseconds) stop_at_limit("timeout");
         if (tasks_exceed_memory(limits.memory)) stop_at_limit("memory");
         next_tick = now_ms() + TICK_MS;
@@ -275,6 +278,7 @@ int main(int argc, char **argv) {
         while (handle_next(0) > 0) continue;
         return exit_code();
     }
+    report_folder = open(folder, O_RDONLY | O_CLOEXEC);
     events = create(folder, "events");
     run_recorded(probe, create(folder, "proof"), PROBE_TIMEOUT_MS);
     run_recorded(argv + optind, create(folder, "output"), limits.milliseconds);

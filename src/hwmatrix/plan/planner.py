@@ -12,6 +12,7 @@ from hwmatrix.config.selector import Narrowing
 from hwmatrix.errors import InputError
 from hwmatrix.files import tree_hash
 from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.covering import cover
 from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
 from hwmatrix.plan.shards import take_shard
@@ -54,7 +55,16 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
             cells.append(Cell(scenario, each))
     if not cells:
         raise _nothing_selected(project, selection)
-    return _named(cells, selection.cells) if selection.cells else cells
+    cells = _named(cells, selection.cells) if selection.cells else cells
+    return cover(cells, selection.strength) if selection.strength else cells
+
+
+def every_cell(project: Project) -> Iterator[Cell]:
+    """Every cell that some selection can give, collapsed axes included."""
+    for scenario, combinations in _all_combinations(project, Expansion(project)):
+        for each in combinations:
+            del each["scenario"]
+            yield Cell(scenario, each)
 
 
 def matrix_hash(project: Project) -> str:

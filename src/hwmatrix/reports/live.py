@@ -36,6 +36,9 @@ class _Lines(Progress):
         self._console.print(plain(f"Building {what}"))
         yield lambda detail: None
 
+    def note(self, text: str) -> None:
+        self._console.print(plain(text, "yellow"))
+
     def finished(self, result: CellResult) -> None:
         self._done += 1
         self._console.print(

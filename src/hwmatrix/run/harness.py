@@ -1,7 +1,7 @@
 """Takes one cell from its layers to its verdict. The command line, nox and pytest all come here."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.files import remove_tree
+from hwmatrix.layers.lock import lock_path, read_lock
 from hwmatrix.layers.stack import Stack, cell_stack
 from hwmatrix.layers.store import Store
 from hwmatrix.observation import Observation
@@ -23,6 +24,7 @@ from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
 from hwmatrix.run import proof
 from hwmatrix.run.interior import reproducer_command
+from hwmatrix.run.stored import StoredResults, cell_key
 from hwmatrix.run.supervision import Job, supervise
 from hwmatrix.text import head_and_tail
 from hwmatrix.verdict import judge_attempt, judge_cell
@@ -34,17 +36,23 @@ _LOG_CHARACTERS, _EXCERPT_CHARACTERS = 1_000_000, 4000
 class Harness:
     """Safe to use from many threads."""
 
-    def __init__(self, project: Project, layers: Store, engine: Engine) -> None:
+    def __init__(self, project: Project, layers: Store, engine: Engine, reuse: bool = False) -> None:
         self.project = project
         self.layers = layers
         self.engine = engine
         self.workspace = layers.workspace
+        self._reuse = reuse
+        self._stored = StoredResults(self.workspace)
 
     def prepare(self, cell: Cell) -> Stack:
         """Build all that the cell needs."""
-        stack = cell_stack(self.layers, self.project, cell)
-        self.engine.prepare(stack.root)
-        return stack
+
+        def build() -> Stack:
+            stack = cell_stack(self.layers, self.project, cell)
+            self.engine.prepare(stack.root)
+            return stack
+
+        return self.layers.once(("stack", self.project, cell.id), build)
 
     def job(self, cell: Cell, stack: Stack) -> Job:
         spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
@@ -72,13 +80,29 @@ class Harness:
             folder.mkdir(parents=True)
             stack = self.prepare(cell)
             result.resolved = stack.packages
+            key = self._key(cell)
+            if key and self._reuse and (stored := self._stored.restore(key, folder)):
+                return stored
             with self.layers.progress.running(cell.id):
                 self._replay(cell, stack, folder, result)
+            if key and key == self._key(cell):  # Else the scenario was edited meanwhile.
+                self._stored.keep(key, result, folder)
         except UnavailableError as error:
             result.verdict, result.reason = Verdict.UNAVAILABLE, str(error)
         except (CellError, OSError) as error:
             result.reason = str(error)
         return result
+
+    def _key(self, cell: Cell) -> str | None:
+        """None for a real GPU, whose state no key can cover."""
+        stack = self.prepare(cell)
+        if stack.devices:
+            return None
+        engine = f"{self.engine.name} {self.engine.version} {self.engine.prepare(stack.root)}"
+        if cell.scenario.spec.agree:
+            reference = reference_cell(self.project, cell)
+            engine += cell_key(reference, self.prepare(reference), engine)
+        return cell_key(cell, stack, engine)
 
     def _replay(self, cell: Cell, stack: Stack, folder: Path, result: CellResult) -> None:
         software = self.prove_software(cell, stack)
@@ -137,10 +161,37 @@ def _keep_files(observation: Observation, folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
+def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) -> None:
+    """Goes on past a cell that fails, and then raises one error with every distinct cause."""
+    problems = []
+    for cell in cells:
+        try:
+            action(cell)
+        except UnavailableError:
+            continue
+        except CellError as error:
+            problems.append(str(error))
+    if problems:
+        raise CellError("\n".join(dict.fromkeys(problems)))
+
+
 @contextmanager
-def open_harness(project: Project, engine: str | None, progress: Progress) -> Iterator[Harness]:
+def open_store(project: Project, progress: Progress) -> Iterator[Store]:
     require_supported_host()
+    lock = read_lock(lock_path(project.document.path))
     with Workspace() as workspace:
         layers = Store(workspace, progress)
-        with closing(open_engine(engine, layers, project.folder)) as opened:
-            yield Harness(project, layers, opened)
+        layers.lock = lock
+        yield layers
+
+
+@contextmanager
+def open_harness(
+    project: Project, engine: str | None, progress: Progress, reuse: bool = False
+) -> Iterator[Harness]:
+    """With `reuse`, a stored result stands in for running a cell."""
+    with (
+        open_store(project, progress) as layers,
+        closing(open_engine(engine, layers, project.folder)) as opened,
+    ):
+        yield Harness(project, layers, opened, reuse)

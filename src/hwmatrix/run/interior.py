@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hwmatrix.axes.cpu import Cpu
 from hwmatrix.config.project import Scenario
 from hwmatrix.engines.base import HOSTNAME, Mount
-from hwmatrix.files import LITTER
-from hwmatrix.layers import store
+from hwmatrix.files import LITTER, files_under
+from hwmatrix.layers import javacpp, store
 from hwmatrix.layers.reproducer import java_source, main_class
 from hwmatrix.layers.runtimes import java_home
 from hwmatrix.layers.stack import Stack
@@ -47,7 +47,18 @@ def furnish(scratch: Path, stack: Stack, cpu: Cpu, scenario: Scenario | None) ->
         *(Mount(layer.files, path) for path, layer in stack.mounted.items()),
         *(Mount(on_host(scratch, path), path, writable=True) for path in writable),
         *(Mount(on_host(scratch, path), path) for path in files),
+        *(_javacpp_mounts(scratch, stack) if scenario and "TZ" not in scenario.spec.env else ()),
     ]
+
+
+def _javacpp_mounts(scratch: Path, stack: Stack) -> Iterator[Mount]:
+    """File by file, since JavaCPP writes links and locks beside them. A time zone would shift their times."""
+    unpacked = stack.mounted[store.FRAMEWORK].files / javacpp.FOLDER
+    for library in files_under(unpacked):
+        target = f"{HOME}/.javacpp/cache/{library.relative_to(unpacked)}"
+        on_host(scratch, target).parent.mkdir(parents=True, exist_ok=True)
+        on_host(scratch, target).touch()
+        yield Mount(library, target)
 
 
 def environment(stack: Stack, own: Mapping[str, str]) -> dict[str, str]:
@@ -91,7 +102,7 @@ def reproducer_command(scenario: Scenario) -> list[str]:
             main_class(source),
         ]
     if run.endswith(".py"):
-        return [f"{store.FRAMEWORK}/bin/python", f"./{run}"]
+        return [f"{store.FRAMEWORK}/bin/python", f"{WORKING_FOLDER}/{run}"]
     with (scenario.folder / run).open("rb") as script:
         return [f"./{run}"] if script.read(2) == b"#!" else ["/bin/bash", f"./{run}"]
 

@@ -18,7 +18,7 @@ Proof = dict[str, JsonValue]
 
 _SUCCESS, _INSUFFICIENT_DRIVER, _NO_DEVICE = 0, 35, 100
 _VERSION_COMMANDS: dict[Runtime, str] = {
-    "jdk": "java -XX:-UsePerfData -version",
+    "jdk": "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version",
     "python": "python -c 'import sys; print(\"python version\", sys.version.split()[0])'",
 }
 

@@ -1,8 +1,11 @@
 """Starts a command under native/supervisor.c, and reads back what that recorded."""
 
+import os
+import shutil
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
@@ -20,6 +23,7 @@ from hwmatrix.run import interior
 from hwmatrix.workspace import Workspace
 
 _ENGINE_GRACE = 90
+_ALMOST_FULL = 2 << 30
 _SHELL_TIMEOUT = 24 * 3600
 _MAX_CRASH_FILES, _MAX_CRASH_FILE_BYTES = 20, 4 << 20
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
@@ -80,7 +84,8 @@ def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         launch = _launch(scratch, job, options, job.timeout + _ENGINE_GRACE)
         shipped = {file_hash(path) for path in _crash_files(scratch)}
         started = time.monotonic()
-        engine.run(launch)
+        with _held(interior.on_host(scratch, interior.REPORT)):
+            engine.run(launch)
         seconds = time.monotonic() - started
         crash_files = {
             path.name: _read(path, _MAX_CRASH_FILE_BYTES)
@@ -88,6 +93,19 @@ def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
             if file_hash(path) not in shipped
         }
         return _read_report(interior.on_host(scratch, interior.REPORT), job, crash_files, seconds)
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    """The supervisor ends the cell once this lock is free, so a cell dies with a harness that is killed."""
+    import fcntl  # Commands that run no cell import this module on any system.
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
@@ -142,7 +160,17 @@ def _read_report(report: Path, job: Job, crash_files: dict[str, str], seconds: f
     observation = Observation(
         None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, job.cpu.arch
     )
-    return Recording(_read(report / "proof"), observation, _trouble(events, job, output))
+    return Recording(
+        _read(report / "proof"), observation, _trouble(events, job, output) or _full_disk(report, output)
+    )
+
+
+def _full_disk(report: Path, output: str) -> str | None:
+    """A program that meets one often deletes what it had written, so some space is free again."""
+    free = shutil.disk_usage(report).free
+    if free < _ALMOST_FULL and "No space left on device" in output:
+        return f"the cell found no space left on device; the cache's disk has {free >> 20} MiB free"
+    return None
 
 
 def _trouble(events: list[list[str]], job: Job, output: str) -> str | None:

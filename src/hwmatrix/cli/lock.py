@@ -1,0 +1,35 @@
+"""hwmatrix lock"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from hwmatrix.cli import options
+from hwmatrix.text import count
+
+if TYPE_CHECKING:
+    from hwmatrix.plan.planner import Plan
+
+
+@click.command("lock")
+@options.with_plan
+@click.option("--upgrade", is_flag=True, help="Resolve the selected cells' packages anew.")
+def command(plan: "Plan", upgrade: bool) -> int:
+    """Record the cells' packages in matrix.lock, which every later run then obeys."""
+    from hwmatrix.layers.lock import Lock, lock_path, write_lock
+    from hwmatrix.layers.stack import cell_stack
+    from hwmatrix.reports.console import make_console, plain
+    from hwmatrix.reports.live import show_progress
+    from hwmatrix.run.harness import for_each_available, open_store
+
+    console, path = make_console(), lock_path(plan.project.document.path)
+    with show_progress(console) as progress, open_store(plan.project, progress) as layers:
+        before = layers.lock.layers
+        if upgrade:
+            layers.lock, layers.upgrade = Lock(), True
+        try:
+            for_each_available(plan.cells, lambda cell: cell_stack(layers, plan.project, cell))
+        finally:
+            write_lock(path, Lock(layers=before | layers.resolved.layers))
+    console.print(plain(f"Locked {count(len(layers.resolved.layers), 'layer')} in {path}"))
+    return 0
