@@ -20,11 +20,12 @@ add_matrix_sessions(install=["-e", "."])
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and strict mypy on the source."""
+    """Run ruff on all code, and on the source strict mypy and the check that imports go one way."""
     session.install("-e", ".", "--group", "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session
@@ -39,3 +40,10 @@ def slow(session: nox.Session) -> None:
     """Run the tests that CI leaves out: long repetitions, and many real packages."""
     session.install("-e", ".", "--group", "test")
     session.run("pytest", "--slow", "-m", "slow", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure the figures of docs/performance.md. Name some benchmarks after -- to run only those."""
+    session.install("-e", ".")
+    session.run("python", "benchmarks/speed.py", *session.posargs)

@@ -24,11 +24,12 @@ def files_under(folder: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def tree_hash(folder: Path) -> str:
+def tree_hash(top: Path) -> str:
+    """Of a folder's contents, or of one file."""
     digest = hashlib.sha256()
-    for path in files_under(folder):
+    for path in [top] if top.is_file() else files_under(top):
         runnable = bool(path.stat().st_mode & stat.S_IXUSR)
-        digest.update(f"{path.relative_to(folder).as_posix()!a} {runnable} {file_hash(path)}\n".encode())
+        digest.update(f"{path.relative_to(top).as_posix()!a} {runnable} {file_hash(path)}\n".encode())
     return digest.hexdigest()
 
 

@@ -19,11 +19,12 @@ from hwmatrix.results import Selection
 __all__ = ["add_matrix_sessions"]
 
 
-def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] = ()) -> None:
+def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] = (), requires: Sequence[str] = ()) -> None:
     """Define `matrix`, `signoff`, `build(framework)` and `replay(scenario, framework)`.
 
     The last two follow the plan of the default profile, or of $HWMATRIX_PROFILE. With `install`, the
     arguments of `pip install` for hwmatrix, each session gets an environment; without, it uses nox's own.
+    `requires` names sessions to run first, such as the one that builds a wheel.
     """
     # A bare `nox` should not run them all, yet `nox --json -l` lists only what it would run.
     define = functools.partial(nox.session, python=None if install else False, default="--json" in sys.argv)
@@ -60,7 +61,7 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
         out = f"reports/replay/{slug(scenario)}__{slug(framework)}"
         hwmatrix(session, "run", "--scenario", glob.escape(scenario), *selecting(framework), "--out", out)
 
-    define(name="matrix")(run_matrix)
+    define(name="matrix", requires=requires)(run_matrix)
     define()(signoff)
     try:
         cells = make_plan(load_project(Path(matrix)), Selection(profile=profile)).cells
@@ -69,8 +70,8 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
             _add_failing_session(name, str(error))
         return
     pairs = list(dict.fromkeys((cell.scenario.name, cell.axes["framework"]) for cell in cells))
-    define()(nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build))
-    define()(nox.parametrize("scenario,framework", pairs)(replay))
+    define(requires=requires)(nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build))
+    define(requires=requires)(nox.parametrize("scenario,framework", pairs)(replay))
 
 
 def _add_failing_session(name: str, problem: str) -> None:

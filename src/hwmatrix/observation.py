@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hwmatrix.results import SuiteTest
+
 FAULT_SIGNALS = frozenset({"SIGILL", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"})
 
 Limit = Literal["timeout", "memory", "processes", "output"]
@@ -44,3 +46,7 @@ class Observation:
     """The JVM's hs_err files, by name."""
     seconds: float = 0
     arch: str = "x86_64"
+    tests: Sequence[SuiteTest] = ()
+
+    def tests_that(self, outcome: str) -> list[str]:
+        return [test.name for test in self.tests if test.outcome == outcome]

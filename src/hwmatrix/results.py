@@ -72,6 +72,16 @@ class PlannedCell(BaseModel):
         return self.axes.get("cuda", "").startswith("simulated")
 
 
+class SuiteTest(BaseModel):
+    """One of a project's own tests, in one cell."""
+
+    name: str
+    outcome: Literal["passed", "failed", "skipped", "crashed"]
+    """`crashed`: it was running when the process died, or was stopped at a limit."""
+    seconds: float = 0
+    message: str = ""
+
+
 class CellResult(PlannedCell):
     verdict: Verdict
     reason: str = ""
@@ -84,6 +94,7 @@ class CellResult(PlannedCell):
     proof: dict[str, JsonValue] = {}
     resolved: dict[str, Package] = {}
     diagnosis: Diagnosis | None = None
+    tests: list[SuiteTest] = []
     output: str = ""
     """The head and the tail of the output. The cell's folder has more."""
     rerun: str = ""

@@ -108,7 +108,7 @@ def _empty_results(plan: Plan, harness: Harness) -> Results:
         },
         cells=[],
         plan=[
-            PlannedCell(id=cell.id, scenario=cell.scenario.name, axes=cell.axes) for cell in plan.unsharded
+            cell.planned() for cell in plan.unsharded
         ],
         assigned=[cell.id for cell in plan.cells] if plan.selection.shard else None,
     )

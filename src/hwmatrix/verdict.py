@@ -9,6 +9,7 @@ from hwmatrix.config.scenario import Expectation, KnownFailure
 from hwmatrix.diagnose.cell import Fault, Findings, diagnose
 from hwmatrix.observation import Observation
 from hwmatrix.results import Diagnosis, Kind, Verdict
+from hwmatrix.text import count
 
 _KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
 _CLEAN = Findings((), Diagnosis(kind=Kind.NONE, summary="It ran as expected."))
@@ -32,12 +33,14 @@ def judge_attempt(
 ) -> Attempt:
     """`known` are the entries that apply to the cell."""
     unmet = _unmet_expectation(expect, observation.output) or disagreement
+    unmet = unmet or _unfinished_suite(observation)
     ended_well = observation.exit_code == 0 and not observation.deaths
     if ended_well and not unmet and not observation.crash_files:
         return Attempt(Verdict.PASS, "", _CLEAN)
 
     findings = diagnose(observation)
     reason = unmet if unmet and ended_well and not findings.faults else findings.diagnosis.summary
+    reason = _naming_tests(reason, observation)
     differences = [_difference(entry, observation, findings) for entry in known]
     if None in differences:
         entry = known[differences.index(None)]
@@ -80,6 +83,19 @@ def _unmet_expectation(expect: Expectation, output: str) -> str | None:
     return None
 
 
+def _unfinished_suite(observation: Observation) -> str | None:
+    """A test that calls exit(0) ends its runner with success."""
+    return "It exited with 0 before its tests had finished." if observation.tests_that("crashed") else None
+
+
+def _naming_tests(reason: str, observation: Observation) -> str:
+    if crashed := observation.tests_that("crashed"):
+        return f"{reason.rstrip('.')}. It happened in {crashed[0]}."
+    if (failed := observation.tests_that("failed")) and not observation.deaths:
+        return f"{count(len(failed), 'test')} failed: {', '.join(failed[:5])}{', …' * (len(failed) > 5)}"
+    return reason
+
+
 def _difference(known: KnownFailure, observation: Observation, findings: Findings) -> str | None:
     """How the failure differs from the known one, or None if it is that one and nothing more."""
     if observation.limit and _KIND_OF_LIMIT.get(observation.limit) not in known.kind:
@@ -88,6 +104,8 @@ def _difference(known: KnownFailure, observation: Observation, findings: Finding
         return f"the exit code is {observation.exit_code}, not {_either(known.exit_code)}"
     if known.output and not any(pattern.search(observation.output) for pattern in known.output):
         return f"the output lacks {_either([f'/{pattern.pattern}/' for pattern in known.output])}"
+    if observation.tests_that("crashed") and (failed := observation.tests_that("failed")):
+        return f"{failed[0]} failed as well"
     if not findings.faults:
         return _signature_difference(known, None, findings.diagnosis)
     return next(filter(None, (_fault_difference(known, fault) for fault in findings.faults)), None)

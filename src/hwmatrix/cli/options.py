@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
+from hwmatrix.errors import InputError
 from hwmatrix.text import visible
 
 matrix_file = click.option(
@@ -42,9 +43,30 @@ out = click.option(
     help="The folder for reports.",
 )
 
+
+def completing(what: Literal["profiles", "scenarios", "cells"]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion from the matrix."""
+
+    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        from hwmatrix.config.project import load_project
+        from hwmatrix.plan.planner import select_cells
+        from hwmatrix.results import Selection
+
+        try:
+            project = load_project(context.params.get("matrix") or Path("matrix.yaml"))
+            if what == "cells":
+                return [cell.id for cell in select_cells(project, Selection()) if cell.id.startswith(typed)]
+        except InputError:
+            return []
+        names = project.scenarios if what == "scenarios" else project.matrix.profiles
+        return [name for name in names if name.startswith(typed)]
+
+    return complete
+
+
 _SELECTION = (
-    click.option("--profile", help="A profile of the matrix. Default: the one named `default`, if any."),
-    click.option("--scenario", "scenarios", metavar="GLOB", multiple=True, help="Only these scenarios."),
+    click.option("--profile", shell_complete=completing("profiles"), help="A profile of the matrix. Default: the one named `default`, if any."),
+    click.option("--scenario", "scenarios", metavar="GLOB", shell_complete=completing("scenarios"), multiple=True, help="Only these scenarios."),
     click.option(
         "--only",
         metavar="AXIS=VALUE",
@@ -52,7 +74,7 @@ _SELECTION = (
         help="Only these values: any within an axis, all across axes. Repeatable.",
     ),
     click.option(
-        "--cell", "cells", metavar="ID", multiple=True, help="Just this cell, whatever its profile."
+        "--cell", "cells", metavar="ID", shell_complete=completing("cells"), multiple=True, help="Just this cell, whatever its profile."
     ),
     click.option(
         "--strength",

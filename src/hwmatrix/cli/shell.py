@@ -10,7 +10,7 @@ from hwmatrix.cli import options
 
 
 @click.command("shell")
-@click.argument("cell_id", metavar="CELL")
+@click.argument("cell_id", metavar="CELL", shell_complete=options.completing("cells"))
 @click.argument("arguments", metavar="[-- COMMAND...]", nargs=-1)
 @options.matrix_file
 @options.engine

@@ -15,6 +15,10 @@ from hwmatrix.errors import InputError
 from hwmatrix.text import unknown
 
 _RUNTIME_OF_SUFFIX: dict[str, Runtime | None] = {".java": "jdk", ".py": "python", ".sh": None}
+_RUNNERS = {
+    "pytest": ("python", "pytest"),
+    "junit": ("jdk", "org.junit.platform:junit-platform-console-standalone"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,13 @@ class Scenario:
     folder: Path
     spec: ScenarioFile
     document: Document
+
+    @property
+    def suite_paths(self) -> dict[str, Path]:
+        """What is copied in beside the scenario's own files, by its name there."""
+        written = self.spec.suite.paths if self.spec.suite else []
+        paths = (Path(os.path.normpath(self.folder / path)) for path in written)
+        return {path.name: path for path in paths}
 
     def tests(self, framework: str) -> bool:
         return any(condition.holds(framework) for condition in self.spec.frameworks)
@@ -63,6 +74,7 @@ def load_project(path: Path) -> Project:
     project = Project(matrix, document, scenarios, cpu_files)
     for scenario in project.scenarios.values():
         _check_reproducer(scenario, project)
+        _check_suite(scenario, project)
     return project
 
 
@@ -104,3 +116,18 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
     for framework, runtime in project.frameworks.items():
         if scenario.tests(framework) and _RUNTIME_OF_SUFFIX[path.suffix] not in (None, runtime):
             raise mistake(f"'{run}' cannot run on {framework}, whose cells have only a {runtime}")
+
+
+def _check_suite(scenario: Scenario, project: Project) -> None:
+    suite = scenario.spec.suite
+    if suite is None:
+        return
+    if len(scenario.suite_paths) < len(suite.paths):
+        raise scenario.document.error(["suite", "paths"], "two of these paths end in the same name")
+    if any(project.folder.is_relative_to(path) for path in scenario.suite_paths.values()):
+        raise scenario.document.error(["suite", "paths"], "name the folder of the tests, not the whole project")
+    runtime, package = _RUNNERS[suite.runner]
+    for framework in filter(scenario.tests, project.frameworks):
+        recipe = project.matrix.recipe(framework)
+        if recipe.runtime != runtime or not (recipe.jars or recipe.uses(suite.runner)):
+            raise scenario.document.error(["suite", "runner"], f"add {package} to the packages of {framework}")

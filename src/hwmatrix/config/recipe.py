@@ -95,8 +95,8 @@ class Recipe(Section, frozen=True):
     def serves(self, version: str | None) -> bool:
         return parse_versions(self.versions)(version or "")
 
-    def uses(self, placeholder: str) -> bool:
-        return any(placeholder in text for text in (*self.pip, *self.jars, *(m.artifact for m in self.maven)))
+    def uses(self, word: str) -> bool:
+        return any(word in text for text in (*self.pip, *self.jars, *(m.artifact for m in self.maven)))
 
     def filled(self, placeholder: str, value: str) -> Self:
         maven = [

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainVali
 
 from hwmatrix.axes import AXES, CANONICAL
 from hwmatrix.axes.features import parse_feature
-from hwmatrix.config.document import OneOrMany, Section
+from hwmatrix.config.document import MistakeAt, OneOrMany, Section
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Conditions, Narrowing, Selector, Values
 from hwmatrix.results import Kind
@@ -110,6 +110,12 @@ def _parse_switch(written: object) -> object:
     return {"true": {}, "false": None}.get(written.lower(), written) if isinstance(written, str) else written
 
 
+class Suite(Section, frozen=True):
+    runner: Annotated[str, AfterValidator(_one_of("runner", ("pytest", "junit")))]
+    paths: Annotated[OneOrMany[Argument], Field(min_length=1)]
+    args: OneOrMany[Argument] = []
+
+
 class Limits(Section, frozen=True):
     memory: Annotated[ByteSize, Field(ge=32 << 20, le=1 << 50)] = ByteSize(4 << 30)
     processes: Annotated[int, Field(ge=1, le=100_000)] = 1024
@@ -121,7 +127,8 @@ class ScenarioFile(Narrowing, frozen=True):
     title: str | None = None
     source: str | None = None
     frameworks: Conditions
-    run: Annotated[str | list[str], PlainValidator(_parse_run, json_schema_input_type=str | list[str])]
+    run: Annotated[str | list[str], PlainValidator(_parse_run, json_schema_input_type=str | list[str])] = []
+    suite: Suite | None = None
     axes: OneOrMany[Annotated[str, AfterValidator(_one_of("axis", AXES))]] = list(AXES)
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     limits: Limits = Limits()
@@ -133,3 +140,11 @@ class ScenarioFile(Narrowing, frozen=True):
         Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Annotated[int, Field(ge=1, le=99_999)]
     ] = {}
     known: OneOrMany[KnownFailure] = []
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if self.run and self.suite:
+            raise MistakeAt(["suite"], "a scenario has `run` or `suite`, not both")
+        if not (self.run or self.suite):
+            raise ValueError("the key 'run' is required, or else 'suite'")
+        return self

@@ -20,7 +20,7 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.cuda import cuda_layer, gpu_devices, require_gpu
 from hwmatrix.layers.debian import qemu_layer
 from hwmatrix.layers.maven import jvm_framework_layer
-from hwmatrix.layers.reproducer import java_source, reproducer_layer
+from hwmatrix.layers.reproducer import classes_layer, java_source, pytest_recorder_layer
 from hwmatrix.layers.runtimes import runtime_layer
 from hwmatrix.layers.store import Layer, Store
 from hwmatrix.layers.systems import system_layer
@@ -96,7 +96,9 @@ def cell_stack(layers: Store, project: Project, cell: Cell) -> Stack:
     own = {store.FRAMEWORK: framework}
     if source := java_source(cell.scenario):
         jdk = runtime_layer(layers, "jdk", cell.axes["jdk"])
-        own = {store.REPRODUCER: reproducer_layer(layers, cell.scenario, source, jdk, framework)} | own
+        own = {store.REPRODUCER: classes_layer(layers, cell.scenario, source, jdk, framework)} | own
+    elif cell.scenario.spec.suite:
+        own[store.REPRODUCER] = pytest_recorder_layer(layers)
     if parse_cuda(cell.axes["cuda"]).driver == "simulated":
         from hwmatrix.layers.standins import simulated_layer
 

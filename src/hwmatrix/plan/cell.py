@@ -8,6 +8,7 @@ from functools import cache
 from hwmatrix.axes import Runtime
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import KnownFailure
+from hwmatrix.results import PlannedCell
 
 # These are left out of an id. The ids in stored results depend on them, so they never change.
 _UNSPOKEN = {"cuda": "none", "os": "debian-13"}
@@ -25,6 +26,9 @@ class Cell:
             _PREFIX.get(axis, "") + value for axis, value in self.axes.items() if _UNSPOKEN.get(axis) != value
         )
         return "__".join(map(slug, (self.scenario.name, *spoken)))
+
+    def planned(self) -> PlannedCell:
+        return PlannedCell(id=self.id, scenario=self.scenario.name, axes=self.axes)
 
     @property
     def runtime(self) -> Runtime:

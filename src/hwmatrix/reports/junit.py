@@ -9,7 +9,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from hwmatrix.reports.merging import WORST_FIRST
 from hwmatrix.reports.overview import Cause, Overview
 from hwmatrix.reports.wording import caveats, clip
-from hwmatrix.results import CellResult, Results, Verdict
+from hwmatrix.results import CellResult, Results, SuiteTest, Verdict
 from hwmatrix.text import count, head_and_tail, visible
 
 MAX_BYTES = 29_000_000
@@ -49,12 +49,26 @@ def _cases(overview: Overview) -> list[CellResult]:
         else CellResult(**dict(cell), verdict=Verdict.ERROR, reason=never_ran)
         for cell in overview.cells
     ]
+    cells += [_test_case(cell, test) for cell in overview.results.cells for test in cell.tests]
     shown = ("missing", "unfinished") if "missing" in overview.counts else ()
     return cells + [
         _stand_in(problem.kind, Verdict.ERROR, "\n".join([problem.summary, *problem.lines]))
         for problem in overview.problems
         if problem.kind not in shown
     ]
+
+
+def _test_case(cell: CellResult, test: SuiteTest) -> CellResult:
+    """One of the project's own tests. Where its cell's failure is known, so is its own."""
+    broken = Verdict.KNOWN if cell.verdict is Verdict.KNOWN else Verdict.FAIL
+    return CellResult(
+        id=f"{cell.id}::{test.name}",
+        scenario=cell.scenario,
+        axes=cell.axes,
+        verdict={"passed": Verdict.PASS, "skipped": Verdict.UNAVAILABLE}.get(test.outcome, broken),
+        reason=f"the test {test.outcome.replace('skipped', 'was skipped')}: {test.message or cell.reason}",
+        seconds=test.seconds,
+    )
 
 
 def _stand_in(name: str, verdict: Verdict, reason: str) -> CellResult:

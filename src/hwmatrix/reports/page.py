@@ -1,6 +1,7 @@
 """index.html. The grids are in its markup; what a cell opens to is data, shown on demand."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from markupsafe import Markup
@@ -11,10 +12,11 @@ from hwmatrix.reports.merging import WORST_FIRST
 from hwmatrix.reports.overview import Overview, state
 from hwmatrix.reports.wording import caveats, clip, moment
 from hwmatrix.results import CellResult, PlannedCell, Results
-from hwmatrix.text import head_and_tail, visible
+from hwmatrix.text import count, head_and_tail, visible
 
 _OUTPUT_IN_ALL, _OUTPUT_EACH, _FACT = 3_000_000, 8000, 4000
 """In characters. Surprises are served first."""
+_TESTS = 50
 
 Facts = tuple[tuple[str, str], ...]
 
@@ -89,12 +91,20 @@ def _entry(cell: PlannedCell, pool: _Pool) -> dict[str, object]:
         "note": pool.add(caveats(cell)),
         "seconds": cell.seconds,
         "diagnosis": pool.add(tuple(_flatten({"summary": None} | diagnosis | ending | repeats))),
+        "tests": pool.add(_tests(cell)),
         "proof": pool.add(tuple(_flatten(cell.proof))),
         "packages": pool.add(
             tuple((name, f"{p.version} sha256:{p.sha256}") for name, p in cell.resolved.items())
         ),
         "rerun": visible(cell.rerun),
     }
+
+
+def _tests(cell: CellResult) -> Facts:
+    """Those that went wrong by name, and the others by number."""
+    fine = Counter(test.outcome for test in cell.tests if test.outcome in ("passed", "skipped"))
+    wrong = [(test.outcome, f"{test.name} {test.message}") for test in cell.tests if test.outcome not in fine]
+    return (*sorted(wrong)[:_TESTS], *((outcome, count(number, "test")) for outcome, number in fine.items()))
 
 
 def _flatten(values: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, str]]:

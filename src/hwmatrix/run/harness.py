@@ -23,7 +23,7 @@ from hwmatrix.plan.reference import reference_cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
 from hwmatrix.run import proof
-from hwmatrix.run.interior import reproducer_command
+from hwmatrix.run.interior import reproducer_command, scenario_environment
 from hwmatrix.run.stored import StoredResults, cell_key
 from hwmatrix.run.supervision import Job, supervise
 from hwmatrix.text import head_and_tail
@@ -57,7 +57,7 @@ class Harness:
     def job(self, cell: Cell, stack: Stack) -> Job:
         spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
         command = reproducer_command(cell.scenario)
-        return Job(stack, cpu, command, spec.timeout, spec.limits, spec.env, cell.scenario)
+        return Job(stack, cpu, command, spec.timeout, spec.limits, scenario_environment(cell.scenario), cell.scenario)
 
     def prove_software(self, cell: Cell, stack: Stack) -> proof.Proof:
         """Cells with the same CPU and machine layers share this proof. Each proves its CPU for itself."""
@@ -123,6 +123,7 @@ class Harness:
             observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
 
         result.verdict, result.reason, shown = judge_cell(attempts, known)
+        result.tests = list(observations[shown].tests)
         result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output

@@ -8,15 +8,16 @@ from pathlib import Path
 from hwmatrix.axes.cpu import Cpu
 from hwmatrix.config.project import Scenario
 from hwmatrix.engines.base import HOSTNAME, Mount
+from hwmatrix.errors import CellError
 from hwmatrix.files import LITTER, files_under
 from hwmatrix.layers import javacpp, store
-from hwmatrix.layers.reproducer import java_source, main_class
+from hwmatrix.layers.reproducer import PYTEST_RECORDER, java_source, main_class
 from hwmatrix.layers.runtimes import java_home
 from hwmatrix.layers.stack import Stack
 
 WORKING_FOLDER, HOME, REPORT = "/cell/scenario", "/cell/home", "/cell/report"
 
-_SEARCH_PATHS = ("PATH", "CLASSPATH", "LD_LIBRARY_PATH")
+_SEARCH_PATHS = ("PATH", "CLASSPATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def on_host(scratch: Path, path_in_cell: str) -> Path:
@@ -90,17 +91,29 @@ def _overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, st
     return {**below, **above, **{name: path.strip(":") for name, path in paths.items()}}
 
 
+def scenario_environment(scenario: Scenario) -> dict[str, str]:
+    if scenario.spec.suite is None:
+        return scenario.spec.env
+    junit = scenario.spec.suite.runner == "junit"
+    path = {"CLASSPATH": ":".join(_suite_roots(scenario))} if junit else {"PYTHONPATH": store.REPRODUCER}
+    return _overlay(path | {"HWMATRIX_TEST_RECORD": f"{REPORT}/tests"}, scenario.spec.env)
+
+
+def _suite_roots(scenario: Scenario) -> list[str]:
+    return [f"{WORKING_FOLDER}/{name}" for name in scenario.suite_paths]
+
+
 def reproducer_command(scenario: Scenario) -> list[str]:
-    run = scenario.spec.run
-    if isinstance(run, list):
-        return run
+    run, suite = scenario.spec.run, scenario.spec.suite
+    arguments = suite.args if suite else []
     if source := java_source(scenario):
         # Else the JVM sizes its heap by the host's memory on one engine and the container's on the other.
-        return [
-            f"{store.RUNTIME}/bin/java",
-            f"-XX:MaxRAM={scenario.spec.limits.memory:d}",
-            main_class(source),
-        ]
+        java = [f"{store.RUNTIME}/bin/java", f"-XX:MaxRAM={scenario.spec.limits.memory:d}"]
+        return [*java, *arguments, main_class(source), *_suite_roots(scenario)]
+    if suite:
+        return [f"{store.FRAMEWORK}/bin/python", "-m", "pytest", "-p", PYTEST_RECORDER.stem, *arguments]
+    if isinstance(run, list):
+        return run
     if run.endswith(".py"):
         return [f"{store.FRAMEWORK}/bin/python", f"{WORKING_FOLDER}/{run}"]
     with (scenario.folder / run).open("rb") as script:
@@ -110,7 +123,15 @@ def reproducer_command(scenario: Scenario) -> list[str]:
 def _copy_scenario(scenario: Scenario, copy: Path) -> None:
     ignore = shutil.ignore_patterns(*LITTER)
     shutil.copytree(scenario.folder, copy, ignore=ignore, dirs_exist_ok=True)
-    for path in (copy, *copy.rglob("*")):  # The checkout may be read-only.
+    copy.chmod(0o755)
+    for name, path in scenario.suite_paths.items():
+        if path.is_dir():
+            shutil.copytree(path, copy / name, ignore=ignore, dirs_exist_ok=True)
+        elif path.exists():
+            shutil.copy(path, copy / name)
+        else:
+            raise CellError(f"the suite's {path} does not exist; build it first")
+    for path in copy.rglob("*"):  # The checkout may be read-only.
         path.chmod(path.stat().st_mode | 0o200)
     if isinstance(scenario.spec.run, str):
         (copy / scenario.spec.run).chmod(0o755)

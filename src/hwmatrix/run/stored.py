@@ -37,6 +37,7 @@ def cell_key(cell: Cell, stack: Stack, engine: str) -> str:
             [_harness(), engine, platform.release(), len(os.sched_getaffinity(0))],
             [cell.id, cell.axes, _host_cpu() if cell.axes["cpu"] == "host" else None],
             [tree_hash(cell.scenario.folder), cell.scenario.document.data],
+            [tree_hash(path) for path in cell.scenario.suite_paths.values()],
             [entry in cell.known_failures for entry in cell.scenario.spec.known],
             [layer.digest for layer in stack.layers],
         ]

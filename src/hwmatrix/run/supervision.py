@@ -20,6 +20,7 @@ from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
 from hwmatrix.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
 from hwmatrix.run import interior
+from hwmatrix.run.suite import read_tests
 from hwmatrix.workspace import Workspace
 
 _ENGINE_GRACE = 90
@@ -157,8 +158,9 @@ def _read_report(report: Path, job: Job, crash_files: dict[str, str], seconds: f
         deaths.append(Death(int(main), "SIGKILL", job.command[0], is_main=True))
 
     output = _read(report / "output")
+    tests = read_tests(_read(report / "tests")) if (report / "tests").exists() else []
     observation = Observation(
-        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, job.cpu.arch
+        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, job.cpu.arch, tests
     )
     return Recording(
         _read(report / "proof"), observation, _trouble(events, job, output) or _full_disk(report, output)

@@ -55,6 +55,7 @@ function openCell(cell) {
     element("p", {}, pool[cell.reason]),
     ...(pool[cell.note] ? [element("p", { className: "caveat" }, pool[cell.note])] : []),
     ...facts("Diagnosis", pool[cell.diagnosis]),
+    ...facts("Tests", pool[cell.tests]),
     ...recentNights(cell),
     ...rerun(cell),
     ...output(cell),

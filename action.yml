@@ -1,0 +1,50 @@
+name: hwmatrix
+description: Run a hardware-compatibility matrix on Docker, and publish its reports.
+
+inputs:
+  file:
+    description: The matrix file.
+    default: matrix.yaml
+  profile:
+    description: A profile of the matrix. By default, the one named `default`, if any.
+    default: ""
+  shard:
+    description: Only this part of the plan, as I/N.
+    default: ""
+  out:
+    description: The folder for reports.
+    default: reports
+  artifact:
+    description: The name of the artifact that holds the reports. Empty to upload none.
+    default: hwmatrix-reports
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.12"
+        update-environment: false
+    - name: Install hwmatrix
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/hwmatrix"
+        "$RUNNER_TEMP/hwmatrix/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+    - name: Run the matrix
+      shell: bash
+      env:
+        FILE: ${{ inputs.file }}
+        PROFILE: ${{ inputs.profile }}
+        SHARD: ${{ inputs.shard }}
+        OUT: ${{ inputs.out }}
+      run: >
+        "$RUNNER_TEMP/hwmatrix/bin/hwmatrix" run --engine docker --no-cache --file "$FILE" --out "$OUT"
+        ${PROFILE:+--profile "$PROFILE"} ${SHARD:+--shard "$SHARD"}
+    - if: always() && inputs.artifact != ''
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ inputs.out }}

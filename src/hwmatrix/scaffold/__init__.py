@@ -1,0 +1,1 @@
+"""`hwmatrix init`: a first matrix for someone's project."""

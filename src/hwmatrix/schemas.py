@@ -1,0 +1,45 @@
+"""JSON Schemas of the file formats, generated from the models that read them."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from hwmatrix.config.matrix import Matrix
+from hwmatrix.config.recipe import MavenArtifact
+from hwmatrix.config.scenario import Agreement, ScenarioFile
+from hwmatrix.results import Results
+from hwmatrix.signoff.waivers import WaiversFile
+
+_MODELS: dict[str, type[BaseModel]] = {
+    "matrix": Matrix,
+    "scenario": ScenarioFile,
+    "waivers": WaiversFile,
+    "results": Results,
+}
+_SHORT_FORMS: dict[type, str] = {MavenArtifact: "string", Agreement: "boolean"}
+
+
+class _AsWritten(GenerateJsonSchema):
+    """An editor's YAML parser sees `3.11` as a number, and users may write a lone value for a list."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def list_schema(self, schema: core_schema.ListSchema) -> JsonSchemaValue:
+        many = super().list_schema(schema)
+        return {"anyOf": [many, many["items"]]}
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return {"anyOf": [self.generate_inner(schema["schema"]), {"type": "null"}]}
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        whole = super().model_schema(schema)
+        short = _SHORT_FORMS.get(schema["cls"]) or (None if whole.get("required") else "null")
+        return whole | {"type": ["object", short]} if short else whole
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    generator = GenerateJsonSchema if name == "results" else _AsWritten
+    return {"$schema": generator.schema_dialect, **_MODELS[name].model_json_schema(schema_generator=generator)}
