@@ -154,9 +154,7 @@ def overhead(folder: Path) -> None:
                 for p in (few, many)
             }
         )
-        print(
-            f"each added cell, {engine}: {(seconds['many'] - seconds['few']) / 40 - bare:.3f} s"
-        )
+        print(f"each added cell, {engine}: {(seconds['many'] - seconds['few']) / 40 - bare:.3f} s")
 
 
 def rerun(folder: Path) -> None:

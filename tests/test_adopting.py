@@ -43,7 +43,10 @@ def test_init_reads_a_python_project_and_overwrites_nothing(tmp_path):
     assert "kept the existing .github/workflows/hwmatrix.yml" in said
     assert f"hwmatrix @ {SOURCE}" in (tmp_path / "noxfile_hwmatrix.py").read_text()
     assert '"other"' in (tmp_path / "scenarios" / "loads" / "repro.py").read_text()
-    assert {(c.scenario.name, c.axes["framework"]) for c in planned(tmp_path)} == {("loads", "My.Lib"), ("tests", "My.Lib")}
+    assert {(c.scenario.name, c.axes["framework"]) for c in planned(tmp_path)} == {
+        ("loads", "My.Lib"),
+        ("tests", "My.Lib"),
+    }
     assert not [line for line in scaffold(tmp_path, SOURCE) if line.startswith("wrote")]
 
 
@@ -59,7 +62,9 @@ def test_init_reads_a_maven_project(tmp_path):
 
 
 def command(*words, cwd, **options):
-    done = subprocess.run(list(map(str, words)), cwd=cwd, capture_output=True, text=True, timeout=1500, **options)
+    done = subprocess.run(
+        list(map(str, words)), cwd=cwd, capture_output=True, text=True, timeout=1500, **options
+    )
     return done.returncode, done.stdout + done.stderr
 
 
@@ -85,12 +90,16 @@ def test_installed_elsewhere_init_and_run_work(tmp_path, route):
 @pytest.mark.engine
 def test_the_tutorial_to_the_letter(tmp_path):
     """Each `sh` block runs where the one before it ended. Each `text` block must be in its output."""
-    blocks = re.findall(r"^```(sh|text)\n(.*?)^```", (CHECKOUT / "docs" / "tutorial.md").read_text(), re.M | re.S)
+    blocks = re.findall(
+        r"^```(sh|text)\n(.*?)^```", (CHECKOUT / "docs" / "tutorial.md").read_text(), re.M | re.S
+    )
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env, folder, printed = {**os.environ, "PATH": path, "HWMATRIX_ENGINE": "sandbox"}, tmp_path, ""
     for language, block in blocks:
         if language == "sh":
-            code, printed = command("bash", "-ec", f"trap 'pwd > {tmp_path}/where' EXIT\n{block}", cwd=folder, env=env)
+            code, printed = command(
+                "bash", "-ec", f"trap 'pwd > {tmp_path}/where' EXIT\n{block}", cwd=folder, env=env
+            )
             assert code == ("# exits with 1" in block), printed
             folder = (tmp_path / "where").read_text().strip()
         else:
@@ -127,7 +136,10 @@ def test_a_pytest_suite_carries_each_result_and_pins_a_crash(tmp_path):
         scenarios[name]["known"] = {"signal": "SIGSEGV"}
     outcome = run(write_project(tmp_path, scenarios, {"py": {"pip": "pytest"}}), "sandbox")
     seen = {
-        cell["scenario"]: (cell["verdict"], [f"{t['name'].rpartition('/')[2]} {t['outcome']}" for t in cell["tests"]])
+        cell["scenario"]: (
+            cell["verdict"],
+            [f"{t['name'].rpartition('/')[2]} {t['outcome']}" for t in cell["tests"]],
+        )
         for cell in outcome.cells
     }
     it = "test_it.py::test"
@@ -139,7 +151,9 @@ def test_a_pytest_suite_carries_each_result_and_pins_a_crash(tmp_path):
         "leaves": ("fail", [f"{it}_exit crashed"]),
         "empty": ("fail", []),
     }
-    cases = {case.get("name"): case for case in ElementTree.parse(outcome.reports / "junit.xml").iter("testcase")}
+    cases = {
+        case.get("name"): case for case in ElementTree.parse(outcome.reports / "junit.xml").iter("testcase")
+    }
     wrong = cases[f"{outcome.cell('mixed')['id']}::mixed/{it}_wrong"]
     assert "assert 1 == 2" in wrong.find("failure").get("message")
     assert "assert 1 == 2" in (outcome.reports / "index.html").read_text()
@@ -159,17 +173,28 @@ def test_the_api_and_the_results_schema(tmp_path):
 
 @pytest.mark.engine
 def test_the_actions_own_command(tmp_path):
-    (step,) = (s for s in yaml.safe_load((CHECKOUT / "action.yml").read_text())["runs"]["steps"] if "FILE" in s.get("env", {}))
+    (step,) = (
+        s
+        for s in yaml.safe_load((CHECKOUT / "action.yml").read_text())["runs"]["steps"]
+        if "FILE" in s.get("env", {})
+    )
     (tmp_path / "hwmatrix").symlink_to(sys.prefix)
     write_project(tmp_path / "my project", {"a": shell("true"), "b": shell("false")})
     inputs = {"FILE": "my project/matrix.yaml", "PROFILE": "", "SHARD": "1/2", "OUT": "my reports"}
-    code, printed = command("bash", "-ec", step["run"], cwd=tmp_path, env={**os.environ, **inputs, "RUNNER_TEMP": str(tmp_path)})
+    code, printed = command(
+        "bash", "-ec", step["run"], cwd=tmp_path, env={**os.environ, **inputs, "RUNNER_TEMP": str(tmp_path)}
+    )
     assert (code, (tmp_path / "my reports" / "junit.xml").exists()) == (0, True), printed
 
 
 def test_the_schemas_accept_the_checkouts_files_and_refuse_a_typo():
-    files = [("matrix", CHECKOUT / "matrix.yaml"), *(("scenario", p) for p in CHECKOUT.glob("scenarios/*/*.yaml"))]
-    validators = {name: jsonschema.Draft202012Validator(json_schema(name)) for name in ("matrix", "scenario", "waivers")}
+    files = [
+        ("matrix", CHECKOUT / "matrix.yaml"),
+        *(("scenario", p) for p in CHECKOUT.glob("scenarios/*/*.yaml")),
+    ]
+    validators = {
+        name: jsonschema.Draft202012Validator(json_schema(name)) for name in ("matrix", "scenario", "waivers")
+    }
     for name, path in files:
         data = yaml.safe_load(path.read_bytes())
         validators[name].validate(data)
@@ -178,17 +203,30 @@ def test_the_schemas_accept_the_checkouts_files_and_refuse_a_typo():
 
 
 def test_cpus_are_listed_and_the_shell_completes(tmp_path):
-    (nehalem,) = (line for line in hwmatrix("cpus", cwd=tmp_path).stdout.splitlines() if line.startswith("Nehalem"))
+    (nehalem,) = (
+        line for line in hwmatrix("cpus", cwd=tmp_path).stdout.splitlines() if line.startswith("Nehalem")
+    )
     assert ("2008" in nehalem, "sse4_2" in nehalem, "avx" in nehalem) == (True, True, False)
     write_project(tmp_path, {"s": shell("true")}, profiles={"smoke": {}})
-    for words, offered in (("hwmatrix doc", "doctor"), ("hwmatrix run --profile s", "smoke"), ("hwmatrix shell s", "s__py__host__py3.11")):
-        env = {"_HWMATRIX_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    for words, offered in (
+        ("hwmatrix doc", "doctor"),
+        ("hwmatrix run --profile s", "smoke"),
+        ("hwmatrix shell s", "s__py__host__py3.11"),
+    ):
+        env = {
+            "_HWMATRIX_COMPLETE": "bash_complete",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
         assert hwmatrix(cwd=tmp_path, env=env).stdout == f"plain,{offered}\n"
 
 
 def test_no_color_is_obeyed(tmp_path):
     def coloured(**env):
-        return re.search(r"\x1b\[[\d;]*3\dm", hwmatrix("plan", cwd=tmp_path, env={"FORCE_COLOR": "1", "TERM": "xterm", **env}).stderr)
+        return re.search(
+            r"\x1b\[[\d;]*3\dm",
+            hwmatrix("plan", cwd=tmp_path, env={"FORCE_COLOR": "1", "TERM": "xterm", **env}).stderr,
+        )
 
     assert coloured(NO_COLOR="")
     assert not coloured(NO_COLOR="1")

@@ -90,19 +90,29 @@ def test_maven_is_fetched_where_the_host_has_none(tmp_path):
     assert "Built Maven" in outcome.stdout
 
 
-def test_without_mmdebstrap_the_debian_image_serves(
-    docker_client, engine, debian_image, avx_program, tmp_path
-):
+def test_without_mmdebstrap_the_debian_image_serves(debian_image, avx_program, tmp_path):
     scenario = shell("test -e /var/lib/dpkg/status && ./avx", files={"avx": avx_program})
     write_project(tmp_path, {"avx": scenario}, cpu=["Nehalem", "SandyBridge"])
     env = {
         "PATH": path_without(tmp_path / "bin", "mmdebstrap"),
         "HWMATRIX_CACHE": str(link_cache(tmp_path / "cache", without="system-* qemu-*")),
     }
-    outcome = run(tmp_path, engine, env=env)
-    assert [(c["verdict"], c["signal"]) for c in outcome.cells] == [("fail", "SIGILL"), ("pass", None)], (
-        outcome
+    for engine in ("docker", "sandbox"):
+        outcome = run(tmp_path, engine, env=env)
+        seen = [(cell["verdict"], cell["signal"]) for cell in outcome.cells]
+        assert seen == [("fail", "SIGILL"), ("pass", None)], outcome
+
+
+def test_the_users_own_image_and_dockerfile(debian_image, tmp_path):
+    write_files(
+        tmp_path, {"own/Dockerfile": "FROM debian:trixie\nENV OWN=set\nCOPY note /\n", "own/note": "noted"}
     )
+    scenario = shell("echo $OWN; cat /note 2>/dev/null; true")
+    write_project(tmp_path, {"s": scenario}, os=["dockerfile:own/Dockerfile", "image:debian:trixie"])
+    outcome = run(tmp_path, "docker", env={"HWMATRIX_CACHE": str(link_cache(tmp_path / "cache"))})
+    assert [cell["output"] for cell in outcome.cells] == ["set\nnoted", "\n"], outcome
+    without_docker = run(tmp_path, "sandbox", env={"DOCKER_HOST": f"unix://{tmp_path}/no.sock"})
+    assert {cell["verdict"] for cell in without_docker.cells} == {"unavailable"}
 
 
 @pytest.fixture(scope="module")

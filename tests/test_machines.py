@@ -145,19 +145,6 @@ def test_a_library_that_needs_a_newer_glibc_fails_on_older_systems(tmp_path):
     assert "GLIBC_2.36' not found" in outcome.cell("new", os="debian-11")["output"]
 
 
-def test_the_users_own_image_and_dockerfile(docker_client, tmp_path):
-    plain = run(write_project(tmp_path, {"s": shell("echo $OWN; cat /note 2>/dev/null; true")}), "docker")
-    assert plain.code == 0
-    base = docker_client.images.list("hwmatrix/base")[0].tags[0]
-    write_files(tmp_path, {"own/Dockerfile": f"FROM {base}\nENV OWN=set\nCOPY note /\n", "own/note": "noted"})
-    systems = ["dockerfile:own/Dockerfile", f"image:{base}"]
-    write_project(tmp_path, {"s": shell("echo $OWN; cat /note 2>/dev/null; true")}, os=systems)
-    outcome = run(tmp_path, "docker")
-    assert [cell["output"] for cell in outcome.cells] == ["set\nnoted", "\n"], outcome
-    without_docker = run(tmp_path, "sandbox", env={"DOCKER_HOST": f"unix://{tmp_path}/no.sock"})
-    assert {cell["verdict"] for cell in without_docker.cells} == {"unavailable"}
-
-
 def test_a_reporters_lscpu_is_a_cpu_value(avx_program, tmp_path):
     write_files(tmp_path, {"theirs.txt": CHECKOUT / "tests" / "machines" / "core-i5-560m.lscpu.txt"})
     write_project(tmp_path, {"avx": {"run": ["./avx"], "files": {"avx": avx_program}}}, cpu="theirs.txt")

@@ -19,7 +19,9 @@ from hwmatrix.results import Selection
 __all__ = ["add_matrix_sessions"]
 
 
-def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] = (), requires: Sequence[str] = ()) -> None:
+def add_matrix_sessions(
+    matrix: str = "matrix.yaml", *, install: Sequence[str] = (), requires: Sequence[str] = ()
+) -> None:
     """Define `matrix`, `signoff`, `build(framework)` and `replay(scenario, framework)`.
 
     The last two follow the plan of the default profile, or of $HWMATRIX_PROFILE. With `install`, the
@@ -70,7 +72,9 @@ def add_matrix_sessions(matrix: str = "matrix.yaml", *, install: Sequence[str] =
             _add_failing_session(name, str(error))
         return
     pairs = list(dict.fromkeys((cell.scenario.name, cell.axes["framework"]) for cell in cells))
-    define(requires=requires)(nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build))
+    define(requires=requires)(
+        nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build)
+    )
     define(requires=requires)(nox.parametrize("scenario,framework", pairs)(replay))
 
 

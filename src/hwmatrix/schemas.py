@@ -42,4 +42,7 @@ class _AsWritten(GenerateJsonSchema):
 
 def json_schema(name: str) -> dict[str, Any]:
     generator = GenerateJsonSchema if name == "results" else _AsWritten
-    return {"$schema": generator.schema_dialect, **_MODELS[name].model_json_schema(schema_generator=generator)}
+    return {
+        "$schema": generator.schema_dialect,
+        **_MODELS[name].model_json_schema(schema_generator=generator),
+    }

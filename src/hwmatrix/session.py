@@ -15,7 +15,7 @@ from hwmatrix.plan.planner import Plan, every_cell, matrix_hash
 from hwmatrix.progress import Progress
 from hwmatrix.reports.files import write_reports
 from hwmatrix.reports.loading import read_results
-from hwmatrix.results import CellResult, PlannedCell, Results, ScenarioInfo, Selection
+from hwmatrix.results import CellResult, Results, ScenarioInfo, Selection
 from hwmatrix.run.harness import Harness, open_harness
 from hwmatrix.run.schedule import default_jobs, run_cells
 
@@ -107,9 +107,7 @@ def _empty_results(plan: Plan, harness: Harness) -> Results:
             name: ScenarioInfo(title=spec.title, source=spec.source) for name, spec in scenarios.items()
         },
         cells=[],
-        plan=[
-            cell.planned() for cell in plan.unsharded
-        ],
+        plan=[cell.planned() for cell in plan.unsharded],
         assigned=[cell.id for cell in plan.cells] if plan.selection.shard else None,
     )
 

@@ -9,7 +9,20 @@ import click
 from hwmatrix.cli import options
 
 _TELLING = (
-    *("ssse3", "sse4_1", "sse4_2", "popcnt", "aes", "avx", "f16c", "avx2", "fma", "bmi2", "sha_ni", "avx512f"),
+    *(
+        "ssse3",
+        "sse4_1",
+        "sse4_2",
+        "popcnt",
+        "aes",
+        "avx",
+        "f16c",
+        "avx2",
+        "fma",
+        "bmi2",
+        "sha_ni",
+        "avx512f",
+    ),
     *("atomics", "asimddp", "fphp", "i8mm", "bf16", "sve", "sve2"),
 )
 
@@ -24,7 +37,13 @@ def command(as_json: bool) -> int:
     rows = [(parse_cpu(name), year, where) for name, (year, where) in catalogue.items()]
     if as_json:
         listed = [
-            {"name": cpu.name, "arch": cpu.arch, "year": year, "features": sorted(cpu.features), "missing": sorted(cpu.missing)}
+            {
+                "name": cpu.name,
+                "arch": cpu.arch,
+                "year": year,
+                "features": sorted(cpu.features),
+                "missing": sorted(cpu.missing),
+            }
             for cpu, year, _ in rows
         ]
         click.echo(json.dumps(listed))

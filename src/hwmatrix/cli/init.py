@@ -7,7 +7,9 @@ import click
 
 @click.command("init")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=Path())
-@click.option("--source", metavar="URL", help="Where generated files install hwmatrix from. Default: as this one was.")
+@click.option(
+    "--source", metavar="URL", help="Where generated files install hwmatrix from. Default: as this one was."
+)
 def command(folder: Path, source: str | None) -> int:
     """Write a matrix, scenarios, nox sessions and a nightly workflow for a project. Overwrites nothing."""
     from hwmatrix.reports.console import make_console, plain

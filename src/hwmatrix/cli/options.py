@@ -44,7 +44,9 @@ out = click.option(
 )
 
 
-def completing(what: Literal["profiles", "scenarios", "cells"]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def completing(
+    what: Literal["profiles", "scenarios", "cells"],
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Shell completion from the matrix."""
 
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
@@ -65,8 +67,19 @@ def completing(what: Literal["profiles", "scenarios", "cells"]) -> Callable[[cli
 
 
 _SELECTION = (
-    click.option("--profile", shell_complete=completing("profiles"), help="A profile of the matrix. Default: the one named `default`, if any."),
-    click.option("--scenario", "scenarios", metavar="GLOB", shell_complete=completing("scenarios"), multiple=True, help="Only these scenarios."),
+    click.option(
+        "--profile",
+        shell_complete=completing("profiles"),
+        help="A profile of the matrix. Default: the one named `default`, if any.",
+    ),
+    click.option(
+        "--scenario",
+        "scenarios",
+        metavar="GLOB",
+        shell_complete=completing("scenarios"),
+        multiple=True,
+        help="Only these scenarios.",
+    ),
     click.option(
         "--only",
         metavar="AXIS=VALUE",
@@ -74,7 +87,12 @@ _SELECTION = (
         help="Only these values: any within an axis, all across axes. Repeatable.",
     ),
     click.option(
-        "--cell", "cells", metavar="ID", shell_complete=completing("cells"), multiple=True, help="Just this cell, whatever its profile."
+        "--cell",
+        "cells",
+        metavar="ID",
+        shell_complete=completing("cells"),
+        multiple=True,
+        help="Just this cell, whatever its profile.",
     ),
     click.option(
         "--strength",

@@ -125,9 +125,13 @@ def _check_suite(scenario: Scenario, project: Project) -> None:
     if len(scenario.suite_paths) < len(suite.paths):
         raise scenario.document.error(["suite", "paths"], "two of these paths end in the same name")
     if any(project.folder.is_relative_to(path) for path in scenario.suite_paths.values()):
-        raise scenario.document.error(["suite", "paths"], "name the folder of the tests, not the whole project")
+        raise scenario.document.error(
+            ["suite", "paths"], "name the folder of the tests, not the whole project"
+        )
     runtime, package = _RUNNERS[suite.runner]
     for framework in filter(scenario.tests, project.frameworks):
         recipe = project.matrix.recipe(framework)
         if recipe.runtime != runtime or not (recipe.jars or recipe.uses(suite.runner)):
-            raise scenario.document.error(["suite", "runner"], f"add {package} to the packages of {framework}")
+            raise scenario.document.error(
+                ["suite", "runner"], f"add {package} to the packages of {framework}"
+            )

@@ -49,7 +49,9 @@ def classes_layer(layers: Store, scenario: Scenario, main: Path, jdk: Layer, fra
         for source in sources:
             (copy / source).parent.mkdir(parents=True, exist_ok=True)
             (copy / source).write_text(_read(folder / source), encoding="utf-8")
-        jars = [framework.files / Path(jar).relative_to(store.FRAMEWORK) for jar in framework.manifest.class_path]
+        jars = [
+            framework.files / Path(jar).relative_to(store.FRAMEWORK) for jar in framework.manifest.class_path
+        ]
         build.run(
             "javac",
             [

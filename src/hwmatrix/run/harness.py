@@ -57,7 +57,9 @@ class Harness:
     def job(self, cell: Cell, stack: Stack) -> Job:
         spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
         command = reproducer_command(cell.scenario)
-        return Job(stack, cpu, command, spec.timeout, spec.limits, scenario_environment(cell.scenario), cell.scenario)
+        return Job(
+            stack, cpu, command, spec.timeout, spec.limits, scenario_environment(cell.scenario), cell.scenario
+        )
 
     def prove_software(self, cell: Cell, stack: Stack) -> proof.Proof:
         """Cells with the same CPU and machine layers share this proof. Each proves its CPU for itself."""

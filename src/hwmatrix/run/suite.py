@@ -15,7 +15,9 @@ def read_tests(record: str) -> list[SuiteTest]:
                 running.pop(name, None)
             case ["result", name, "passed" | "failed" | "skipped" as outcome, seconds, message]:
                 if name not in tests or tests[name].outcome != "failed":  # Names can repeat.
-                    tests[name] = SuiteTest(name=name, outcome=outcome, seconds=round(float(seconds), 3), message=message)
+                    tests[name] = SuiteTest(
+                        name=name, outcome=outcome, seconds=round(float(seconds), 3), message=message
+                    )
     for name in list(running)[-1:]:  # The innermost: its class and engine are still open too.
         tests[name] = SuiteTest(name=name, outcome="crashed")
     return list(tests.values())

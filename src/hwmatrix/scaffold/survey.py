@@ -13,7 +13,18 @@ from hwmatrix.errors import InputError
 
 _JUNIT = "org.junit.platform:junit-platform-console-standalone:1.11.4"
 _JDKS = (8, 11, 17, 21, 25)
-_NOT_THE_PACKAGE = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "tools", "setup", "noxfile", "conftest"}
+_NOT_THE_PACKAGE = {
+    "tests",
+    "test",
+    "docs",
+    "examples",
+    "benchmarks",
+    "scripts",
+    "tools",
+    "setup",
+    "noxfile",
+    "conftest",
+}
 
 
 @dataclass(frozen=True)
@@ -48,8 +59,14 @@ def _framework_name(name: object) -> str:
 
 def _python_project(folder: Path) -> Survey:
     pyproject = folder / "pyproject.toml"
-    settings = tomllib.loads(pyproject.read_text(encoding="utf-8-sig", errors="replace")) if pyproject.exists() else {}
-    name = _framework_name(settings.get("project", {}).get("name") or _setup_name(folder) or folder.resolve().name)
+    settings = (
+        tomllib.loads(pyproject.read_text(encoding="utf-8-sig", errors="replace"))
+        if pyproject.exists()
+        else {}
+    )
+    name = _framework_name(
+        settings.get("project", {}).get("name") or _setup_name(folder) or folder.resolve().name
+    )
     tests = next((each for each in ("tests", "test") if (folder / each).is_dir()), None)
     built = re.search(r"-cp3(\d+)-cp", " ".join(wheel.name for wheel in folder.glob("dist/*.whl")))
     return Survey(
@@ -71,7 +88,11 @@ def _setup_name(folder: Path) -> str | None:
 
 def _module(folder: Path, expected: str) -> str:
     """The project's name, unless its sources have no such module and only one other."""
-    found = {path.parent.name for pattern in ("src/*", "python/*", "*") for path in folder.glob(f"{pattern}/__init__.py")}
+    found = {
+        path.parent.name
+        for pattern in ("src/*", "python/*", "*")
+        for path in folder.glob(f"{pattern}/__init__.py")
+    }
     found |= {path.stem for pattern in ("src/*.py", "*.py") for path in folder.glob(pattern)}
     names = [name for name in found - _NOT_THE_PACKAGE if name.isidentifier() and not keyword.iskeyword(name)]
     return names[0] if len(names) == 1 else expected
@@ -87,13 +108,21 @@ def _maven_project(folder: Path) -> Survey:
     has_others = any(not group.strip().startswith("org.junit") for group in groups)
     named = pom.findtext("{*}build/{*}finalName", "$").strip()
     jars = [f"target/{artifact}-*.jar" if "$" in named else f"target/{named}.jar"]
-    levels = [element.text or "" for element in pom.iter() if re.search(r"[.}](release|target)$", element.tag)]
-    oldest = max((int(found[1]) for level in levels if (found := re.fullmatch(r"(?:1\.)?(\d+)", level.strip()))), default=17)
+    levels = [
+        element.text or "" for element in pom.iter() if re.search(r"[.}](release|target)$", element.tag)
+    ]
+    oldest = max(
+        (int(found[1]) for level in levels if (found := re.fullmatch(r"(?:1\.)?(\d+)", level.strip()))),
+        default=17,
+    )
     return Survey(
         framework=_framework_name(artifact),
         runtime="jdk",
-        versions=list(dict.fromkeys(str(next((j for j in _JDKS if j >= at), at)) for at in (oldest, max(oldest, 21)))),
-        recipe={"jars": jars + ["target/dependency/*.jar"] * has_others} | ({"maven": [_JUNIT]} if has_junit else {}),
+        versions=list(
+            dict.fromkeys(str(next((j for j in _JDKS if j >= at), at)) for at in (oldest, max(oldest, 21)))
+        ),
+        recipe={"jars": jars + ["target/dependency/*.jar"] * has_others}
+        | ({"maven": [_JUNIT]} if has_junit else {}),
         build=["mvn", "-B", "-DskipTests", "package"]
         + ["dependency:copy-dependencies", "-DexcludeGroupIds=org.junit"] * has_others,
         tests="target/test-classes" if has_junit else None,

@@ -17,7 +17,9 @@ def scaffold(folder: Path, source: str | None) -> Iterator[str]:
     project = survey(folder)
     requirement = f"hwmatrix @ {_as_url(source or _own_source())}"
     # Every value in a template is quoted as JSON, which YAML, TOML and Python all read.
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True
+    )
     templates.filters |= {"quoted": lambda value: json.dumps(value, ensure_ascii=False), "shell": shlex.join}
     files = _files(folder, project)
     for name, template in files.items():
@@ -60,7 +62,9 @@ def _own_source() -> str:
     """hwmatrix is not on PyPI, so its bare name would fetch nothing, or a stranger's package."""
     recorded = json.loads(distribution("hwmatrix").read_text("direct_url.json") or "null")
     if not recorded:
-        raise InputError("it is not recorded where hwmatrix was installed from; give --source, a git URL or a path")
+        raise InputError(
+            "it is not recorded where hwmatrix was installed from; give --source, a git URL or a path"
+        )
     vcs = recorded.get("vcs_info")
     return f"{vcs['vcs']}+{recorded['url']}@{vcs['commit_id']}" if vcs else str(recorded["url"])
 
