@@ -86,10 +86,16 @@ class Runner:
         path = checkout / inputs.get("path", ".")
         if "upload-artifact" in action:
             name = inputs["name"].replace("${{ strategy.job-index }}", str(self.jobs))
-            shutil.copytree(path, self.artifacts / name, dirs_exist_ok=True)
+            (self.artifacts / name).mkdir(parents=True, exist_ok=True)
+            if path.is_file():
+                shutil.copy(path, self.artifacts / name)
+            else:
+                shutil.copytree(path, self.artifacts / name, dirs_exist_ok=True)
         elif "download-artifact" in action:
             for artifact in self.artifacts.glob(inputs.get("pattern") or inputs["name"]):
-                shutil.copytree(artifact, path / artifact.name if "pattern" in inputs else path)
+                shutil.copytree(
+                    artifact, path / artifact.name if "pattern" in inputs else path, dirs_exist_ok=True
+                )
         elif inputs.get("path") == "history":
             source, target = (path, self.history) if "save" in action else (self.history, path)
             if source.exists():

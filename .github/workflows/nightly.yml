@@ -28,7 +28,7 @@ env:
 jobs:
   plan:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 60
     outputs:
       shards: ${{ steps.plan.outputs.shards }}
     steps:
@@ -45,6 +45,14 @@ jobs:
         run: |
           shards=$(hwmatrix plan --profile "$PROFILE" --shards-of "$CELLS_PER_SHARD")
           echo "shards=$shards" >> "$GITHUB_OUTPUT"
+      - name: Resolve the packages once, for all shards
+        continue-on-error: true # A package that cannot be had fails its own cells, later.
+        run: hwmatrix lock --profile "$PROFILE"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: lock
+          path: matrix.lock
+          overwrite: true
 
   shard:
     needs: plan
@@ -66,6 +74,9 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: pip install .
+      - uses: actions/download-artifact@v4
+        with:
+          name: lock
       # No restore-keys: layers of differing ages would give the shards differing packages.
       - id: layers
         uses: actions/cache/restore@v4

@@ -43,7 +43,7 @@ def run(
     out: str | os.PathLike[str] = "reports",
     cache: bool = True,
 ) -> Results:
-    """Run the cells and write the reports, printing nothing. A cell's failure is a verdict, not an exception."""
+    """Run the cells and write the reports, in silence. A cell's failure is a verdict, not an exception."""
     results = run_plan(_plan(matrix, profile, only), RunOptions(engine, jobs, Path(out), cache), Progress())
     if not results.finished:
         raise KeyboardInterrupt
