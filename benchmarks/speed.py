@@ -18,11 +18,11 @@ from pathlib import Path
 import yaml
 
 from hwmatrix.config.project import load_project
+from hwmatrix.core.harness import open_harness
 from hwmatrix.layers import javacpp, store
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.progress import Progress
 from hwmatrix.results import Selection
-from hwmatrix.run.harness import open_harness
 
 CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]

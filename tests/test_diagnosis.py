@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hwmatrix.diagnose.axes import separate_failures
 from hwmatrix.diagnose.cell import diagnose
 from hwmatrix.diagnose.instruction import decode, parse
-from hwmatrix.observation import Death, Observation, Site
 from hwmatrix.results import CellResult, Diagnosis
+from hwmatrix.run.observation import Death, Observation, Site
 
 LOGS = Path(__file__).with_name("logs")
 

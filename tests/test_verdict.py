@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hwmatrix.agreement import Answer, answer_in, disagreement
 from hwmatrix.config.scenario import Agreement, Expectation, KnownFailure
-from hwmatrix.observation import FAULT_SIGNALS, Death, Observation
+from hwmatrix.run.observation import FAULT_SIGNALS, Death, Observation
 from hwmatrix.run.supervision import crash_of_qemu
-from hwmatrix.verdict import judge_attempt, judge_cell
+from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
+from hwmatrix.verdict.judge import judge_attempt, judge_cell
 
 HS_ERR = """\
 #  SIGILL (0x4) at pc=0x0000000000001000, pid=9, tid=10

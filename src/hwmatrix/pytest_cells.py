@@ -10,14 +10,14 @@ from typing import Any
 import pytest
 
 from hwmatrix.config.project import load_project
+from hwmatrix.core.harness import Harness, open_harness
+from hwmatrix.core.session import rerun_command
 from hwmatrix.errors import HwmatrixError, InputError
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.progress import Progress
 from hwmatrix.reports.console import plain
 from hwmatrix.results import CellResult, Selection, Verdict
-from hwmatrix.run.harness import Harness, open_harness
-from hwmatrix.session import rerun_command
 
 _MARK = "hwmatrix"
 

@@ -11,6 +11,8 @@ import yaml
 
 from hwmatrix.axes import AXES, DEFAULTS, Runtime
 from hwmatrix.config.project import Project, Scenario, load_project
+from hwmatrix.core.harness import Harness
+from hwmatrix.core.schedule import default_jobs
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.layers.build import Build, Manifest
@@ -18,8 +20,6 @@ from hwmatrix.layers.store import Store
 from hwmatrix.plan.cell import Cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
-from hwmatrix.run.harness import Harness
-from hwmatrix.run.schedule import default_jobs
 from hwmatrix.workspace import Workspace
 
 _TIMEOUT = 900

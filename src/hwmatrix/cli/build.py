@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 @options.engine
 def command(plan: "Plan", engine: str | None) -> int:
     """Build the layers and images of the cells, without running them."""
+    from hwmatrix.core.harness import for_each_available, open_harness
     from hwmatrix.reports.console import make_console
     from hwmatrix.reports.live import show_progress
-    from hwmatrix.run.harness import for_each_available, open_harness
 
     console = make_console()
     with show_progress(console) as progress, open_harness(plan.project, engine, progress) as harness:

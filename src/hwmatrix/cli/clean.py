@@ -11,7 +11,7 @@ def command(only_results: bool, images: bool, dry_run: bool) -> int:
     """Free the cache. What a run under way uses is kept."""
     from rich.filesize import decimal
 
-    from hwmatrix.cleaning import clean_cache, clean_images
+    from hwmatrix.core.cleaning import clean_cache, clean_images
     from hwmatrix.text import visible
     from hwmatrix.workspace import cache_folder
 

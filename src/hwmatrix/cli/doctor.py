@@ -12,9 +12,9 @@ _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 @options.engine
 def command(engine: str | None) -> int:
     """Check the prerequisites, and what this QEMU really traps."""
+    from hwmatrix.core.checkup import examine
     from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.live import show_progress
-    from hwmatrix.run.checkup import examine
 
     console = make_console()
     healthy = True

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 @click.option("--upgrade", is_flag=True, help="Resolve the selected cells' packages anew.")
 def command(plan: "Plan", upgrade: bool) -> int:
     """Record the cells' packages in matrix.lock, which every later run then obeys."""
+    from hwmatrix.core.harness import for_each_available, open_store
     from hwmatrix.layers.lock import Lock, lock_path, write_lock
     from hwmatrix.layers.stack import cell_stack
     from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.live import show_progress
-    from hwmatrix.run.harness import for_each_available, open_store
 
     console, path = make_console(), lock_path(plan.project.document.path)
     with show_progress(console) as progress, open_store(plan.project, progress) as layers:

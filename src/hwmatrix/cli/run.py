@@ -29,12 +29,12 @@ def command(
     fail_fast: bool,
 ) -> int:
     """Run the cells and write the reports."""
+    from hwmatrix.core.session import RunOptions, left_to_mend, run_plan
     from hwmatrix.reports.actions import publish_results
     from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.live import show_progress
     from hwmatrix.reports.terminal import print_summary
     from hwmatrix.results import exit_code
-    from hwmatrix.session import RunOptions, left_to_mend, run_plan
 
     console = make_console()
     if failed and not (plan := left_to_mend(plan, out)).cells:

@@ -17,11 +17,11 @@ from hwmatrix.cli import options
 def command(cell_id: str, arguments: tuple[str, ...], matrix: Path, engine: str | None) -> int:
     """Open a shell inside a cell, under its CPU mask. CELL is an id from `plan`."""
     from hwmatrix.config.project import load_project
+    from hwmatrix.core.harness import open_harness
     from hwmatrix.plan.planner import make_plan
     from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.live import show_progress
     from hwmatrix.results import Selection
-    from hwmatrix.run.harness import open_harness
     from hwmatrix.run.supervision import open_shell
 
     plan = make_plan(load_project(matrix), Selection(cells=(cell_id,)))

@@ -11,8 +11,8 @@ from hwmatrix.diagnose.crash import Crash, file_name, read_crash
 from hwmatrix.diagnose.instruction import decode
 from hwmatrix.diagnose.log import log_of
 from hwmatrix.diagnose.weighing import Sign
-from hwmatrix.observation import Death, Observation
 from hwmatrix.results import Diagnosis
+from hwmatrix.run.observation import Death, Observation
 
 _LIMITS = {
     "timeout": ("timeout", "It was stopped at its time-out."),

@@ -13,9 +13,9 @@ from packaging.utils import canonicalize_name
 from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
 from hwmatrix.layers.store import Layer
-from hwmatrix.observation import Observation
 from hwmatrix.results import CellResult, Diagnosis, Kind
 from hwmatrix.run.interior import WORKING_FOLDER
+from hwmatrix.run.observation import Observation
 
 _TEMPORARY = re.compile(r"[0-9a-f]{8}")
 

@@ -18,8 +18,8 @@ from hwmatrix.errors import CellError
 from hwmatrix.files import file_hash
 from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
-from hwmatrix.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
 from hwmatrix.run import interior
+from hwmatrix.run.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
 from hwmatrix.run.suite import read_tests
 from hwmatrix.workspace import Workspace
 

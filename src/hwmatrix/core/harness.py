@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from hwmatrix.agreement import Answer, answer_in, disagreement
 from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.config.project import Project
 from hwmatrix.config.scenario import Agreement
+from hwmatrix.core.stored import StoredResults, cell_key
 from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
@@ -17,17 +17,17 @@ from hwmatrix.files import remove_tree
 from hwmatrix.layers.lock import lock_path, read_lock
 from hwmatrix.layers.stack import Stack, cell_stack
 from hwmatrix.layers.store import Store
-from hwmatrix.observation import Observation
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
 from hwmatrix.run import proof
 from hwmatrix.run.interior import reproducer_command, scenario_environment
-from hwmatrix.run.stored import StoredResults, cell_key
+from hwmatrix.run.observation import Observation
 from hwmatrix.run.supervision import Job, supervise
 from hwmatrix.text import head_and_tail
-from hwmatrix.verdict import judge_attempt, judge_cell
+from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
+from hwmatrix.verdict.judge import judge_attempt, judge_cell
 from hwmatrix.workspace import Workspace
 
 _LOG_CHARACTERS, _EXCERPT_CHARACTERS = 1_000_000, 4000

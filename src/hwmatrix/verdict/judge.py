@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 from hwmatrix.config.scenario import Expectation, KnownFailure
 from hwmatrix.diagnose.cell import Fault, Findings, diagnose
-from hwmatrix.observation import Observation
 from hwmatrix.results import Diagnosis, Kind, Verdict
+from hwmatrix.run.observation import Observation
 from hwmatrix.text import count
 
 _KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}

@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import hwmatrix
+from hwmatrix.core.harness import Harness, open_harness
+from hwmatrix.core.schedule import default_jobs, run_cells
 from hwmatrix.errors import InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash
 from hwmatrix.progress import Progress
 from hwmatrix.reports.files import write_reports
 from hwmatrix.reports.loading import read_results
 from hwmatrix.results import CellResult, Results, ScenarioInfo, Selection
-from hwmatrix.run.harness import Harness, open_harness
-from hwmatrix.run.schedule import default_jobs, run_cells
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 
+from hwmatrix.core.harness import Harness
 from hwmatrix.files import write_whole
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult
-from hwmatrix.run.harness import Harness
 from hwmatrix.workspace import Cancelled
 
 _FETCHERS = 3

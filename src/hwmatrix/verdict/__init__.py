@@ -1,0 +1,1 @@
+"""Decides whether what happened is what the scenario expects."""
