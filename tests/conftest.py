@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 from hypothesis import settings
-from support import compile_c
+from support import compile_c, hwmatrix, link_cache, shell, write_project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -49,3 +49,19 @@ def avx_program(tmp_path_factory):
         }
     """
     return compile_c(source, tmp_path_factory.mktemp("programs") / "avx")
+
+
+@pytest.fixture(scope="session")
+def common_layers(tmp_path_factory):
+    """Puts the usual layers into the shared cache, for private caches to borrow."""
+    axes = {"framework": ["py", "jvm"], "cpu": "Nehalem", "jdk": 8}
+    folder = write_project(tmp_path_factory.mktemp("common"), {"s": shell("true", frameworks="*")}, **axes)
+    assert hwmatrix("build", "--engine", "sandbox", cwd=folder).code == 0
+
+
+@pytest.fixture
+def cache(common_layers, tmp_path, monkeypatch):
+    """A cache with those layers, but no framework and no stored result."""
+    own = link_cache(tmp_path / "cache", without="wheels-* jars-*")
+    monkeypatch.setenv("HWMATRIX_CACHE", str(own))
+    return own

@@ -137,7 +137,7 @@ def link_cache(cache, copy="", without=""):
         if copy and layer.match(copy):
             shutil.copytree(layer, cache / "layers" / layer.name, symlinks=True)
         elif not any(layer.match(pattern) for pattern in without.split()):
-            (cache / "layers" / layer.name).symlink_to(layer)
+            (cache / "layers" / layer.name).symlink_to(layer.resolve())
     return cache
 
 

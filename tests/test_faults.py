@@ -14,7 +14,6 @@ from support import (
     CHECKOUT,
     HWMATRIX,
     hwmatrix,
-    link_cache,
     make_wheel,
     processes_mentioning,
     python,
@@ -28,14 +27,6 @@ pytestmark = pytest.mark.engine
 SIGNALS = pytest.mark.parametrize(
     "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    run(write_project(tmp_path / "warm", {"s": shell("true")}), "sandbox")
-    own = link_cache(tmp_path / "cache")
-    monkeypatch.setenv("HWMATRIX_CACHE", str(own))
-    return own
 
 
 def wait_for(condition):
@@ -130,13 +121,12 @@ def registry(tmp_path):
 
 @SIGNALS
 def test_a_run_stopped_in_a_download_leaves_no_half_layer(tmp_path, cache, registry, how):
-    before = set(cache.glob("layers/*"))
     registry.mode = "stall"
     with started(tmp_path, "--engine", "sandbox") as process:
         assert registry.asked.wait(300)
         process.send_signal(how)
         process.communicate(timeout=120)
-    assert set(cache.glob("layers/*")) == before
+    assert list(cache.glob("layers/wheels-*")) == []
     registry.mode = "whole"
     assert run(tmp_path, "sandbox").cell("s")["verdict"] == "pass"
     assert processes_mentioning(str(cache)) == []

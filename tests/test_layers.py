@@ -20,7 +20,7 @@ from support import (
     write_project,
 )
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("common_layers")]
 
 USES_GSON = """
     package some.where;

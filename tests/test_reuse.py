@@ -8,13 +8,6 @@ from support import BARE, hwmatrix, link_cache, make_wheel, python, run, shell, 
 pytestmark = pytest.mark.engine
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    own = link_cache(tmp_path / "cache", without="wheels-* jars-*")
-    monkeypatch.setenv("HWMATRIX_CACHE", str(own))
-    return own
-
-
 def really_run(folder, *arguments, engine="sandbox"):
     outcome = hwmatrix("run", "--engine", engine, *arguments, cwd=folder)
     return sorted(f"{c['scenario']} {c['axes']['framework']}" for c in outcome.cells if not c["cached"])

@@ -153,6 +153,8 @@ class Run(BaseModel):
 class Results(Run):
     version: Literal[1] = 1
     scenarios: dict[str, ScenarioInfo] = {}
+    notes: list[str] = []
+    """For each CPU given as a file, the mask that it became and what that could not match."""
     cells: list[CellResult]
     plan: list[PlannedCell]
     """Before sharding."""

@@ -54,7 +54,7 @@ def add_origin(result: CellResult, observation: Observation, stack: Stack, scena
 
 def _place(stream: IO[bytes], offset: int, in_file: bool) -> dict[str, str | None]:
     """An offset into the file becomes the address that objdump, addr2line and hs_err use."""
-    from hwmatrix.scan.elf import DAMAGE, Elf
+    from hwmatrix.binaries.elf import DAMAGE, Elf
 
     with suppress(*DAMAGE):
         elf = Elf(stream)
@@ -125,7 +125,7 @@ def _from_jars(diagnosis: Diagnosis, framework: Layer) -> dict[str, str | None]:
         return {}
     changes: dict[str, str | None] = {"package": name}
     if diagnosis.offset and not diagnosis.symbol and sum(each[:2] == best[:2] for each in found) == 1:
-        from hwmatrix.scan.archive import unpacked
+        from hwmatrix.binaries.archive import unpacked
 
         with zipfile.ZipFile(jar) as archive, unpacked(archive, entry) as stream:
             changes |= _place(stream, int(diagnosis.offset, 16), in_file=False)

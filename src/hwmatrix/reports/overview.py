@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from hwmatrix.diagnose.axes import separate_failures
 from hwmatrix.reports import history
 from hwmatrix.reports.changes import Changes
 from hwmatrix.reports.grid import Grid, make_grid
 from hwmatrix.reports.merging import WORST_FIRST
 from hwmatrix.reports.soundness import Problem, problems
 from hwmatrix.reports.tested import Tested, what_was_tested
-from hwmatrix.reports.wording import SIMULATED, axis_value, flags, listing
+from hwmatrix.reports.wording import SIMULATED, axis_value, clip, first_of, flags, listing
 from hwmatrix.results import CellResult, Kind, PlannedCell, Results, Verdict, exit_code
 from hwmatrix.text import count
 
@@ -20,6 +21,7 @@ MISSING = "missing"
 """In place of a verdict, for a planned cell with no result."""
 
 Tone = Literal["good", "partial", "bad"]
+_MAX_SEPARATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class Overview:
     @property
     def caveats(self) -> list[str]:
         """What a reader must know before taking the headline for more than it says."""
-        results, notes = self.results, []
+        results, notes = self.results, list(self.results.notes)
         if results.assigned is not None:
             whole = count(len(results.plan), "cell")
             notes.append(f"This is shard {results.selection.shard} alone, of a plan of {whole}.")
@@ -138,6 +140,14 @@ class Overview:
     @cached_property
     def causes(self) -> list[Cause]:
         return group_by_cause(self.results.cells)
+
+    @cached_property
+    def separations(self) -> dict[str, list[str]]:
+        """For each scenario, a sentence on which axes matter to each of its failures."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for each in separate_failures(self.results.cells):
+            found[each.scenario].append(f"{clip(each.failure, 200)}: {each.sentence}")
+        return {scenario: first_of(lines, _MAX_SEPARATIONS) for scenario, lines in found.items()}
 
     @cached_property
     def grids(self) -> list[Grid]:

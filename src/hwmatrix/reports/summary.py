@@ -50,6 +50,10 @@ def _blocks(overview: Overview) -> Iterator[str]:
         yield "### Known failures"
         rows = [[md.text(cause.reason), md.text(cause.where), f"{len(cause.cells):,}"] for cause in known]
         yield md.table(["Reason", "Where", "Cells"], rows, _MAX_CAUSES)
+    if overview.separations:
+        yield "### Which axis matters"
+        lines = [f"{name}, {line}" for name, own in overview.separations.items() for line in own]
+        yield md.bullets([md.text(line) for line in lines], _MAX_CAUSES)
     yield md.folded("What was tested", facts_table(overview.tested))
     yield from map(_grid_block, overview.grids)
 

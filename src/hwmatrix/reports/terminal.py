@@ -28,6 +28,8 @@ def print_summary(console: Console, results: Results) -> None:
         console.print(_table(grid), soft_wrap=False)
         if len(grid.rows) > _MAX_ROWS:
             console.print(f" and {len(grid.rows) - _MAX_ROWS:,} more rows, in index.html")
+        for line in overview.separations.get(grid.scenario, ()):
+            console.print(plain(f" {line}"))
     _print_surprises(console, results.cells)
     print_problems(console, overview.problems, _MAX_LISTED)
     console.print()

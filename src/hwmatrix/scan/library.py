@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
+from hwmatrix.binaries.elf import Elf
 from hwmatrix.diagnose.instruction import decode
-from hwmatrix.scan.elf import Elf
 from hwmatrix.scan.load_time import follow_initialisers
 from hwmatrix.scan.steps import count_features
 

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hwmatrix.scan.elf import Elf
+from hwmatrix.binaries.elf import Elf
 from hwmatrix.scan.steps import steps_from
 
 MAX_STEPS = 3_000_000

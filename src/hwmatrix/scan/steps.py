@@ -11,9 +11,9 @@ import capstone  # type: ignore[import-untyped]
 import iced_x86
 from iced_x86 import FlowControl
 
+from hwmatrix.binaries.elf import Elf
 from hwmatrix.diagnose.instruction import arm_feature
 from hwmatrix.diagnose.x86 import feature_of_code
-from hwmatrix.scan.elf import Elf
 
 Flow = Literal["next", "call", "branch", "jump", "return", "stop"]
 
