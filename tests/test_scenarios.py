@@ -30,6 +30,7 @@ def test_smoke(engine, tmp_path):
     assert (outcome.code, [cell["verdict"] for cell in outcome.cells]) == (0, ["known", "pass"]), outcome
     crash = outcome.cells[0]
     assert (crash["signal"], crash["exit_code"], crash["diagnosis"]["offset"]) == ("SIGILL", 134, "0x160d6d0")
+    assert crash["diagnosis"]["package"] == "org.tensorflow:tensorflow-core-api:linux-x86_64"
     assert list((tmp_path / "cells" / crash["id"]).glob("hs_err_pid*.log"))
 
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from hwmatrix.binaries import archive, elf
 from hwmatrix.check.lab import Lab
 from hwmatrix.check.subject import Subject
 from hwmatrix.diagnose.origin import installed_jars
 from hwmatrix.errors import InputError, NotPublishedError
 from hwmatrix.layers.maven import jvm_framework_layer
 from hwmatrix.layers.store import Layer
-from hwmatrix.scan import archive, elf
 from hwmatrix.scan.library import is_cpu_variant
 
 _CLASSES_OF_A_VERSION = 200

@@ -7,9 +7,9 @@ from typing import IO, Literal
 
 from pydantic import BaseModel
 
+from hwmatrix.binaries import archive, elf
 from hwmatrix.diagnose.cause import jdk_of_class_version
 from hwmatrix.errors import InputError
-from hwmatrix.scan import archive, elf
 from hwmatrix.scan.library import (
     Library,
     is_cpu_variant,
