@@ -9,12 +9,15 @@ import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from hwmatrix.core.harness import Harness
 from hwmatrix.files import write_whole
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult
 from hwmatrix.workspace import Cancelled
+
+T = TypeVar("T")
 
 _FETCHERS = 3
 _REMEMBERED = 20_000
@@ -59,9 +62,9 @@ class Durations:
 
 
 def run_cells(
-    harness: Harness, cells: Sequence[Cell], out: Path, jobs: int
+    harness: Harness, cells: Sequence[Cell], out: Path, jobs: int, meanwhile: Callable[[], None]
 ) -> Generator[CellResult, None, None]:
-    """Yields results as they come. Closing the generator stops what is still running."""
+    """Yields results as they come, and calls `meanwhile` while none does. Closing it stops the rest."""
     durations = Durations(harness.workspace.cache)
     ordered = sorted(cells, key=durations.expect, reverse=True)
     to_fetch = iter(_first_of_each_framework_first(ordered))
@@ -84,7 +87,7 @@ def run_cells(
     threads = _start([fetch] * _FETCHERS + [run] * min(jobs, len(cells)), done.put)
     try:
         for _ in cells:
-            result = done.get()
+            result = _next(done, meanwhile)
             if isinstance(result, BaseException):
                 raise result
             durations.note(result)
@@ -96,6 +99,14 @@ def run_cells(
         for thread in threads:
             thread.join()
         durations.save()
+
+
+def _next(done: queue.SimpleQueue[T], meanwhile: Callable[[], None]) -> T:
+    while True:
+        try:
+            return done.get(timeout=0.5)
+        except queue.Empty:
+            meanwhile()
 
 
 def _first_of_each_framework_first(ordered: Sequence[Cell]) -> list[int]:

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,13 +10,12 @@ from pathlib import Path
 
 import hwmatrix
 from hwmatrix.core.harness import Harness, open_harness
+from hwmatrix.core.recorder import Recorder
 from hwmatrix.core.schedule import default_jobs, run_cells
-from hwmatrix.errors import InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash
 from hwmatrix.progress import Progress
-from hwmatrix.reports.files import write_reports
 from hwmatrix.reports.loading import read_results
-from hwmatrix.results import CellResult, Results, ScenarioInfo, Selection
+from hwmatrix.results import Results, ScenarioInfo, Selection
 
 
 @dataclass(frozen=True)
@@ -32,9 +30,10 @@ class RunOptions:
 def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
     """After an interrupt, or the first surprise with `fail_fast`, it returns what it has, unfinished."""
     with open_harness(plan.project, options.engine, progress, options.reuse) as harness:
-        reports = _Reports(_empty_results(plan, harness), options.out)
+        reports = Recorder(_empty_results(plan, harness), options.out)
         progress.begin(len(plan.cells), f"{harness.engine.name} engine ({harness.engine.version})")
-        results = run_cells(harness, plan.cells, options.out, options.jobs or default_jobs(plan.cells))
+        jobs = options.jobs or default_jobs(plan.cells)
+        results = run_cells(harness, plan.cells, options.out, jobs, reports.catch_up)
         with suppress(KeyboardInterrupt), closing(results):
             for result in results:
                 result.rerun = rerun_command(harness, result.id)
@@ -42,7 +41,7 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
                 progress.finished(result)
                 if options.fail_fast and result.verdict.fails_the_run:
                     break
-        return reports.close(len(plan.cells))
+        return reports.close()
 
 
 def left_to_mend(plan: Plan, out: Path) -> Plan:
@@ -62,34 +61,6 @@ def rerun_command(harness: Harness, cell_id: str) -> str:
     file = [] if path == Path("matrix.yaml") else ["-f", str(path)]
     arguments = shlex.join([*file, "--engine", harness.engine.name, "--cell", cell_id])
     return f"{os.environ.get('HWMATRIX_RERUN', 'hwmatrix run')} {arguments}"
-
-
-class _Reports:
-    """Kept up to date from the start, so that a killed run never leaves an older, greener report."""
-
-    def __init__(self, results: Results, out: Path) -> None:
-        self._results, self._out = results, out
-        self._order = {cell.id: number for number, cell in enumerate(results.plan)}
-        try:
-            self._write()
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(f"cannot write reports to {out}: {error.strerror}") from None
-
-    def add(self, result: CellResult) -> None:
-        self._results.cells.append(result)
-        if time.monotonic() >= self._next_write:
-            self._write()
-
-    def close(self, due: int) -> Results:
-        self._results.finished, self._results.ended = len(self._results.cells) == due, datetime.now(UTC)
-        self._write()
-        return self._results
-
-    def _write(self) -> None:
-        started = time.monotonic()
-        self._results.cells.sort(key=lambda cell: self._order[cell.id])
-        write_reports(self._results, self._out)
-        self._next_write = time.monotonic() + 20 * (time.monotonic() - started)  # At most 5% of the time.
 
 
 def _empty_results(plan: Plan, harness: Harness) -> Results:
