@@ -27,6 +27,10 @@ class _AsWritten(GenerateJsonSchema):
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
 
+    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
+        """To a YAML 1.1 parser, `1e-9` is text."""
+        return super().float_schema(schema) | {"type": ["number", "string"]}
+
     def list_schema(self, schema: core_schema.ListSchema) -> JsonSchemaValue:
         many = super().list_schema(schema)
         return {"anyOf": [many, many["items"]]}

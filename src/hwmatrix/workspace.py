@@ -6,6 +6,7 @@ the next run clears away what that one left.
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -17,10 +18,11 @@ from typing import IO, Self
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from hwmatrix.errors import PrerequisiteError
+from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.files import remove_tree
 
 _RUN_PREFIX = "hwmatrix-"
+_FULL = 1 << 20
 
 
 class Cancelled(Exception):
@@ -77,6 +79,10 @@ class Workspace:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         try:
             yield folder
+        except CellError as error:
+            if shutil.disk_usage(folder).free < _FULL:  # Then the tool could not even log why it failed.
+                raise CellError(f"there is no space left on device for {self.cache}: {error}") from None
+            raise
         finally:
             remove_tree(folder)
 

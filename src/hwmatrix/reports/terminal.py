@@ -11,7 +11,7 @@ from rich.text import Text
 from hwmatrix.reports.changes import TITLES
 from hwmatrix.reports.console import STYLES, plain
 from hwmatrix.reports.grid import Grid
-from hwmatrix.reports.overview import MISSING, Overview
+from hwmatrix.reports.overview import MISSING, Cause, Overview
 from hwmatrix.reports.soundness import Problem
 from hwmatrix.reports.wording import first_of, moment
 from hwmatrix.results import CellResult, PlannedCell, Results, Verdict
@@ -98,6 +98,8 @@ def _print_surprises(console: Console, cells: Sequence[CellResult]) -> None:
             plain(alike[0].id if len(alike) == 1 else count(len(alike), "cell")),
         )
         console.print(plain(textwrap.indent(reason, "  ")))
+        if advice := Cause(alike).advice:
+            console.print(plain(f"  {advice}"))
         for cell in alike[:_MAX_LISTED]:
             console.print(
                 plain(f"  {cell.id}" if verdict is Verdict.UNAVAILABLE else f"  rerun: {cell.rerun}", "dim")
