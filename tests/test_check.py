@@ -11,8 +11,8 @@ from support import compile_c, hwmatrix, make_wheel, python, write_project
 
 from hwmatrix.bisect.search import search
 from hwmatrix.bisect.versions import between, versions_in
+from hwmatrix.check.preparation import require_runnable
 from hwmatrix.check.python_package import import_names
-from hwmatrix.check.setup import require_runnable
 from hwmatrix.check.subject import parse_subject
 from hwmatrix.check.survey import Survey, regressions
 from hwmatrix.errors import HwmatrixError, InputError

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
@@ -10,13 +11,23 @@ from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 MAGIC = b"\x7fELF"
-DAMAGE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, IndexError, AssertionError)
+DAMAGE = (
+    ELFError,
+    ConstructError,
+    struct.error,
+    ValueError,
+    OverflowError,
+    LookupError,
+    MemoryError,
+    AssertionError,
+)
 """What reading a damaged file raises."""
 
 _ARCHES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _EXECUTABLE_SEGMENT, _EXECUTABLE_SECTION, _FUNCTION = 1, 4, 2
 _RELATIVE = (8, 1027)
 _SYMBOLIC = (1, 6, 7, 257, 1025, 1026)
+_MAX_VERSIONS = 100
 _ENTRY_POINTS = ("PyInit_", "JNI_OnLoad")
 
 
@@ -72,11 +83,14 @@ class Elf:
     def soname(self) -> str | None:
         return next((tag.soname for tag in self._tags if tag["d_tag"] == "DT_SONAME"), None)
 
-    def needed_versions(self) -> Iterator[tuple[str, str]]:
-        """Each as its library and its name, such as libc.so.6 and GLIBC_2.17."""
-        for section in self._file.iter_sections("SHT_GNU_verneed"):
-            for library, versions in section.iter_versions():
-                yield from ((library.name, version.name) for version in versions)
+    def needed_versions(self) -> list[str]:
+        """Such as GLIBC_2.17. A damaged file can link its entries in a circle."""
+        return [
+            version.name
+            for section in self._file.iter_sections("SHT_GNU_verneed")
+            for _, versions in islice(section.iter_versions(), _MAX_VERSIONS)
+            for version in islice(versions, _MAX_VERSIONS)
+        ]
 
     def read(self, address: int, size: int) -> bytes:
         for each in self._segments:
@@ -95,9 +109,12 @@ class Elf:
         sections = [
             s for s in self._file.iter_sections("SHT_PROGBITS") if s["sh_flags"] & _EXECUTABLE_SECTION
         ]
-        return [(s["sh_addr"], s["sh_size"]) for s in sections] or [
+        stretches = [(s["sh_addr"], s["sh_size"]) for s in sections] or [
             (each.p_vaddr, each.p_filesz) for each in self._segments if each.p_flags & _EXECUTABLE_SEGMENT
         ]
+        if sum(size for _, size in stretches) > self._file.stream_len:
+            raise ValueError("it declares more code than it has bytes")
+        return stretches
 
     @cached_property
     def _exported(self) -> SymbolTable:

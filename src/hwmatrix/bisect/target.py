@@ -9,7 +9,7 @@ from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.axes.software import parse_framework
 from hwmatrix.bisect.versions import published_versions
 from hwmatrix.check.lab import Experiment, Lab
-from hwmatrix.check.setup import prepare
+from hwmatrix.check.preparation import prepare
 from hwmatrix.check.subject import Subject, parse_subject
 from hwmatrix.config.project import Project, Scenario, load_project
 from hwmatrix.errors import InputError

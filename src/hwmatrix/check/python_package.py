@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
@@ -19,6 +18,7 @@ from hwmatrix.layers.uv import uv
 from hwmatrix.layers.wheels import Target, python_framework_layer
 
 _PYTHONS = (DEFAULTS["python"], "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")
+_MODULE_SUFFIX = re.compile(r"py|(?:(?:cpython|abi3)[\w-]*\.)?so")
 _NOT_THE_PRODUCT = frozenset({"test", "tests", "testing", "doc", "docs", "examples", "benchmarks", "scripts"})
 
 
@@ -33,11 +33,8 @@ def install(lab: Lab, subject: Subject, arch: str, python: str | None) -> tuple[
                     f"{subject.entry} is for no Python on {arch} Linux that was tried; see --arch"
                 )
             # An open range is resolved anew, or a stored layer would answer for an older release.
-            if (
-                subject.form == "requirement"
-                and "@" not in subject.entry
-                and (refusal or not subject.version)
-            ):
+            is_published = subject.form == "requirement" and "@" not in subject.entry
+            if is_published and (refusal or not subject.version):
                 subject = subject.at(_newest(lab, subject, target))
             runtime = runtime_layer(lab.layers, "python", version)
             layer = python_framework_layer(
@@ -57,20 +54,9 @@ def _newest(lab: Lab, subject: Subject, target: Target) -> str:
     build = lab.errand()
     wanted, pins = build.scratch / "requirements.in", build.scratch / "pins.txt"
     wanted.write_text(subject.entry, encoding="utf-8")
-    options = ["--python-version", target.python, "--python-platform", target.uv_platform, "--no-header"]
-    uv(
-        build,
-        "pip",
-        "compile",
-        "--quiet",
-        "--refresh",
-        "--only-binary=:all:",
-        "--no-deps",
-        *options,
-        wanted,
-        "-o",
-        pins,
-    )
+    machine = ["--python-version", target.python, "--python-platform", target.uv_platform]
+    options = ["--quiet", "--no-header", "--refresh", "--only-binary=:all:", "--no-deps"]
+    uv(build, "pip", "compile", *options, *machine, wanted, "-o", pins)
     pin = re.search(r"==(\S+)", pins.read_text(encoding="utf-8"))
     if not pin:
         raise InputError(f"the marker of '{subject.entry}' leaves nothing to install")
@@ -81,12 +67,8 @@ def modules_of(layer: Layer, name: str) -> list[str]:
     """A wheel with no code of its own stands for the wheels that it pulls in under a longer name."""
     wheels = dict(installed_files(layer))
     for owners in ([name], [other for other in wheels if name in other or other in name]):
-        paths = []
-        for file in (file for owner in owners for file in wheels.get(owner, ())):
-            with suppress(ValueError):
-                paths.append(
-                    PurePosixPath(*file.parts[len(file.parts) - file.parts[::-1].index("site-packages") :])
-                )
+        files = (file.as_posix() for owner in owners for file in wheels.get(owner, ()))
+        paths = (PurePosixPath(file.rpartition("/site-packages/")[2]) for file in files)
         if modules := import_names(paths, name):
             return modules
     raise InputError(f"{name} installs nothing to import; say what to try with --run")
@@ -97,9 +79,7 @@ def import_names(files: Iterable[PurePosixPath], name: str) -> list[str]:
     found = set()
     for file in files:
         stem, _, suffix = file.name.partition(".")
-        if re.fullmatch(r"py|(?:(?:cpython|abi3)[\w-]*\.)?so", suffix) and not (
-            suffix == "so" and stem.startswith("lib")
-        ):
+        if _MODULE_SUFFIX.fullmatch(suffix) and not (suffix == "so" and stem.startswith("lib")):
             found.add(file.parts[:-1] if stem == "__init__" else (*file.parts[:-1], stem))
     outermost = sorted(
         ".".join(parts)

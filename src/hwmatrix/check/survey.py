@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.check.lab import Experiment, Lab, passed, ran
 from hwmatrix.check.ladder import LADDERS, by_age, features_between, removable, without
-from hwmatrix.check.setup import prepare
+from hwmatrix.check.preparation import prepare
 from hwmatrix.check.subject import Subject
 from hwmatrix.errors import CellError, HwmatrixError, NotPublishedError
 from hwmatrix.layers.runtimes import runtime_layer

@@ -61,7 +61,7 @@ def command(
     from hwmatrix.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
     from hwmatrix.check.display import show_trials
     from hwmatrix.check.lab import open_lab
-    from hwmatrix.check.setup import require_runnable
+    from hwmatrix.check.preparation import require_runnable
     from hwmatrix.check.subject import parse_subject
 
     fixed = {name: _value(name, value) for name, value in machine.items() if value}

@@ -50,7 +50,7 @@ def command(
 
     from hwmatrix.check.display import show_trials
     from hwmatrix.check.lab import open_lab
-    from hwmatrix.check.setup import require_runnable
+    from hwmatrix.check.preparation import require_runnable
     from hwmatrix.check.subject import parse_subject
     from hwmatrix.check.survey import regressions, survey
 

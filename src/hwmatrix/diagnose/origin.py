@@ -10,6 +10,7 @@ from typing import IO
 
 from packaging.utils import canonicalize_name
 
+from hwmatrix.errors import InputError
 from hwmatrix.layers import javacpp, store
 from hwmatrix.layers.stack import Stack
 from hwmatrix.layers.store import Layer
@@ -128,6 +129,6 @@ def _from_jars(diagnosis: Diagnosis, framework: Layer) -> dict[str, str | None]:
     if diagnosis.offset and not diagnosis.symbol and sum(each[:2] == best[:2] for each in found) == 1:
         from hwmatrix.binaries.archive import unpacked
 
-        with zipfile.ZipFile(jar) as archive, unpacked(archive, entry) as stream:
+        with suppress(InputError), zipfile.ZipFile(jar) as archive, unpacked(archive, entry) as stream:
             changes |= _place(stream, int(diagnosis.offset, 16), in_file=False)
     return changes

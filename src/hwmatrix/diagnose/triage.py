@@ -110,9 +110,9 @@ def _fullest_report(sign: Sign, signs: Sequence[Sign], text: str) -> tuple[Sign,
 
 def _without_a_sign(log: Log, signs: Sequence[Sign]) -> Triage:
     known = knowledge()
-    last_success = max((found.start() for found in re.finditer(known.success, log.text)), default=-1)
+    success = weighing.last_success(log.text, 0)
     if failures := [
-        found.start() for found in re.finditer(known.failure, log.text) if found.start() > last_success
+        found.start() for found in re.finditer(known.failure, log.text) if found.start() > success
     ]:
         cause = plain_cause("unknown", "Something failed, but the log does not show why.")
         ask = [known.kinds["unknown"].ask or ""]

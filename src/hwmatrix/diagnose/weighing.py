@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from hwmatrix.diagnose.knowledge import Role, Rule, knowledge
 
 _KIND_OF_SIGNAL = {"SIGILL": "illegal-instruction", "SIGSEGV": "segfault", "SIGBUS": "segfault"}
+_ABORTS = ("heap-corruption", "uncaught-native-exception")
+"""Their messages are printed only on the way to an abort."""
 _MAX_MATCHES = 50
 _NEAR = 40
 """In lines that are not a backtrace: how long before a death its last words may come."""
@@ -47,7 +49,8 @@ def find_signs(text: str) -> list[Sign]:
     known = knowledge()
     masked = re.sub(known.quotations, lambda found: " " * len(found[0]), text)
     matches = [(rule, match) for rule in known.rules for match in _matches(rule, masked)]
-    asides = [each.span() for aside in known.asides if matches for each in re.finditer(aside, text, re.M)]
+    patterns = known.asides if any(rule.role == "error" for rule, _ in matches) else ()
+    asides = [found.span() for pattern in patterns for found in re.finditer(pattern, text, re.MULTILINE)]
     signs = []
     for rule, match in matches:
         sign = Sign(rule, rule.role, match)
@@ -64,8 +67,9 @@ def _matches(rule: Rule, text: str) -> Iterator[re.Match[str]]:
 
 def weigh(signs: Sequence[Sign], text: str) -> Sign | None:
     """For a log whose end is not known: a death, else an error or a warning that no success follows."""
-    endings = [found.start() for found in re.finditer(knowledge().success, text)]
-    standing = [sign for sign in signs if sign.role == "death" or sign.position > max(endings, default=-1)]
+    doubtful = min((sign.position for sign in signs if sign.role != "death"), default=len(text))
+    success = last_success(text, doubtful)
+    standing = [sign for sign in signs if sign.role == "death" or sign.position > success]
     if death := _death(standing):
         said = last_words(signs, text, death.signal or "", death.position)
         if said or death.kind != "unknown":
@@ -75,6 +79,11 @@ def weigh(signs: Sequence[Sign], text: str) -> Sign | None:
         is_telling = error and error.kind != "exception" and _is_near(text, error.position, death.position)
         return error if is_telling else death
     return final_error(standing, text) or warning(standing, ours_only=True)
+
+
+def last_success(text: str, start: int) -> int:
+    """The position of the last sign from `start` on that all ended well, or -1."""
+    return max((found.start() for found in re.compile(knowledge().success).finditer(text, start)), default=-1)
 
 
 def _death(signs: Sequence[Sign]) -> Sign | None:
@@ -93,7 +102,7 @@ def last_words(signs: Sequence[Sign], text: str, signal: str, position: int) -> 
             sign
             for sign in signs
             if sign.role == "error" and signal in sign.rule.explains
-            if sign.kind in ("heap-corruption", "uncaught-native-exception")
+            if sign.kind in _ABORTS
             or (_is_near(text, sign.position, position) and not _is_outdated(sign, signs))
         ]
     )
@@ -101,8 +110,7 @@ def last_words(signs: Sequence[Sign], text: str, signal: str, position: int) -> 
 
 def _is_outdated(sign: Sign, signs: Sequence[Sign]) -> bool:
     """An abort that gives its own reason is not explained by what came before that."""
-    own = ("heap-corruption", "uncaught-native-exception")
-    return any(other.kind in own and other.position > sign.position for other in signs)
+    return any(other.kind in _ABORTS and other.position > sign.position for other in signs)
 
 
 def _is_near(text: str, before: int, after: int) -> bool:
@@ -118,16 +126,13 @@ def final_error(signs: Sequence[Sign], text: str) -> Sign | None:
     starts = [found.start() for found in re.finditer(knowledge().trace_start, text)]
     while starts and not any(sign.position >= starts[-1] for sign in errors):
         starts.pop()
-    while starts and re.search(knowledge().relays, _last_message(errors, starts[-1])):
+    while starts and re.search(knowledge().relays, errors[-1].match[0]):
         earlier = [sign for sign in errors if sign.position < starts[-1]]
         if not earlier or any(sign.kind != "exception" for sign in errors[len(earlier) :]):
             break
-        errors, _ = earlier, starts.pop()
+        errors = earlier
+        starts.pop()
     return _most_specific([sign for sign in errors if not starts or sign.position >= starts[-1]])
-
-
-def _last_message(errors: Sequence[Sign], start: int) -> str:
-    return errors[-1].match[0] if errors[-1].position >= start else ""
 
 
 def warning(signs: Sequence[Sign], ours_only: bool) -> Sign | None:

@@ -58,7 +58,7 @@ def newest_versions(names: Iterable[str]) -> dict[str, str]:
 
 
 def read_library(elf: Elf, path: str) -> Library:
-    versions = newest_versions(name for _, name in elf.needed_versions())
+    versions = newest_versions(elf.needed_versions())
     library = Library(path=path, arch=elf.arch, soname=elf.soname, needed=elf.needed, versions=versions)
     if not elf.is_supported:
         library.note = "Its instructions were not read: only x86_64 and aarch64 are."

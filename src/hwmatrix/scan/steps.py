@@ -91,7 +91,6 @@ def count_features(elf: Elf) -> Counter[str]:
         elf.read(address + skip, min(_SWEEP, size - skip))
         for address, size in elf.code()
         for skip in range(0, size, _SWEEP)
-        if elf.read(address + skip, 1)
     )
     kinds: Counter[int] = Counter()
     for piece in pieces:
