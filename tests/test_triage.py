@@ -128,6 +128,10 @@ def test_a_fallback_or_an_error_that_success_follows_is_none():
     assert read(HS_ERR + "BUILD SUCCESS\n").kind == "illegal-instruction"
 
 
+def test_an_excerpt_of_hs_err_needs_no_line_that_names_the_architecture():
+    assert essence(read(HS_ERR.replace("linux-amd64", ""))) == essence(read(HS_ERR))
+
+
 def test_the_bytes_of_one_crash_are_not_read_for_another():
     found = read(LOGS["segfault/hs_err"] + LOGS["illegal-instruction/jvm-console"])
     assert (found.kind, found.instruction) == ("illegal-instruction", None)

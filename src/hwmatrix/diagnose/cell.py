@@ -98,7 +98,7 @@ def _fault(death: Death | None, report: str, output: _Output, arch: str) -> Faul
     if header and not header.signal:
         cause = cause_of_sign(header)
     else:
-        crash = read_crash(report, 0, len(report)) if header else _crash_at(death, arch)
+        crash = read_crash(report, 0, len(report), arch) if header else _crash_at(death, arch)
         program = file_name(death.program) if death else "java"
         cause = output.last_words(signal) or cause_of_crash(signal, crash, program)
         if cause.kind == "heap-corruption":

@@ -38,15 +38,13 @@ def file_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
-def read_crash(text: str, start: int, end: int) -> Crash:
-    """From the report that lies between `start` and `end`."""
-    for reader in (_from_jvm, _from_kernel, _from_debugger):
-        if (crash := reader(text, start, end)).evidence:
-            return crash
-    return Crash()
+def read_crash(text: str, start: int, end: int, arch: str | None = None) -> Crash:
+    """From the report that lies between `start` and `end`. Without `arch`, the report must show it."""
+    crashes = (_from_jvm(text, start, end, arch), _from_kernel(text, start, end))
+    return next((crash for crash in crashes if crash.evidence), None) or _from_debugger(text, start, end)
 
 
-def _from_jvm(text: str, start: int, end: int) -> Crash:
+def _from_jvm(text: str, start: int, end: int, arch: str | None) -> Crash:
     # Only the top frame: those below it are callers, and name other libraries.
     top = _JVM_TOP_FRAME.search(text, start, end)
     frame = _JVM_FRAME.match(text, text.rfind("\n", 0, top.start(1)) + 1) if top else None
@@ -54,7 +52,7 @@ def _from_jvm(text: str, start: int, end: int) -> Crash:
     if dump and pc and int(dump[1], 16) != int(pc[1], 16):  # It belongs to another crash.
         dump = None
     code, row = _code_at(dump) if dump else (b"", None)
-    arch = _jvm_arch(text, start, end)
+    arch = arch or (_jvm_arch(text, start, end, int(dump[1], 16)) if dump else None)
     return Crash(
         library=frame[1] if frame else None,
         offset=frame[2] if frame else None,
@@ -64,10 +62,14 @@ def _from_jvm(text: str, start: int, end: int) -> Crash:
     )
 
 
-def _jvm_arch(text: str, start: int, end: int) -> str | None:
+def _jvm_arch(text: str, start: int, end: int, pc: int) -> str | None:
+    """An excerpt may lack the name. Only x86 has code at odd addresses, and only Arm's are 48 bits long."""
     if named := _JVM_ARCH.search(text, start, end):
         return _JVM_ARCHES.get(named[1])
-    return "x86_64" if text.find("RIP=", start, end) >= 0 else None
+    if pc.bit_length() == 48:
+        return "aarch64"
+    in_bytes = re.compile(r"0x[0-9a-f]{16}:\s+[0-9a-f]{2} ").search(text, start, end)
+    return "x86_64" if in_bytes and (pc % 4 or pc.bit_length() == 47) else None
 
 
 def _code_at(dump: re.Match[str]) -> tuple[bytes, int | None]:
