@@ -1,6 +1,7 @@
 """The published versions of a package, from the indexes and mirrors that uv and Maven are set up to use."""
 
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -37,18 +38,8 @@ def _wheel_versions(lab: Lab, name: str) -> set[str]:
     build = lab.errand()
     nothing, settings = build.scratch / "nothing.in", build.scratch / "settings.txt"
     nothing.touch()
-    uv(
-        build,
-        "pip",
-        "compile",
-        "--quiet",
-        "--no-header",
-        "--emit-index-url",
-        "--emit-find-links",
-        nothing,
-        "-o",
-        settings,
-    )
+    options = ["--quiet", "--no-header", "--emit-index-url", "--emit-find-links", "--python", sys.executable]
+    uv(build, "pip", "compile", *options, nothing, "-o", settings)
     places = re.findall(r"(?m)^--(\S+) (.+)", settings.read_text(encoding="utf-8"))
     listings = (
         _listing(place if key == "find-links" else f"{place.rstrip('/')}/{name}/") for key, place in places

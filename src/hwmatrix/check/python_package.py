@@ -1,6 +1,7 @@
 """A Python package: the interpreter that it installs on, and the names to import."""
 
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -56,7 +57,8 @@ def _newest(lab: Lab, subject: Subject, target: Target) -> str:
     wanted.write_text(subject.entry, encoding="utf-8")
     machine = ["--python-version", target.python, "--python-platform", target.uv_platform]
     options = ["--quiet", "--no-header", "--refresh", "--only-binary=:all:", "--no-deps"]
-    uv(build, "pip", "compile", *options, *machine, wanted, "-o", pins)
+    # With an interpreter at hand, uv does not set out to download the version that is asked about.
+    uv(build, "pip", "compile", *options, "--python", sys.executable, *machine, wanted, "-o", pins)
     pin = re.search(r"==(\S+)", pins.read_text(encoding="utf-8"))
     if not pin:
         raise InputError(f"the marker of '{subject.entry}' leaves nothing to install")
