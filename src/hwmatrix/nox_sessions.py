@@ -32,23 +32,24 @@ def add_matrix_sessions(
     define = functools.partial(nox.session, python=None if install else False, default="--json" in sys.argv)
     file = [] if matrix == "matrix.yaml" else ["-f", matrix]
     profile = os.environ.get("HWMATRIX_PROFILE") or None
+    common = [*file, *(["--profile", profile] if profile else [])]
 
     def hwmatrix(session: nox.Session, subcommand: str, *arguments: str) -> None:
         if install:
             session.install(*install)
         python = "python" if install else sys.executable
         rerun = {"HWMATRIX_RERUN": os.environ.get("HWMATRIX_RERUN", "nox -s matrix --")}
-        command = [subcommand, *file, *arguments, *session.posargs]
+        command = [subcommand, *common, *arguments, *session.posargs]
         session.log(shlex.join(["hwmatrix", *command]))
         session.run(python, "-m", "hwmatrix", *command, env=rerun, log=False, interrupt_timeout=30)
 
     def selecting(framework: str) -> list[str]:
         exact = framework if "@" in framework else f"{framework}@"  # Alone, the name means every version.
-        return [*(["--profile", profile] if profile else []), "--only", f"framework={exact}"]
+        return ["--only", f"framework={exact}"]
 
     def run_matrix(session: nox.Session) -> None:
         """Run the plan's cells in parallel. Arguments after -- go to `hwmatrix run`."""
-        hwmatrix(session, "run", *(["--profile", profile] if profile else []))
+        hwmatrix(session, "run")
 
     def signoff(session: nox.Session) -> None:
         """Give a go or no-go. Arguments after -- go to `hwmatrix signoff`."""

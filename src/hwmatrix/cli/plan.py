@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @click.command("plan")
 @options.with_plan
-@click.option("--json", "as_json", is_flag=True, help="Print the shape of results.json.")
+@options.as_json
 @click.option(
     "--shards-of",
     metavar="CELLS",

@@ -1,4 +1,4 @@
-/* Prints what the CPU looks like from inside a cell, a fact a line, for run/proof.py to judge. */
+/* Prints what the CPU looks like from inside a cell, a fact a line, for run/probe.py to read. */
 #define _GNU_SOURCE
 #include <cpuid.h>
 #include <setjmp.h>

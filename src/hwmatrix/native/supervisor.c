@@ -6,7 +6,7 @@
  *
  * -f says that the cell is of a foreign architecture, and -l has QEMU log signals, at a high cost.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
- * beside `events`: a line an event, fields apart by tabs. run/supervision.py reads them.
+ * beside `events`: a line an event, fields apart by tabs. run/recording.py reads them.
  * Without -r, COMMAND keeps the terminal.
  */
 #include "supervisor.h"

@@ -12,7 +12,8 @@ from hwmatrix.errors import CellError
 from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
 from hwmatrix.run.probe import read_probe
-from hwmatrix.run.supervision import Job, Recording
+from hwmatrix.run.recording import Recording
+from hwmatrix.run.supervision import Job
 
 Proof = dict[str, JsonValue]
 

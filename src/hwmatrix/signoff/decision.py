@@ -99,10 +99,7 @@ def decide(
     now: datetime,
 ) -> Signoff:
     """`now` is in UTC. A surprise counts even in a cell that the profile does not have."""
-    plan = [
-        PlannedCell(id=cell.id, scenario=cell.scenario.name, axes=cell.axes)
-        for cell in select_cells(project, Selection(profile=profile))
-    ]
+    plan = [cell.planned() for cell in select_cells(project, Selection(profile=profile))]
     uses = [_use(waiver, results.cells, now.date()) for waiver in waivers]
     waived = {name for use in uses for name in use.cells}
     reasons = [
