@@ -161,7 +161,7 @@ def test_sigstop_holds_until_sigcont(outcome):
     assert outcome.cell("stop")["output"] == "continuing\nwoke\n"
 
 
-def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(outcome, engine, tmp_path):
+def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(common_layers, engine, tmp_path):
     """A helpers layer whose supervisor is wrapped, so that QEMU is given another model, or left out."""
     cache = link_cache(tmp_path / "cache", copy="helpers-*")
     wrapper = """#!/bin/bash
@@ -180,7 +180,7 @@ def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(outcome, engine, tm
 
 
 @pytest.mark.parametrize("content", [b"", "/bin/true"], ids=["empty", "does nothing"])
-def test_a_broken_qemu_makes_the_cell_an_error(outcome, engine, content, tmp_path):
+def test_a_broken_qemu_makes_the_cell_an_error(common_layers, engine, content, tmp_path):
     cache = link_cache(tmp_path / "cache", copy="qemu-*")
     for qemu in cache.glob("layers/qemu-*/files/qemu-x86_64"):
         qemu.write_bytes(content and Path(content).read_bytes())
@@ -190,17 +190,28 @@ def test_a_broken_qemu_makes_the_cell_an_error(outcome, engine, content, tmp_pat
     assert "proof failed" in broken.cell("quiet")["reason"]
 
 
+def test_where_qemu_lets_part_of_a_feature_through_only_a_crash_counts(tmp_path):
+    scenarios = {}
+    for name in ("pdep", "shlx"):
+        source = f'int main(void) {{ __asm__ volatile("{name} %%eax, %%eax, %%eax" ::: "rax"); }}'
+        scenarios[name] = {"run": ["./it"], "files": {"it": compile_c(source, tmp_path / name)}}
+    outcome = run(write_project(tmp_path, scenarios, cpu=["Haswell,-bmi2", "Haswell,-bmi1,-bmi2"]), "sandbox")
+    assert [cell["verdict"] for cell in outcome.cells] == ["fail", "fail", "unavailable", "fail"], outcome
+    assert outcome.cells[0]["diagnosis"]["feature"] == "bmi2"
+
+
 def test_the_hosts_own_probe_proves_no_mask():
     text = subprocess.run([HELPERS / "probe-x86_64"], capture_output=True, text=True, timeout=10).stdout
     with pytest.raises(CellError, match=r"outside QEMU.*CPUID has.*/proc/cpuinfo has.*no trap on"):
         prove_cpu(parse_cpu("qemu64"), text)
 
 
-def test_switching_any_feature_gives_what_the_table_predicts(outcome):
+def test_switching_any_feature_gives_what_the_table_predicts(common_layers):
     qemu = next(cache_folder().glob("layers/qemu-*/files/qemu-x86_64"))
     switchable = [name for name in X86_FEATURES[X86_FEATURES.index("pni") :] if name not in ("lm", "syscall")]
     for name in [f"Haswell,-{feature}" for feature in switchable] + [f"Nehalem,+{f}" for f in switchable]:
         cpu = parse_cpu(name)
         command = [qemu, "-cpu", cpu.qemu_argument, HELPERS / "probe-x86_64"]
         seen = read_probe(subprocess.run(command, capture_output=True, text=True, timeout=20).stdout)
+        assert seen.runs <= cpu.features, name
         assert seen.features == cpu.features - cpu.missing, name

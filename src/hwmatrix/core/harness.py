@@ -124,7 +124,10 @@ class Harness:
             )
             observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
 
-        result.verdict, result.reason, shown = judge_cell(attempts, known)
+        verdict, reason, shown = judge_cell(attempts, known)
+        if verdict in (Verdict.PASS, Verdict.FIXED) and (leak := proof.known_leak(job.cpu, recording.probe)):
+            raise UnavailableError(leak)
+        result.verdict, result.reason = verdict, reason
         result.tests = list(observations[shown].tests)
         result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis

@@ -36,7 +36,8 @@ static void try_instructions(void) {
     TRY("avx2", "vpbroadcastq %%xmm0, %%xmm0")
     TRY("fma", "vfmadd132ps %%xmm0, %%xmm0, %%xmm0")
     TRY("bmi1", "andn %%eax, %%eax, %%eax")
-    TRY("bmi2", "shlx %%eax, %%eax, %%eax")
+    TRY("bmi2", "pdep %%eax, %%eax, %%eax")
+    TRY("shlx", "shlx %%eax, %%eax, %%eax") /* BMI2 too, but QEMU 10.0 asks for BMI1. */
     TRY("movbe", "movbe (%%rdi), %%eax")
     TRY("adx", "adcx %%eax, %%eax")
     TRY("sha_ni", "sha1msg1 %%xmm0, %%xmm0")

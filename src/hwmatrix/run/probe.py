@@ -16,6 +16,7 @@ class CpuReading:
     runs: frozenset[str]
     model: str
     emulated: bool
+    runs_shlx: bool
 
 
 def read_probe(text: str) -> CpuReading:
@@ -40,4 +41,12 @@ def read_probe(text: str) -> CpuReading:
         cpuinfo, model, emulated = all_of("Features\t:")[:1], f"MIDR {numbers('midr')[0][0]:#x}", True
     else:
         raise CellError(f"the proof failed: the CPU probe did not run in the cell: {text.strip()[:500]}")
-    return CpuReading(features, frozenset(" ".join(cpuinfo).split()), traps, runs, model, emulated)
+    return CpuReading(
+        features,
+        frozenset(" ".join(cpuinfo).split()),
+        traps - {"shlx"},
+        runs - {"shlx"},
+        model,
+        emulated,
+        "shlx" in runs,
+    )

@@ -50,6 +50,16 @@ def prove_cpu(cpu: Cpu, probe: str) -> Proof:
     }
 
 
+def known_leak(cpu: Cpu, probe: str) -> str | None:
+    """Under a mask that holds only in part, a crash is still real, but a pass is not."""
+    if cpu.qemu_argument and read_probe(probe).runs_shlx and "bmi2" not in cpu.features:
+        return (
+            f"QEMU lets SHLX, SHRX, SARX and BZHI run on {cpu.name}, so that it did not crash proves nothing;"
+            " take BMI1 away too: -bmi1,-bmi2"
+        )
+    return None
+
+
 def software_job(stack: Stack, axes: dict[str, str]) -> Job:
     """Asks the system, the CUDA libraries and the runtime about themselves, under the mask."""
     cpu = parse_cpu(axes["cpu"])
