@@ -4,6 +4,7 @@
 # ///
 """The sessions of this checkout. The dependencies above are just enough to read matrix.yaml."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from hwmatrix.nox_sessions import add_matrix_sessions
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Many images set it, and each start then takes seconds.
 
 add_matrix_sessions(install=["-e", "."])
 
