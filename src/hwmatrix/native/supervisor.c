@@ -33,6 +33,7 @@ static struct {
     unsigned long long milliseconds, memory, tasks, output;
 } limits = {-1, -1, -1, -1};
 static int events = STDERR_FILENO;
+#define RECORDING (events != STDERR_FILENO)
 static int report_folder; /* The harness holds a lock on it for as long as it lives. */
 
 /* The command under way. */
@@ -139,7 +140,7 @@ static void on_stop(pid_t tid, int status) {
         refuse_if(task, on_foreign_execve(task, &mask));
     else if (!event && signal == SIGSEGV && task->entering_qemu)
         refuse_if(task, "QEMU did not start");
-    else if (!event && signal == SIGILL && events != STDERR_FILENO)
+    else if (!event && signal == SIGILL && RECORDING)
         report_illegal_instruction(task, &mask, events);
 
     if (task_count > limits.tasks) stop_at_limit("processes");
@@ -149,7 +150,7 @@ static void on_stop(pid_t tid, int status) {
 
 static void on_death(pid_t tid, int status) {
     struct task *task = task_for(tid);
-    if (task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+    if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
         report("death\t%d\t%d\t%s", tid, WTERMSIG(status), task->name);
     forget_task(tid);
     if (tid == current.main) {

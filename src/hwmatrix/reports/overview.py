@@ -146,7 +146,7 @@ class Overview:
         """For each scenario, a sentence on which axes matter to each of its failures."""
         found: dict[str, list[str]] = defaultdict(list)
         for each in separate_failures(self.results.cells):
-            found[each.scenario].append(f"{clip(each.failure, 200)}: {each.sentence}")
+            found[each.scenario].append(f"{clip(each.failure, 200).rstrip('.')}: {each.sentence}")
         return {scenario: first_of(lines, _MAX_SEPARATIONS) for scenario, lines in found.items()}
 
     @cached_property
