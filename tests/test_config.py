@@ -70,6 +70,8 @@ def test_scalars_stay_as_written(tmp_path):
         ("{cpu: Nehalem}", "{scenario: z}", 10, "did you mean 's'?"),
         ("{cpu: Nehalem}", "{cpu: }", 10, "'cpu' has no value"),
         ("{cpu: Nehalem}", "{jdk: >=17}", 10, "quote a value"),
+        ("version: 1", "```yaml", 1, "Markdown fence"),
+        ("version: 1", "version:\N{NO-BREAK SPACE}1", 2, "no-break spaces"),
         ("version: 1", "version: 2", 1, "upgrade hwmatrix"),
         ("  cpu:", "\tcpu:", 6, "Indent with spaces"),
     ],

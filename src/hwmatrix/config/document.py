@@ -16,6 +16,12 @@ MAX_DEPTH = 32
 MAX_VALUES = 50_000
 """Counted with aliases expanded."""
 
+_ADVICE = {
+    b"```": "Take out the Markdown fence, ```",
+    "\N{NO-BREAK SPACE}".encode(): "It has no-break spaces, as text from a web page may; make them spaces",
+    b"": "Indent with spaces, and quote a value that starts with > < * ! or @",
+}
+
 Location = Sequence[str | int]
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -105,10 +111,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = ", ".join(filter(None, (error.context, error.problem)))
-            raise InputError(
-                f"{self.path}:{line}: not valid YAML: {problem}."
-                " Indent with spaces, and quote a value that starts with > < * ! or @"
-            ) from None
+            advice = next(advice for sign, advice in _ADVICE.items() if sign in content)
+            raise InputError(f"{self.path}:{line}: not valid YAML: {problem}. {advice}") from None
         return node
 
     def _refuse_deep_nesting(self, content: bytes) -> None:
