@@ -173,3 +173,15 @@ def test_an_axis_is_cleared_only_if_changing_it_never_changes_the_outcome(failin
     )
     is_idle = all((jdk, cuda) in failing for jdk in jdks for _, cuda in failing)
     assert ("the JDK" in found) == is_idle
+
+
+def test_one_known_entry_is_one_failure_however_it_shows():
+    def cell(framework, jdk, kind):
+        ending = {"verdict": "known", "reason": "It overruns."} if kind else {"verdict": "pass"}
+        diagnosis = Diagnosis(kind=kind or "none", summary=f"It is {kind}.")
+        axes = {"framework": framework, "jdk": jdk}
+        return CellResult(id=framework + jdk, scenario="s", axes=axes, diagnosis=diagnosis, **ending)
+
+    old = [cell("tf@1", "8", "heap-corruption"), cell("tf@1", "11", "segfault")]
+    (found,) = separate_failures([*old, cell("tf@2", "8", None), cell("tf@2", "11", None)])
+    assert found.sentence == "framework is tf@1; the JDK makes no difference"

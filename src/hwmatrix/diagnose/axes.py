@@ -28,16 +28,26 @@ class Separation:
 def separate_failures(cells: Sequence[CellResult]) -> list[Separation]:
     """One for each distinct failure of each scenario. Cells that did not run count for nothing."""
     ran: dict[str, list[CellResult]] = defaultdict(list)
-    groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[tuple[CellResult, str]]] = defaultdict(list)
     for cell in cells:
         if cell.verdict in _FAILED + _PASSED:
             ran[cell.scenario].append(cell)
         if cell.verdict in _FAILED and cell.diagnosis:
-            groups[cell.scenario, _failure(cell.diagnosis)].append(cell)
-    return [
-        Separation(scenario, failure, [cell.id for cell in failed], _sentence(failed, ran[scenario]))
-        for (scenario, failure), failed in groups.items()
-    ]
+            failure = _failure(cell.diagnosis)
+            groups[cell.scenario, _known_reason(cell, cell.diagnosis) or failure].append((cell, failure))
+    separations = []
+    for (scenario, _), group in groups.items():
+        failed, name = [cell for cell, _ in group], " or ".join(sorted({failure for _, failure in group}))
+        separations.append(
+            Separation(scenario, name, [cell.id for cell in failed], _sentence(failed, ran[scenario]))
+        )
+    return separations
+
+
+def _known_reason(cell: CellResult, diagnosis: Diagnosis) -> str:
+    """One known entry is one failure, however it shows: a corrupted heap may abort or segfault."""
+    explained = cell.verdict is Verdict.KNOWN and diagnosis.summary.rstrip(".") not in cell.reason
+    return cell.reason if explained else ""
 
 
 def _failure(diagnosis: Diagnosis) -> str:
