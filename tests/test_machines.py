@@ -1,10 +1,10 @@
 """CUDA states, Arm, older systems, a reporter's machine, and the same answer on every CPU."""
 
+from pathlib import Path
+
 import pytest
 import yaml
 from support import BARE, CHECKOUT, compile_c, make_wheel, python, run, shell, write_files, write_project
-
-from hwmatrix.layers.cuda import gpu_devices
 
 pytestmark = pytest.mark.engine
 
@@ -39,7 +39,7 @@ def test_cuda_states_give_their_codes(engine, tmp_path):
     assert {cell["axes"]["cuda"]: cell["output"].strip() for cell in states} == CUDA_ANSWERS, outcome
     assert outcome.cell("ask", cuda="driver")["proof"]["cuda"] == {"libcuda.so.1 cuInit": 100}
     assert outcome.cell("ask", cuda="simulated")["proof"]["cuda"]["simulated"] is True
-    assert gpu["verdict"] == ("pass" if gpu_devices() else "unavailable")
+    assert gpu["verdict"] == ("pass" if list(Path("/dev").glob("nvidia[0-9]*")) else "unavailable")
 
 
 def test_stand_ins_come_from_what_the_framework_imports(tmp_path):
@@ -99,13 +99,13 @@ ARM_WAYS = {
 }
 
 
-def test_the_mask_holds_on_arm(engine, avx_program, tmp_path):
+def test_the_mask_holds_on_arm(engine, tmp_path):
     program = compile_c(USES_ATOMICS, tmp_path / "lse", target="aarch64-linux-gnu.2.17")
     scenarios = {
         name: scenario | {"files": scenario.get("files", {}) | {"lse": program}}
         for name, (scenario, _) in ARM_WAYS.items()
     }
-    scenarios["x86-program"] = shell("./avx; true", files={"avx": avx_program}, axes=[])
+    scenarios["x86-program"] = shell("/opt/hwmatrix/probe-x86_64; true", axes=[])
     outcome = run(write_project(tmp_path, scenarios, cpu=["cortex-a72", "neoverse-n1"]), engine)
     for name, (_, printed) in ARM_WAYS.items():
         old, new = outcome.cell(name, cpu="cortex-a72"), outcome.cell(name, cpu="neoverse-n1")
