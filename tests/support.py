@@ -73,6 +73,7 @@ class Outcome:
 
     @cached_property
     def results(self):
+        assert (self.reports / "results.json").exists(), self
         return json.loads((self.reports / "results.json").read_bytes())
 
     @property
@@ -107,6 +108,11 @@ def hwmatrix(*arguments, cwd, env=None, stdin="", through=(), timeout=900):
 def run(folder, engine, *arguments, **options):
     """Run every cell afresh."""
     return hwmatrix("run", "--engine", engine, "--no-cache", *arguments, cwd=folder, **options)
+
+
+def after_own_mounts(script):
+    """A `through` for `hwmatrix`: it runs after this script, whose mounts nothing else sees."""
+    return ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'{script}\nexec "$@"', "-"]
 
 
 def compile_c(source, output, *flags, target="x86_64-linux-gnu.2.17"):

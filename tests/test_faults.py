@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pytest
 from support import (
     CHECKOUT,
     HWMATRIX,
+    after_own_mounts,
     hwmatrix,
     make_wheel,
     processes_mentioning,
@@ -176,10 +178,24 @@ def test_a_full_disk_is_an_error_with_its_cause(tmp_path, cache):
     scenarios = {"fills": shell("head -c 99M /dev/zero > big; rm big", known={"output": "No space"})}
     write_project(tmp_path, scenarios | {"prints": shell("head -c 99M /dev/zero")})
     assert hwmatrix("build", "--engine", "sandbox", cwd=tmp_path).code == 0
-    small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(20 << 20), "--tmpfs", str(cache / "runs")]
+    small_disk = after_own_mounts("mount -t tmpfs -o size=20m tmpfs cache/runs")
     outcome = run(tmp_path, "sandbox", "--jobs", "1", through=small_disk)
     assert (outcome.code, [cell["verdict"] for cell in outcome.cells]) == (3, ["error", "error"])
     assert all("no space left on device" in cell["reason"].lower() for cell in outcome.cells)
+
+
+def test_the_sandbox_opens_while_mounts_come_and_go_on_the_host(tmp_path):
+    """As they do whenever a container starts or ends."""
+    churn = "(while kill -0 $$; do mkdir m; mount -t tmpfs tmpfs m; umount m; rmdir m; done) >&- 2>&- &"
+    opening = """if True:
+        from hwmatrix.engines.sandbox import SandboxEngine
+        from hwmatrix.workspace import Workspace
+        with Workspace() as workspace:
+            print(sum(SandboxEngine(workspace).name == "sandbox" for _ in range(300)))
+    """
+    command = [*after_own_mounts(churn), sys.executable, "-c", opening]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.stdout == "300\n", done.stderr
 
 
 def test_a_daemon_that_dies_is_an_error_with_its_cause(tmp_path, cache):

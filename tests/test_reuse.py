@@ -99,8 +99,8 @@ def test_with_its_layers_present_a_run_needs_no_network(tmp_path, cache):
     scenarios = {"s": python("import six", frameworks="six")}
     write_project(tmp_path, scenarios, frameworks, framework=["six@1.16.0", "six@latest"], cpu="Nehalem")
     assert run(tmp_path, "sandbox").code == 0
-    offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--setenv", "UV_HTTP_RETRIES", "0"]
-    outcome = run(tmp_path, "sandbox", through=offline)
+    offline = ["unshare", "--map-root-user", "--net"]
+    outcome = run(tmp_path, "sandbox", through=offline, env={"UV_HTTP_RETRIES": "0"})
     assert outcome.code == 0, outcome
     assert "stays as last resolved" in outcome.stdout
 

@@ -12,6 +12,10 @@ from hwmatrix.layers.stack import Root
 from hwmatrix.workspace import Workspace
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
+# Not all of /: bubblewrap fails if a mount below it goes meanwhile, as one does with each Docker container.
+_HOST_PROGRAMS = [
+    word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)
+]
 _CPU_TOPOLOGY = "/sys/devices/system/cpu"
 
 
@@ -26,7 +30,7 @@ class SandboxEngine:
         self._program = program
         try:
             self.version = self._bwrap(["--version"], 30).strip()
-            self._bwrap([*_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "/bin/true"], 30)
+            self._bwrap([*_ISOLATION, *_HOST_PROGRAMS, "--proc", "/proc", "/bin/true"], 30)
         except CellError as error:
             raise PrerequisiteError(
                 f"{error}. It needs user namespaces, which Ubuntu 24.04 and most containers restrict;"
