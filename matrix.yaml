@@ -4,6 +4,7 @@ frameworks:
   # The older product line. Its 1.15 came before tf-java's 0.3, so it has a name of its own.
   tensorflow:
     maven: ["org.tensorflow:tensorflow:{version}"]
+    library_path: org/tensorflow/native/linux-x86_64/*.so*
   tf-java:
     - versions: ">=0.3,<0.4"
       maven:

@@ -19,7 +19,7 @@ import yaml
 
 from hwmatrix.config.project import load_project
 from hwmatrix.core.harness import open_harness
-from hwmatrix.layers import javacpp, store
+from hwmatrix.layers import javacpp, library_path, store
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.progress import Progress
 from hwmatrix.results import Selection
@@ -91,7 +91,7 @@ def tensorflow(folder: Path) -> None:
                 shlex.join([*docker, "timeout", "300", *java, "Repro"])
             )  # `timeout` keeps QEMU off PID 1.
 
-            # The floor gets the unpacked JavaCPP libraries too.
+            # The floor gets the libraries that hwmatrix unpacked, too.
             cache = folder / f"javacpp-{number}"
             if (framework.files / javacpp.FOLDER).exists():
                 subprocess.run(["cp", "-a", framework.files / javacpp.FOLDER, cache], check=True)
@@ -110,7 +110,8 @@ def tensorflow(folder: Path) -> None:
                 str(stack.root.runtime.files / "bin" / "java"),
                 *options,
             ]
-            floor.append(shlex.join(["timeout", "300", *java, "Repro"]))
+            libraries = f"LD_LIBRARY_PATH={framework.files / library_path.FOLDER}"
+            floor.append(shlex.join(["env", libraries, "timeout", "300", *java, "Repro"]))
 
     selection = ["--no-cache", *(f"--only={each}" for each in TWELVE)]
     seconds = medians(

@@ -77,6 +77,28 @@ def test_a_local_jar_is_on_the_class_path_and_a_compile_error_is_an_error(tmp_pa
     assert "Repro.java:1: error" in outcome.cell("broken")["reason"]
 
 
+def test_library_path_unpacks_what_it_matches_for_the_loader_or_says_why_not(tmp_path):
+    recipes = {
+        "good": {"jars": "mine.jar", "library_path": ["x86/*", "*/libone.so.{version}"]},
+        "unasked": {"jars": "mine.jar"},
+        "none": {"jars": "mine.jar", "library_path": ["x86/*", "*.dll"]},
+        "both": {"jars": "mine.jar", "library_path": "*.so"},
+        "damaged": {"jars": "text.jar", "library_path": "*.so"},
+    }
+    scenario = shell("cat ${LD_LIBRARY_PATH:?}/*", frameworks="*")
+    write_project(tmp_path, {"s": scenario}, recipes, framework=["good@1", *list(recipes)[1:]], jdk=8)
+    (tmp_path / "text.jar").write_text("not a jar")
+    with zipfile.ZipFile(tmp_path / "mine.jar", "w") as jar:
+        for name in ("x86/", "x86/libtwo.so", "arm/libtwo.so", "../libone.so.1"):
+            jar.writestr(name, f"{name} " * (name != "x86/"))
+    cells = {cell["axes"]["framework"]: cell for cell in run(tmp_path, "sandbox").cells}
+    assert cells["good@1"]["output"] == "../libone.so.1 x86/libtwo.so "
+    assert "LD_LIBRARY_PATH: parameter not set" in cells["unasked"]["output"]
+    assert "no file in its jars matches '*.dll'" in cells["none"]["reason"]
+    assert "x86/libtwo.so in mine.jar, arm/libtwo.so in mine.jar" in cells["both"]["reason"]
+    assert "one of its jars is damaged" in cells["damaged"]["reason"]
+
+
 def test_maven_is_fetched_where_the_host_has_none(tmp_path):
     write_project(tmp_path, {"jvm": GSON_SCENARIO}, GSON, framework="gson@2.10.1", jdk=21)
     home = tmp_path / "home"  # An empty local repository, so that it really downloads.

@@ -79,6 +79,7 @@ class Recipe(Section, frozen=True):
     maven: OneOrMany[MavenArtifact] = []
     jars: OneOrMany[Annotated[str, AfterValidator(_check_path)]] = []
     javacpp_cache: bool = False
+    library_path: OneOrMany[Annotated[str, AfterValidator(_check_path)]] = []
 
     @model_validator(mode="after")
     def _has_one_runtime(self) -> Self:
@@ -86,6 +87,8 @@ class Recipe(Section, frozen=True):
             raise ValueError("a framework has either `pip`, or `maven` and `jars`; `pip: []` is bare Python")
         if self.no_deps and self.runtime == "jdk":
             raise ValueError('`no_deps` is for `pip`; give a Maven artifact `exclude: "*:*"`')
+        if (self.javacpp_cache or self.library_path) and self.runtime == "python":
+            raise ValueError("`javacpp_cache` and `library_path` are for `maven` and `jars`")
         return self
 
     @property
@@ -96,7 +99,8 @@ class Recipe(Section, frozen=True):
         return parse_versions(self.versions)(version or "")
 
     def uses(self, word: str) -> bool:
-        return any(word in text for text in (*self.pip, *self.jars, *(m.artifact for m in self.maven)))
+        texts = (*self.pip, *self.jars, *self.library_path, *(m.artifact for m in self.maven))
+        return any(word in text for text in texts)
 
     def filled(self, placeholder: str, value: str) -> Self:
         maven = [
@@ -105,6 +109,7 @@ class Recipe(Section, frozen=True):
         changes = {
             "pip": [entry.replace(placeholder, value) for entry in self.pip],
             "jars": [entry.replace(placeholder, value) for entry in self.jars],
+            "library_path": [entry.replace(placeholder, value) for entry in self.library_path],
             "maven": maven,
         }
         return self.model_copy(update={key: changes[key] for key in self.model_fields_set & changes.keys()})

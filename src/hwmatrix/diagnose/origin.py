@@ -11,7 +11,7 @@ from typing import IO
 from packaging.utils import canonicalize_name
 
 from hwmatrix.errors import InputError
-from hwmatrix.layers import javacpp, store
+from hwmatrix.layers import store
 from hwmatrix.layers.stack import Stack
 from hwmatrix.layers.store import Layer
 from hwmatrix.results import CellResult, Diagnosis, Kind
@@ -74,9 +74,10 @@ def _on_host(path_in_cell: str, roots: dict[str, Path]) -> Path | None:
 
 def _find(name: str, stack: Stack) -> Path | None:
     """Where a log gives only the library's name."""
-    layers = (stack.mounted[store.FRAMEWORK], stack.root.runtime)
-    found = (path for layer in layers for path in layer.files.rglob("*.so*") if path.name == name)
-    return next((path for path in found if javacpp.FOLDER not in path.parts), None)  # Those are from jars.
+    layers = [stack.root.runtime]
+    if stack.root.runtime_kind == "python":  # A JVM framework's libraries are looked for in its jars.
+        layers.insert(0, stack.mounted[store.FRAMEWORK])
+    return next((path for layer in layers for path in layer.files.rglob("*.so*") if path.name == name), None)
 
 
 def _owner(path: Path, stack: Stack) -> str | None:

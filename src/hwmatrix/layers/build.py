@@ -27,6 +27,8 @@ class Manifest(BaseModel):
     packages: dict[str, Package] = {}
     class_path: list[str] = []
     """Inside the cell, in order."""
+    library_path: list[str] = []
+    """Likewise."""
     glibc: str = ""
     env: dict[str, str] = {}
     """What the user's own image sets."""

@@ -3,14 +3,16 @@
 import re
 import shutil
 import ssl
+import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from hwmatrix.config.recipe import MavenArtifact, Recipe
-from hwmatrix.errors import NotPublishedError
+from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.files import file_hash
-from hwmatrix.layers import conda, javacpp, store
+from hwmatrix.layers import conda, javacpp, library_path, store
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.local import find_local
 from hwmatrix.layers.runtimes import java_home, runtime_layer
@@ -45,8 +47,7 @@ def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path, 
             coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
             build.record(coordinate, listed["version"], file_hash(jar))
             build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
-        for jar in sorted(build.files.glob("*/*.jar")) if recipe.javacpp_cache else ():
-            javacpp.unpack_libraries(build, jar)
+        _unpack_libraries(build, recipe)
 
     versions = [artifact.artifact.split(":")[2] for artifact in recipe.maven]
     return layers.layer(
@@ -54,7 +55,11 @@ def jvm_framework_layer(layers: Store, name: str, recipe: Recipe, folder: Path, 
         store.for_arch(name, recipe.arch or "x86_64"),
         [artifact.model_dump() for artifact in recipe.maven],
         fill,
-        local=[recipe.javacpp_cache, [[jar.name, sha256] for jar, sha256 in local.items()]],
+        local=[
+            recipe.javacpp_cache,
+            recipe.library_path,
+            [[jar.name, sha256] for jar, sha256 in local.items()],
+        ],
         floating=any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions),
     )
 
@@ -63,6 +68,18 @@ def _add_jar(build: Build, jar: Path, group: str) -> None:
     (build.files / group).mkdir(exist_ok=True)
     shutil.copyfile(jar, build.files / group / jar.name)
     build.manifest.class_path.append(f"{store.FRAMEWORK}/{group}/{jar.name}")
+
+
+def _unpack_libraries(build: Build, recipe: Recipe) -> None:
+    """An emulated JVM takes seconds over this. A scenario can tell the difference, so the recipe must ask."""
+    jars = sorted(build.files.glob("*/*.jar"))
+    try:
+        for jar in jars if recipe.javacpp_cache else ():
+            javacpp.unpack_libraries(build, jar)
+        if recipe.library_path:
+            library_path.unpack_matching(build, jars, recipe.library_path)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise CellError(f"one of its jars is damaged: {error}") from None
 
 
 def resolve_jars(layers: Store, build: Build, artifacts: Sequence[MavenArtifact]) -> list[re.Match[str]]:

@@ -78,8 +78,9 @@ def environment(stack: Stack, own: Mapping[str, str]) -> dict[str, str]:
         env["CLASSPATH"] = ":".join([*(e for layer in stack.layers for e in layer.manifest.class_path), "."])
     else:
         env["PYTHONUNBUFFERED"] = "1"  # Else a crash takes the last lines with it.
-    if store.CUDA in stack.mounted:
-        env["LD_LIBRARY_PATH"] = store.CUDA
+    libraries = [store.CUDA] if store.CUDA in stack.mounted else []
+    if libraries := libraries + [folder for layer in stack.layers for folder in layer.manifest.library_path]:
+        env["LD_LIBRARY_PATH"] = ":".join(libraries)
     image = stack.root.system.manifest.env
     return _overlay(_overlay(image, env), own)
 
