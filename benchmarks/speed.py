@@ -51,6 +51,8 @@ def measure(command: list[str], cwd: Path, allowed: tuple[int, ...] = (0,)) -> t
 def medians(contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
     """They take turns, so that a drift in the machine's speed falls on all alike."""
     rounds = [{name: contender() for name, contender in contenders.items()} for _ in range(ROUNDS)]
+    for name in contenders:
+        print(f"  {name}, each round:", *(f"{each[name]:.2f}" for each in rounds), file=sys.stderr)
     return {name: statistics.median(each[name] for each in rounds) for name in contenders}
 
 
