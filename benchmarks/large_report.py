@@ -17,6 +17,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from hwmatrix.reports.files import write_reports
+from hwmatrix.reports.overview import Overview
 from hwmatrix.results import CellResult, Package, PlannedCell, Results, Selection, Verdict
 
 CPUS = ("host", "core2duo", "Nehalem", "SandyBridge", "Haswell")
@@ -82,7 +83,7 @@ def main() -> None:
     results = made_up_results(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000)
     with tempfile.TemporaryDirectory() as folder:
         started = time.process_time()
-        write_reports(results, Path(folder))
+        write_reports(Overview(results), Path(folder))
         print(f"{len(results.cells):,} cells written in {time.process_time() - started:.1f} s of CPU time")
         for file in sorted(Path(folder).iterdir()):
             print(f"{file.name:13} {file.stat().st_size / 1e6:6.2f} MB")

@@ -11,6 +11,7 @@ from support import hwmatrix
 
 from hwmatrix.reports import junit
 from hwmatrix.reports.history import MAX_NIGHTS, remember
+from hwmatrix.reports.overview import Overview
 from hwmatrix.results import Results
 
 OLD, NEW = name("Nehalem"), name("Haswell")
@@ -202,7 +203,7 @@ def test_junit_and_the_summary_keep_to_their_limits(project, monkeypatch):
     assert "The rest is left out" in read(outcome, "summary.md")
 
     monkeypatch.setattr(junit, "MAX_BYTES", 20_000)
-    folded = junit.junit_xml(Results(**with_cells(results, cells)))
+    folded = junit.junit_xml(Overview(Results(**with_cells(results, cells))))
     names = [case.get("name") for case in ElementTree.fromstring(folded).iter("testcase")]
     assert len(folded) <= 20_000
     assert f"{120 - (len(names) - 1)} more fail cells" in names

@@ -33,14 +33,15 @@ def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path) -> in
     results.history = remember(
         results, [read_results(path) for path in find_results(history, required=False)]
     )
+    overview = Overview(results)
     with writing_to(out):
-        write_reports(results, out)
+        write_reports(overview, out)
         gather_cell_folders(results, parts, out)
 
-    console, overview = make_console(), Overview(results)
-    print_summary(console, results)
+    console = make_console()
+    print_summary(console, overview)
     if history:
         print_history(console, overview)
     console.print(plain(f"Reports are in {out}"))
-    publish_results(console, results, out)
+    publish_results(console, overview, out)
     return overview.exit_code

@@ -33,6 +33,7 @@ def command(
     from hwmatrix.reports.actions import publish_results
     from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.live import show_progress
+    from hwmatrix.reports.overview import Overview
     from hwmatrix.reports.terminal import print_summary
     from hwmatrix.results import exit_code
 
@@ -42,10 +43,11 @@ def command(
         return 0
     with show_progress(console) as progress:
         results = run_plan(plan, RunOptions(engine, jobs, out, not no_cache, fail_fast), progress)
-    print_summary(console, results)
+    overview = Overview(results)
+    print_summary(console, overview)
     console.print(plain(f"Reports are in {out}"))
     if not plan.selection.shard:  # The job that merges the shards speaks for them.
-        publish_results(console, results, out)
+        publish_results(console, overview, out)
     if not results.finished and not (fail_fast and any(cell.verdict.fails_the_run for cell in results.cells)):
         raise click.Abort
     return exit_code(results.cells)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hwmatrix.files import write_whole
 from hwmatrix.reports.files import as_json, write_reports, writing_to
+from hwmatrix.reports.overview import Overview
 from hwmatrix.results import CellResult, Results
 
 _CHEAP_CELLS = 200
@@ -44,6 +45,6 @@ class Recorder:
     def _write(self) -> None:
         started = time.monotonic()
         self._results.cells.sort(key=lambda cell: self._order[cell.id])
-        write_reports(self._results, self._out)
+        write_reports(Overview(self._results), self._out)
         self._written = len(self._results.cells)
         self._next_write = started + _PAUSE * (time.monotonic() - started)

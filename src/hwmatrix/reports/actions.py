@@ -12,7 +12,7 @@ from hwmatrix.reports.files import SUMMARY
 from hwmatrix.reports.overview import Overview
 from hwmatrix.reports.soundness import Problem
 from hwmatrix.reports.wording import clip, first_of
-from hwmatrix.results import Results, Verdict
+from hwmatrix.results import Verdict
 from hwmatrix.text import count
 
 _MAX_ANNOTATIONS = 10
@@ -22,8 +22,7 @@ Note = tuple[str, str]
 """A title and a message."""
 
 
-def publish_results(console: Console, results: Results, out: Path) -> None:
-    overview = Overview(results)
+def publish_results(console: Console, overview: Overview, out: Path) -> None:
     errors, warnings = problem_notes(overview.problems), []
     for cause in overview.causes:
         lines = [clip(cause.reason, 600), *first_of([cell.id for cell in cause.cells], 5)]

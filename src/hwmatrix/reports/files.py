@@ -21,10 +21,9 @@ from hwmatrix.results import Results
 SUMMARY = "summary.md"
 
 
-def write_reports(results: Results, out: Path) -> None:
-    write_whole(out / "results.json", as_json(results))
-    write_whole(out / "junit.xml", junit_xml(results))
-    overview = Overview(results)
+def write_reports(overview: Overview, out: Path) -> None:
+    write_whole(out / "results.json", as_json(overview.results))
+    write_whole(out / "junit.xml", junit_xml(overview))
     write_whole(out / "index.html", index_html(overview))
     write_whole(out / SUMMARY, summary_md(overview))
 

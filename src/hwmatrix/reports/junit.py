@@ -9,7 +9,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from hwmatrix.reports.merging import WORST_FIRST
 from hwmatrix.reports.overview import Cause, Overview
 from hwmatrix.reports.wording import caveats, clip
-from hwmatrix.results import CellResult, Results, SuiteTest, Verdict
+from hwmatrix.results import CellResult, SuiteTest, Verdict
 from hwmatrix.text import count, head_and_tail, visible
 
 MAX_BYTES = 29_000_000
@@ -27,9 +27,9 @@ _ELEMENTS: dict[Verdict, type[Error | Failure | Skipped]] = {
 }
 
 
-def junit_xml(results: Results) -> bytes:
+def junit_xml(overview: Overview) -> bytes:
     """To stay within the limit, texts are shortened first. After that, cells share a case."""
-    cells = _cases(Overview(results))
+    cells = _cases(overview)
     with_text = sum(cell.verdict is not Verdict.PASS for cell in cells)
     room, cases = max(_LEAST_TEXT, min(_MOST_TEXT, MAX_BYTES // (with_text + 1))), len(cells)
     while len(document := _document(_folded(cells, cases), room)) > MAX_BYTES:

@@ -14,14 +14,13 @@ from hwmatrix.reports.grid import Grid
 from hwmatrix.reports.overview import MISSING, Cause, Overview
 from hwmatrix.reports.soundness import Problem
 from hwmatrix.reports.wording import first_of, moment
-from hwmatrix.results import CellResult, PlannedCell, Results, Verdict
+from hwmatrix.results import CellResult, PlannedCell, Verdict
 from hwmatrix.text import count
 
 _MAX_LISTED, _MAX_ROWS = 20, 200
 
 
-def print_summary(console: Console, results: Results) -> None:
-    overview = Overview(results)
+def print_summary(console: Console, overview: Overview) -> None:
     for grid in overview.grids:
         console.print()
         console.print(plain(grid.scenario, "bold"), plain(grid.info.title or "", "dim"))
@@ -30,7 +29,7 @@ def print_summary(console: Console, results: Results) -> None:
             console.print(f" and {len(grid.rows) - _MAX_ROWS:,} more rows, in index.html")
         for line in overview.separations.get(grid.scenario, ()):
             console.print(plain(f" {line}"))
-    _print_surprises(console, results.cells)
+    _print_surprises(console, overview.results.cells)
     print_problems(console, overview.problems, _MAX_LISTED)
     console.print()
     for caveat in overview.caveats:
