@@ -21,6 +21,9 @@ class _Trials(Progress):
     def running(self, cell_id: str) -> AbstractContextManager[None]:  # type: ignore[override]
         return self._usual.running(cell_id)
 
+    def note(self, text: str) -> None:
+        self._usual.note(text)
+
     def finished(self, result: CellResult) -> None:
         self._console.print(
             plain(f"{result.verdict:6}", STYLES[result.verdict]),

@@ -11,16 +11,15 @@ import yaml
 
 from hwmatrix.axes import AXES, DEFAULTS, Runtime
 from hwmatrix.config.project import Project, Scenario, load_project
-from hwmatrix.core.harness import Harness
+from hwmatrix.core.harness import Harness, open_store
 from hwmatrix.core.schedule import default_jobs
 from hwmatrix.engines.base import Engine
-from hwmatrix.engines.choice import open_engine, require_supported_host
+from hwmatrix.engines.choice import open_engine
 from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.store import Store
 from hwmatrix.plan.cell import Cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
-from hwmatrix.workspace import Workspace
 
 _TIMEOUT = 900
 
@@ -106,8 +105,5 @@ def ran(result: CellResult) -> bool:
 
 @contextmanager
 def open_lab(engine: str | None, progress: Progress) -> Iterator[Lab]:
-    require_supported_host()
-    with Workspace() as workspace:
-        layers = Store(workspace, progress)
-        with closing(open_engine(engine, layers, Path.cwd())) as opened:
-            yield Lab(layers, opened)
+    with open_store(progress) as layers, closing(open_engine(engine, layers, Path.cwd())) as opened:
+        yield Lab(layers, opened)

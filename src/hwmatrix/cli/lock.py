@@ -23,7 +23,7 @@ def command(plan: "Plan", upgrade: bool) -> int:
     from hwmatrix.reports.live import show_progress
 
     console, path = make_console(), lock_path(plan.project.document.path)
-    with show_progress(console) as progress, open_store(plan.project, progress) as layers:
+    with show_progress(console) as progress, open_store(progress, plan.project) as layers:
         before = layers.lock.layers
         if upgrade:
             layers.lock, layers.upgrade = Lock(), True

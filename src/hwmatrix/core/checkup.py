@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 from hwmatrix.axes import DEFAULTS
 from hwmatrix.axes.cpu import parse_cpu
+from hwmatrix.core.harness import open_store
 from hwmatrix.engines.base import Engine
-from hwmatrix.engines.choice import ENGINES, require_supported_host
+from hwmatrix.engines.choice import ENGINES
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers import store
 from hwmatrix.layers.stack import machine_stack
@@ -18,7 +19,6 @@ from hwmatrix.progress import Progress
 from hwmatrix.run.probe import read_probe
 from hwmatrix.run.proof import prove_cpu
 from hwmatrix.run.supervision import Job, supervise
-from hwmatrix.workspace import Workspace
 
 _MODELS = ("qemu64", "Nehalem", "SandyBridge", "Haswell")
 _LOW_DISK = 5 << 30
@@ -35,12 +35,10 @@ class Finding(NamedTuple):
 
 
 def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
-    require_supported_host()
-    with Workspace() as workspace:
-        free = shutil.disk_usage(workspace.cache).free
-        yield Finding(
-            "ok" if free > _LOW_DISK else "note", f"cache: {workspace.cache}, {free >> 30} GiB free"
-        )
+    with open_store(progress) as layers:
+        cache = layers.workspace.cache
+        free = shutil.disk_usage(cache).free
+        yield Finding("ok" if free > _LOW_DISK else "note", f"cache: {cache}, {free >> 30} GiB free")
         for tool, without in (
             ("mmdebstrap", "the base system and QEMU come from Docker's Debian image"),
             ("mvn", "Maven is fetched from conda-forge"),
@@ -52,7 +50,7 @@ def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
                 else Finding("note", f"{tool}: not found, so {without}")
             )
 
-        layers, usable = Store(workspace, progress), 0
+        usable = 0
         for name in [engine_name] if engine_name else ENGINES:
             try:
                 engine = ENGINES[name](layers, Path.cwd())

@@ -14,7 +14,7 @@ from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.files import remove_tree
-from hwmatrix.layers.lock import lock_path, read_lock
+from hwmatrix.layers.lock import Lock, lock_path, read_lock
 from hwmatrix.layers.stack import Stack, cell_stack
 from hwmatrix.layers.store import Store
 from hwmatrix.plan.cell import Cell
@@ -102,7 +102,7 @@ class Harness:
             return None
         engine = f"{self.engine.name} {self.engine.version} {self.engine.prepare(stack.root)}"
         if cell.scenario.spec.agree:
-            reference = reference_cell(self.project, cell)
+            reference = self._reference(cell)
             engine += cell_key(reference, self.prepare(reference), engine)
         return cell_key(cell, stack, engine)
 
@@ -134,12 +134,15 @@ class Harness:
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
         add_origin(result, observations[shown], stack, cell.scenario.folder)
 
+    def _reference(self, cell: Cell) -> Cell:
+        return self.layers.once(("reference", cell.id), lambda: reference_cell(self.project, cell))
+
     def _disagreement(self, cell: Cell, observation: Observation) -> str | None:
         agree = cell.scenario.spec.agree
         if agree is None or observation.exit_code != 0:
             return None
         own = answer_in(observation.output, cell.axes["cpu"], agree)
-        reference = reference_cell(self.project, cell)
+        reference = self._reference(cell)
         if reference.id == cell.id:
             return disagreement(own, own, agree.tolerance)
         theirs = self.layers.once(("answer", reference.id), lambda: self._answer_of(reference, agree))
@@ -182,9 +185,10 @@ def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) 
 
 
 @contextmanager
-def open_store(project: Project, progress: Progress) -> Iterator[Store]:
+def open_store(progress: Progress, project: Project | None = None) -> Iterator[Store]:
+    """It obeys the project's lock file."""
     require_supported_host()
-    lock = read_lock(lock_path(project.document.path))
+    lock = read_lock(lock_path(project.document.path)) if project else Lock()
     with Workspace() as workspace:
         layers = Store(workspace, progress)
         layers.lock = lock
@@ -197,7 +201,7 @@ def open_harness(
 ) -> Iterator[Harness]:
     """With `reuse`, a stored result stands in for running a cell."""
     with (
-        open_store(project, progress) as layers,
+        open_store(progress, project) as layers,
         closing(open_engine(engine, layers, project.folder)) as opened,
     ):
         yield Harness(project, layers, opened, reuse)
