@@ -12,8 +12,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Without its runtime library, which these do not need, zig is ready for a target in a second.
 DYNAMIC = ["system_probe.c", "-ldl", "-rtlib=none"]
+SUPERVISOR = ["supervisor.c", "tasks.c", "mask.c", "foreign.c", "site.c", "qemu_crash.c"]
 HELPERS = {
-    "supervisor": ("x86_64-linux-musl", ["supervisor.c", "tasks.c", "mask.c", "foreign.c", "site.c"]),
+    "supervisor": ("x86_64-linux-musl", SUPERVISOR),
     "probe-x86_64": ("x86_64-linux-musl", ["probe_x86_64.c"]),
     "probe-aarch64": ("aarch64-linux-none", ["probe_aarch64.c", "-nostdlib", "-rtlib=none", "-static"]),
     "system-probe-x86_64": ("x86_64-linux-gnu.2.17", DYNAMIC),

@@ -26,7 +26,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { TICK_MS = 40, PROBE_TIMEOUT_MS = 60000, OPEN_FILES = 65536 };
+enum { TICK_MS = 40, PROBE_TIMEOUT_MS = 60000, OPEN_FILES = 65536, AT_SYSTEM_CALL = SIGTRAP | 0x80 };
 
 static struct mask mask;
 static struct {
@@ -125,6 +125,14 @@ static void on_fork(struct task *parent) {
     child->qemu_log = parent->qemu_log;
 }
 
+static void on_signal(struct task *task, int signal) {
+    if (signal == SIGSEGV && task->entering_qemu) return refuse_if(task, "QEMU did not start");
+    if (!RECORDING) return;
+    if (mask.qemu && (signal == AT_SYSTEM_CALL ? system_call_is_qemus_crash : signal_is_qemus_crash)(task))
+        report("qemu-crash\t%s", task->name);
+    if (signal == SIGILL) report_illegal_instruction(task, &mask, events);
+}
+
 static void on_stop(pid_t tid, int status) {
     struct task *task = task_for(tid);
     int event = status >> 16, signal = WSTOPSIG(status);
@@ -138,14 +146,13 @@ static void on_stop(pid_t tid, int status) {
         on_fork(task);
     else if (event == PTRACE_EVENT_SECCOMP && mask.foreign && !task->entering_qemu)
         refuse_if(task, on_foreign_execve(task, &mask));
-    else if (!event && signal == SIGSEGV && task->entering_qemu)
-        refuse_if(task, "QEMU did not start");
-    else if (!event && signal == SIGILL && RECORDING)
-        report_illegal_instruction(task, &mask, events);
+    else if (!event)
+        on_signal(task, signal);
 
     if (task_count > limits.tasks) stop_at_limit("processes");
     if (current.ending) kill(tid, SIGKILL);
-    ptrace(PTRACE_CONT, tid, 0, event ? 0 : signal);
+    ptrace(task->handling_fault ? PTRACE_SYSCALL : PTRACE_CONT, tid, 0,
+           event || signal == AT_SYSTEM_CALL ? 0 : signal);
 }
 
 static void on_death(pid_t tid, int status) {
@@ -201,7 +208,7 @@ static pid_t start(char **command, int output) {
     }
     if (ptrace(PTRACE_SEIZE, pid, 0,
                PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
-                   PTRACE_O_TRACECLONE | (mask.foreign ? PTRACE_O_TRACESECCOMP : 0)))
+                   PTRACE_O_TRACECLONE | PTRACE_O_TRACESYSGOOD | (mask.foreign ? PTRACE_O_TRACESECCOMP : 0)))
         die("ptrace is not allowed here");
     task_for(pid);
     if (write(gate[1], "", 1) != 1) die("pipe");

@@ -21,6 +21,7 @@ struct task {
     pid_t tid;
     bool is_process;         /* It leads its thread group. */
     bool entering_qemu;      /* It was sent to QEMU and has not arrived yet. */
+    bool handling_fault;     /* QEMU has made no system call since a fault. It stops at its next. */
     struct program *foreign; /* The Arm program that its execve stands for. */
     pid_t qemu_log;          /* The process that opened the log that it writes to. */
     char name[256];
@@ -55,6 +56,10 @@ const char *send_to_qemu(struct task *task, const struct mask *mask);
 /* foreign.c */
 bool trace_execve(void);
 const char *on_foreign_execve(struct task *task, const struct mask *mask);
+
+/* qemu_crash.c. Each is for a thread of QEMU's that is stopped there. */
+bool signal_is_qemus_crash(struct task *task);
+bool system_call_is_qemus_crash(struct task *task);
 
 /* site.c */
 void report_illegal_instruction(const struct task *task, const struct mask *mask, int events);

@@ -79,6 +79,8 @@ def _trouble(events: list[list[str]], program: str, cpu: Cpu, output: str) -> st
             return f"{event[1]} cannot run under the CPU mask, because {event[2]}; the cell was stopped"
         if event[0] == "unstartable":
             return f"cannot start {program} in the cell: {event[1]}"
+        if event[0] == "qemu-crash":
+            return crash_of_qemu(output) or f"QEMU itself crashed while it ran {event[1]}"
     return crash_of_qemu(output) if cpu.qemu_argument else None
 
 
