@@ -160,7 +160,7 @@ def test_no_waiver_covers_a_missing_cell_or_a_run_that_tested_nothing(project):
     ("keys", "cause"),
     [
         ({"expires": "01/02/2031"}, "YEAR-MONTH-DAY"),
-        ({"expires": "2031-02-30"}, "out of range"),
+        ({"expires": "2031-02-30"}, "is not a date: day"),
         ({"owner": None}, "'owner' is required"),
         ({"reason": " "}, "blank"),
         ({"when": None}, "'when' is required"),
