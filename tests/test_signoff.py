@@ -43,6 +43,13 @@ def test_go_states_what_was_tested_and_what_ships(project):
         assert "NO-GO" not in page
 
 
+def test_it_reads_the_last_run_unless_told_otherwise(project):
+    assert "cannot read reports/results.json" in call(project, "signoff").stderr
+    (project / "reports").mkdir()
+    save(project / "reports" / "results.json", make_results(project, {OLD: "fail"}))
+    assert refusals(call(project, "signoff")) == {"fail": [OLD]}
+
+
 @pytest.mark.parametrize("verdict", ["fail", "fixed", "flaky", "error", "unavailable"])
 def test_refuses_a_surprise(project, verdict):
     outcome = call_on(project, "signoff", [make_results(project, {OLD: verdict})])

@@ -53,7 +53,7 @@ def add_matrix_sessions(
 
     def signoff(session: nox.Session) -> None:
         """Give a go or no-go. Arguments after -- go to `hwmatrix signoff`."""
-        hwmatrix(session, "signoff", *([] if session.posargs else ["reports/results.json"]))
+        hwmatrix(session, "signoff")
 
     def build(session: nox.Session, framework: str) -> None:
         """Build a framework version's layers and images."""

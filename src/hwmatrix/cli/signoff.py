@@ -11,7 +11,7 @@ _PATH = click.Path(path_type=Path)
 
 
 @click.command("signoff")
-@click.argument("paths", metavar="RESULTS...", nargs=-1, required=True, type=_PATH)
+@click.argument("paths", metavar="[RESULTS]...", nargs=-1, type=_PATH)
 @options.matrix_file
 @click.option("--profile", help="The profile whose every cell must have run. Default: the whole matrix.")
 @click.option("--baseline", metavar="RESULTS", type=_PATH, help="The results of the last release.")
@@ -25,7 +25,10 @@ def command(
     waivers: Path | None,
     out: Path,
 ) -> int:
-    """Decide GO or NO-GO for a release. RESULTS are results.json files, or folders of them."""
+    """Decide GO or NO-GO for a release.
+
+    RESULTS are results.json files, or folders of them. The default is reports/results.json.
+    """
     from hwmatrix.config.project import load_project
     from hwmatrix.reports.actions import problem_notes, publish
     from hwmatrix.reports.console import make_console, plain
@@ -38,7 +41,7 @@ def command(
     with writing_to(out):
         withdraw_signoff(out)
     signoff = decide(
-        results=load_merged(paths),
+        results=load_merged(paths or [Path("reports", "results.json")]),
         baseline=load_merged([baseline]) if baseline else None,
         waivers=load_waivers(waivers, matrix.parent) if waivers else [],
         project=load_project(matrix),
