@@ -79,7 +79,8 @@ def environment(stack: Stack, own: Mapping[str, str]) -> dict[str, str]:
     else:
         env["PYTHONUNBUFFERED"] = "1"  # Else a crash takes the last lines with it.
     libraries = [store.CUDA] if store.CUDA in stack.mounted else []
-    if libraries := libraries + [folder for layer in stack.layers for folder in layer.manifest.library_path]:
+    libraries += [folder for layer in stack.layers for folder in layer.manifest.library_path]
+    if libraries:
         env["LD_LIBRARY_PATH"] = ":".join(libraries)
     image = stack.root.system.manifest.env
     return _overlay(_overlay(image, env), own)
