@@ -1,7 +1,6 @@
 """The published versions of a package, from the indexes and mirrors that uv and Maven are set up to use."""
 
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -16,7 +15,6 @@ from hwmatrix.check.subject import Subject
 from hwmatrix.config.recipe import MavenArtifact
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.layers.maven import resolve_jars
-from hwmatrix.layers.uv import uv
 
 _TIMEOUT = 120
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
@@ -35,12 +33,8 @@ def published_versions(lab: Lab, subject: Subject, known: str) -> set[str]:
 
 def _wheel_versions(lab: Lab, name: str) -> set[str]:
     """uv lists no versions, and pip hides yanked ones. So uv only says where to look."""
-    build = lab.errand()
-    nothing, settings = build.scratch / "nothing.in", build.scratch / "settings.txt"
-    nothing.touch()
-    options = ["--quiet", "--no-header", "--emit-index-url", "--emit-find-links", "--python", sys.executable]
-    uv(build, "pip", "compile", *options, nothing, "-o", settings)
-    places = re.findall(r"(?m)^--(\S+) (.+)", settings.read_text(encoding="utf-8"))
+    settings = lab.pip_compile("", "--emit-index-url", "--emit-find-links")
+    places = re.findall(r"(?m)^--(\S+) (.+)", settings)
     listings = (
         _listing(place if key == "find-links" else f"{place.rstrip('/')}/{name}/") for key, place in places
     )

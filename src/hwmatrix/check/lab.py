@@ -1,5 +1,6 @@
 """Runs cells that no matrix file describes, through the same harness as all others."""
 
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine
 from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.store import Store
+from hwmatrix.layers.uv import uv
 from hwmatrix.plan.cell import Cell
 from hwmatrix.progress import Progress
 from hwmatrix.results import CellResult, Verdict
@@ -37,6 +39,16 @@ class Lab:
         """For running a tool whose answer must be fresh, and so is no layer."""
         folder = self.folder()
         return Build("errand", folder, folder, Manifest(), self.layers.workspace, lambda detail: None)
+
+    def pip_compile(self, requirements: str, *options: str) -> str:
+        """What `uv pip compile` answers now."""
+        build = self.errand()
+        wanted, answer = build.scratch / "requirements.in", build.scratch / "answer.txt"
+        wanted.write_text(requirements, encoding="utf-8")
+        # With an interpreter at hand, uv does not set out to download the version that is asked about.
+        common = ["--quiet", "--no-header", "--python", sys.executable]
+        uv(build, "pip", "compile", *common, *options, wanted, "-o", answer)
+        return answer.read_text(encoding="utf-8")
 
     def project(self, framework: str, recipe: object, reproducer: Path) -> Project:
         """`reproducer` is in a folder from `scenario_folder`."""

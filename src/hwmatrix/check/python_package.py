@@ -1,7 +1,6 @@
 """A Python package: the interpreter that it installs on, and the names to import."""
 
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -15,7 +14,6 @@ from hwmatrix.diagnose.origin import installed_files
 from hwmatrix.errors import HwmatrixError, InputError, NotPublishedError
 from hwmatrix.layers.runtimes import runtime_layer
 from hwmatrix.layers.store import Layer
-from hwmatrix.layers.uv import uv
 from hwmatrix.layers.wheels import Target, python_framework_layer
 
 _PYTHONS = (DEFAULTS["python"], "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")
@@ -52,14 +50,9 @@ def install(lab: Lab, subject: Subject, arch: str, python: str | None) -> tuple[
 
 
 def _newest(lab: Lab, subject: Subject, target: Target) -> str:
-    build = lab.errand()
-    wanted, pins = build.scratch / "requirements.in", build.scratch / "pins.txt"
-    wanted.write_text(subject.entry, encoding="utf-8")
     machine = ["--python-version", target.python, "--python-platform", target.uv_platform]
-    options = ["--quiet", "--no-header", "--refresh", "--only-binary=:all:", "--no-deps"]
-    # With an interpreter at hand, uv does not set out to download the version that is asked about.
-    uv(build, "pip", "compile", *options, "--python", sys.executable, *machine, wanted, "-o", pins)
-    pin = re.search(r"==(\S+)", pins.read_text(encoding="utf-8"))
+    pins = lab.pip_compile(subject.entry, "--refresh", "--only-binary=:all:", "--no-deps", *machine)
+    pin = re.search(r"==(\S+)", pins)
     if not pin:
         raise InputError(f"the marker of '{subject.entry}' leaves nothing to install")
     return pin[1]
