@@ -21,6 +21,12 @@ class Verdict(StrEnum):
         return self not in (Verdict.PASS, Verdict.KNOWN, Verdict.UNAVAILABLE)
 
 
+WORKED = frozenset({Verdict.PASS, Verdict.FIXED})
+BROKE = frozenset({Verdict.KNOWN, Verdict.FAIL, Verdict.FLAKY})
+OBSERVED = WORKED | BROKE
+"""The other verdicts say nothing about the software under test."""
+
+
 class Kind(StrEnum):
     ILLEGAL_INSTRUCTION = "illegal-instruction"
     CPU_CHECK = "cpu-check"

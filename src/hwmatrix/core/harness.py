@@ -20,7 +20,7 @@ from hwmatrix.layers.store import Store
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.progress import Progress
-from hwmatrix.results import CellResult, Verdict
+from hwmatrix.results import WORKED, CellResult, Verdict
 from hwmatrix.run import proof
 from hwmatrix.run.interior import reproducer_command, scenario_environment
 from hwmatrix.run.observation import Observation
@@ -125,7 +125,7 @@ class Harness:
             observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
 
         verdict, reason, shown = judge_cell(attempts, known)
-        if verdict in (Verdict.PASS, Verdict.FIXED) and (leak := proof.known_leak(job.cpu, recording.probe)):
+        if verdict in WORKED and (leak := proof.known_leak(job.cpu, recording.probe)):
             raise UnavailableError(leak)
         result.verdict, result.reason = verdict, reason
         result.tests = list(observations[shown].tests)

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from hwmatrix.axes.cpu import parse_cpu
-from hwmatrix.results import CellResult, Diagnosis, Kind, Verdict
+from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult, Diagnosis, Kind, Verdict
 
-_FAILED = (Verdict.KNOWN, Verdict.FAIL, Verdict.FLAKY)
-_PASSED = (Verdict.PASS, Verdict.FIXED)
 _NOUNS = {"cpu": "the CPU", "jdk": "the JDK", "cuda": "CUDA", "python": "the Python version", "os": "the OS"}
 
 Condition = dict[str, set[str | None]]
@@ -30,9 +28,9 @@ def separate_failures(cells: Sequence[CellResult]) -> list[Separation]:
     ran: dict[str, list[CellResult]] = defaultdict(list)
     groups: dict[tuple[str, str], list[tuple[CellResult, str]]] = defaultdict(list)
     for cell in cells:
-        if cell.verdict in _FAILED + _PASSED:
+        if cell.verdict in OBSERVED:
             ran[cell.scenario].append(cell)
-        if cell.verdict in _FAILED and cell.diagnosis:
+        if cell.verdict in BROKE and cell.diagnosis:
             failure = _failure(cell.diagnosis)
             groups[cell.scenario, _known_reason(cell, cell.diagnosis) or failure].append((cell, failure))
     separations = []
@@ -66,7 +64,7 @@ def _sentence(failed: Sequence[CellResult], ran: Sequence[CellResult]) -> str:
     axes = list(dict.fromkeys(axis for cell in ran for axis in cell.axes))
     conditions, opening = _smallest_conditions(failed, rest, axes), ""
     if not conditions:  # Another failure may have come first in some cells, and hidden this one.
-        rest, opening = [cell for cell in rest if cell.verdict in _PASSED], "other failures aside, "
+        rest, opening = [cell for cell in rest if cell.verdict in WORKED], "other failures aside, "
         conditions = _smallest_conditions(failed, rest, axes)
     if not conditions:
         return "no simple condition on the axes sets these cells apart"
@@ -108,7 +106,7 @@ def _was_varied(axis: str, failed: Sequence[CellResult], ran: Sequence[CellResul
         return frozenset(item for item in cell.axes.items() if item[0] != axis)
 
     ids, failing = {cell.id for cell in failed}, set(map(others, failed))
-    changed = any(others(cell) in failing for cell in ran if cell.id not in ids and cell.verdict in _PASSED)
+    changed = any(others(cell) in failing for cell in ran if cell.id not in ids and cell.verdict in WORKED)
     return len({cell.axes[axis] for cell in failed if axis in cell.axes}) > 1 and not changed
 
 

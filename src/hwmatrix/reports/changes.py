@@ -7,12 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from hwmatrix.reports.soundness import build, packages
-from hwmatrix.results import Package, Results, Verdict
-
-WORKED = frozenset({Verdict.PASS, Verdict.FIXED})
-BROKE = frozenset({Verdict.KNOWN, Verdict.FAIL, Verdict.FLAKY})
-OBSERVED = WORKED | BROKE
-"""The other verdicts say nothing about the software under test."""
+from hwmatrix.results import BROKE, OBSERVED, WORKED, Package, Results, Verdict
 
 ChangeKind = Literal["broke", "mended", "untested", "added", "other"]
 TITLES: dict[ChangeKind, str] = {

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hwmatrix.reports.changes import OBSERVED, WORKED, Changes, changed_cells, verdicts_of
+from hwmatrix.reports.changes import Changes, changed_cells, verdicts_of
 from hwmatrix.reports.wording import moment
-from hwmatrix.results import History, Night, Results, Verdict
+from hwmatrix.results import OBSERVED, WORKED, History, Night, Results, Verdict
 
 MAX_NIGHTS = 30
 

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import BaseModel
 
-from hwmatrix.reports.changes import BROKE, OBSERVED, WORKED
 from hwmatrix.reports.tested import cpu_proof
 from hwmatrix.reports.wording import listing
-from hwmatrix.results import CellResult
+from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult
 from hwmatrix.text import count
 
 _NAMES = {"cpu": "CPU", "cuda": "CUDA", "jdk": "JDK", "python": "Python", "os": "OS"}
