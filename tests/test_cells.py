@@ -46,6 +46,14 @@ SCENARIOS = {
     ),
     "reopens-stdout": ("fail", shell("echo bad; echo ok >/dev/stdout", expect={"not_output": "bad"})),
     "no-such-program": ("error", {"run": ["no-such-program"]}),
+    "qemu-says-it-crashed": (
+        "error",
+        shell(
+            "echo 'QEMU internal SIGSEGV {code=MAPERR}'; kill -SEGV $$",
+            known=[{"signal": "SIGSEGV"}],
+            only={"cpu": "Nehalem"},
+        ),
+    ),
     "avx-512": ("unavailable", shell("true", only={"cpu": "Skylake-Server"})),
     "odd-bytes": ("fail", shell(r"printf '\033[31m \0 \377 ]]> <x>\n::error::no\n'; exit 1")),
     "environment": ("pass", shell("env", env={"OWN": "a b", "EMPTY": None})),
