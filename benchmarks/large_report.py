@@ -16,8 +16,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from hwmatrix.analysis.overview import Overview
 from hwmatrix.reports.files import write_reports
-from hwmatrix.reports.overview import Overview
 from hwmatrix.results import CellResult, Package, PlannedCell, Results, Selection, Verdict
 
 CPUS = ("host", "core2duo", "Nehalem", "SandyBridge", "Haswell")

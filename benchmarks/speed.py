@@ -17,12 +17,13 @@ from pathlib import Path
 
 import yaml
 
+from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
-from hwmatrix.core.harness import open_harness
-from hwmatrix.layers import javacpp, library_path, store
+from hwmatrix.layers import store
 from hwmatrix.plan.planner import make_plan
-from hwmatrix.progress import Progress
 from hwmatrix.results import Selection
+from hwmatrix.runner.cell_runner import open_cell_runner
+from hwmatrix.runtimes.jvm import javacpp, library_path
 
 CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]
@@ -74,14 +75,14 @@ def hwmatrix_run(project: Path, out: Path, engine: str, *arguments: str) -> floa
 def tensorflow(folder: Path) -> None:
     plan = make_plan(load_project(CHECKOUT / "matrix.yaml"), Selection(only=TWELVE))
     loop, floor = [], []
-    with open_harness(plan.project, "docker", Progress()) as harness:
+    with open_cell_runner(plan.project, "docker", Progress()) as runner:
         for number, cell in enumerate(plan.cells):
-            stack = harness.prepare(cell)
+            stack = runner.prepare(cell)
             qemu, framework = stack.mounted[store.QEMU].files, stack.mounted[store.FRAMEWORK]
             class_path = [entry for layer in stack.layers for entry in layer.manifest.class_path]
             mask = ["-cpu", f"{cell.axes['cpu']},check=off"]
             mounts = [f"--volume={layer.files}:{path}:ro" for path, layer in stack.mounted.items()]
-            docker = ["docker", "run", "--rm", "--network=none", *mounts, harness.engine.prepare(stack.root)]
+            docker = ["docker", "run", "--rm", "--network=none", *mounts, runner.engine.prepare(stack.root)]
             java = [
                 f"{store.QEMU}/qemu-x86_64",
                 *mask,
@@ -147,8 +148,8 @@ def trivial_project(folder: Path, scenarios: int, **axes: object) -> Path:
 def overhead(folder: Path) -> None:
     few, many = trivial_project(folder / "few", 5), trivial_project(folder / "many", 45)
     plan = make_plan(load_project(few / "matrix.yaml"), Selection())
-    with open_harness(plan.project, "docker", Progress()) as harness:
-        qemu = harness.prepare(plan.cells[0]).mounted[store.QEMU].files / "qemu-x86_64"
+    with open_cell_runner(plan.project, "docker", Progress()) as runner:
+        qemu = runner.prepare(plan.cells[0]).mounted[store.QEMU].files / "qemu-x86_64"
     bare = xargs([shlex.join([str(qemu), "-cpu", "Nehalem", "/bin/true"])] * 40, 1, folder, 40) / 40
     for engine in ("sandbox", "docker"):
         seconds = medians(

@@ -28,7 +28,7 @@ def _no_settings_from_the_caller():
 @pytest.fixture(scope="session")
 def docker_client():
     """A missing engine fails the tests that need it. `-m "not engine"` leaves them out."""
-    from hwmatrix.docker_client import connect
+    from hwmatrix.base.docker_client import connect
 
     with closing(connect()) as client:
         yield client

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from support import Outcome, shell, write_project
 
-from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.cli import command
 from hwmatrix.config.project import load_project
 from hwmatrix.errors import HwmatrixError
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.planner import make_plan, matrix_hash
 from hwmatrix.results import Selection
 

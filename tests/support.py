@@ -13,10 +13,10 @@ from textwrap import dedent
 
 import yaml
 
+from hwmatrix.base.workspace import cache_folder
 from hwmatrix.config.project import load_project
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.results import Selection
-from hwmatrix.workspace import cache_folder
 
 CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]

@@ -14,7 +14,7 @@ import yaml
 from support import CHECKOUT, hwmatrix, planned, run, shell, write_files, write_project
 
 from hwmatrix import api
-from hwmatrix.scaffold.writing import scaffold
+from hwmatrix.commands.init.writing import scaffold
 from hwmatrix.schemas import json_schema
 
 SOURCE = "git+https://example.org/hwmatrix@v1"

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import compile_c, hwmatrix, make_wheel, python, write_project
 
-from hwmatrix.bisect.search import search
-from hwmatrix.bisect.versions import between, versions_in
-from hwmatrix.check.preparation import require_runnable
-from hwmatrix.check.python_package import import_names
-from hwmatrix.check.subject import parse_subject
-from hwmatrix.check.survey import Survey, regressions
+from hwmatrix.commands.bisect.search import search
+from hwmatrix.commands.bisect.versions import between, versions_in
+from hwmatrix.commands.check.preparation import require_runnable
+from hwmatrix.commands.check.python_package import import_names
+from hwmatrix.commands.check.subject import parse_subject
+from hwmatrix.commands.check.survey import Survey, regressions
 from hwmatrix.errors import HwmatrixError, InputError
 
 LOADER = "import ctypes, os; ctypes.CDLL(os.path.dirname(__file__) + '/libcore.so')"

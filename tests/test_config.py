@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import hwmatrix, planned, write_files
 
-from hwmatrix.config.document import Document
+from hwmatrix.base.document import Document
 from hwmatrix.errors import InputError
 
 MATRIX = """\

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CHECKOUT
 
-from hwmatrix.axes.cpu import models, parse_cpu
-from hwmatrix.axes.reported import match_machine
+from hwmatrix.isa.cpu import models, parse_cpu
+from hwmatrix.isa.machine_files import match_machine
 
 LSCPU = (CHECKOUT / "tests" / "machines" / "core-i5-560m.lscpu.txt").read_text()
 FLAGS = LSCPU.partition("Flags:")[2].strip()

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from hwmatrix.diagnose.axes import separate_failures
+from hwmatrix.analysis.blame import separate_failures
+from hwmatrix.cell.observation import Death, Observation, Site
 from hwmatrix.diagnose.cell import diagnose
-from hwmatrix.diagnose.instruction import decode, parse
+from hwmatrix.isa.instruction import decode, parse
 from hwmatrix.results import CellResult, Diagnosis
-from hwmatrix.run.observation import Death, Observation, Site
 
 LOGS = Path(__file__).with_name("logs")
 

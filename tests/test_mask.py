@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 from support import CHECKOUT, compile_c, link_cache, python, run, shell, write_project
 
-from hwmatrix.axes.cpu import parse_cpu
-from hwmatrix.axes.features import X86_FEATURES
+from hwmatrix.base.workspace import cache_folder
+from hwmatrix.cell.probe import read_probe
+from hwmatrix.cell.proof import prove_cpu
 from hwmatrix.errors import CellError
-from hwmatrix.run.probe import read_probe
-from hwmatrix.run.proof import prove_cpu
-from hwmatrix.workspace import cache_folder
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.features import X86_FEATURES
 
 pytestmark = pytest.mark.engine
 
-HELPERS = CHECKOUT / "src" / "hwmatrix" / "native" / "bin"
+HELPERS = CHECKOUT / "src" / "hwmatrix" / "masks" / "c" / "bin"
 JAVA_PARENT = """
     public class Parent {
         public static void main(String[] args) throws Exception {

@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from reporting import call, call_on, hostile_results, make_results, name, save, small_project, with_cells
 from support import hwmatrix
 
+from hwmatrix.analysis.history import MAX_NIGHTS, remember
+from hwmatrix.analysis.overview import Overview
 from hwmatrix.reports import junit
-from hwmatrix.reports.history import MAX_NIGHTS, remember
-from hwmatrix.reports.overview import Overview
 from hwmatrix.results import Results
 
 OLD, NEW = name("Nehalem"), name("Haswell")

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import compile_c, hwmatrix, make_wheel
 
+from hwmatrix.commands.scan.package import scan_file
 from hwmatrix.errors import InputError
-from hwmatrix.scan.package import scan_file
 
 LIBRARY = ("-shared", "-fPIC", "-nostdlib")
 SOURCE = """

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from reporting import call, call_on, make_results, name, save, small_project
 from support import write_files
 
-from hwmatrix.axes.cpu import parse_cpu
+from hwmatrix.commands.signoff.support import support_table
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import CellResult
-from hwmatrix.signoff.support import support_table
 
 OLD, NEW = name("Nehalem"), name("Haswell")
 OTHER_SIX = {"resolved": {"six": {"version": "1.17.0", "sha256": "c" * 64, "layer": "py"}}}

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CHECKOUT, hwmatrix
 
-from hwmatrix.diagnose import log as log_module
-from hwmatrix.diagnose.knowledge import knowledge
-from hwmatrix.diagnose.log import log_of, read_log
+from hwmatrix.diagnose.logs import reading as log_module
+from hwmatrix.diagnose.logs.reading import log_of, read_log
+from hwmatrix.diagnose.logs.rules import knowledge
+from hwmatrix.diagnose.logs.weighing import find_signs
 from hwmatrix.diagnose.triage import triage
-from hwmatrix.diagnose.weighing import find_signs
 from hwmatrix.results import Diagnosis, Kind
 
 FOLDER = Path(__file__).with_name("logs")

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Observation
+from hwmatrix.cell.recording import crash_of_qemu
 from hwmatrix.config.scenario import Agreement, Expectation, KnownFailure
-from hwmatrix.run.observation import FAULT_SIGNALS, Death, Observation
-from hwmatrix.run.recording import crash_of_qemu
 from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
 

@@ -11,10 +11,10 @@ import pytest
 import yaml
 from support import CHECKOUT, hwmatrix, run, shell, write_project
 
-from hwmatrix.layers import conda
-from hwmatrix.layers.store import Store
-from hwmatrix.progress import Progress
-from hwmatrix.workspace import Workspace
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.layers.fetch import conda
+from hwmatrix.layers.store import LayerStore
 
 WORKFLOWS = CHECKOUT / ".github" / "workflows"
 NOISE = r"printf '::error::forged\n<script> ]]> \0 \033[31m \377 a|b [red]\n'"
@@ -36,7 +36,7 @@ def test_only_publishing_a_release_can_write_and_it_needs_the_signoff():
 @pytest.mark.engine
 def test_actionlint_passes():
     with Workspace() as workspace:
-        layer = Store(workspace, Progress()).layer(
+        layer = LayerStore(workspace, Progress()).layer(
             "actionlint",
             "actionlint 1.7",
             [],

@@ -1,4 +1,4 @@
-"""The hatch hook that compiles src/hwmatrix/native, so that users need no compiler.
+"""The hatch hook that compiles src/hwmatrix/masks/c, so that users need no compiler.
 
 The helpers run inside cells, never on the host's own system, so the wheel stays `py3-none-any`.
 """
@@ -24,7 +24,7 @@ HELPERS = {
 
 class NativeHelpers(BuildHookInterface):
     def initialize(self, version: str, build_data: dict) -> None:
-        folder = Path(self.root, "src", "hwmatrix", "native")
+        folder = Path(self.root, "src", "hwmatrix", "masks", "c")
         sources = [Path(__file__), *sorted(folder.glob("*.[ch]"))]
         wanted = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
         stamp = folder / "bin" / "built-from"

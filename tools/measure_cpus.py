@@ -1,4 +1,4 @@
-"""Regenerate src/hwmatrix/axes/{x86_64,aarch64}.json by asking QEMU what each model provides.
+"""Regenerate src/hwmatrix/isa/{x86_64,aarch64}.json by asking QEMU what each model provides.
 
     python tools/measure_cpus.py FOLDER_WITH_QEMU
 
@@ -12,8 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hwmatrix.axes.features import ARM_FEATURES, NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
-from hwmatrix.run.probe import read_probe
+from hwmatrix.cell.probe import read_probe
+from hwmatrix.isa.features import ARM_FEATURES, NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
 
 PACKAGE = Path(__file__).parent.parent / "src" / "hwmatrix"
 
@@ -24,7 +24,7 @@ def qemu(arch: str, *arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def probe_model(arch: str, model: str) -> subprocess.CompletedProcess[str]:
-    return qemu(arch, "-cpu", model, str(PACKAGE / "native" / "bin" / f"probe-{arch}"))
+    return qemu(arch, "-cpu", model, str(PACKAGE / "masks" / "c" / "bin" / f"probe-{arch}"))
 
 
 def measure_arm(model: str) -> str | None:
@@ -57,4 +57,4 @@ for arch, measure in (("x86_64", measure_x86), ("aarch64", measure_arm)):
     listing = qemu(arch, "-cpu", "help").stdout.split("Recognized")[0]
     models = {name: measure(name) for name in re.findall(r"^  (\S+)", listing, re.M)}
     lines = [f"{json.dumps(name)}: {json.dumps(model)}" for name, model in models.items() if model]
-    (PACKAGE / "axes" / f"{arch}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (PACKAGE / "isa" / f"{arch}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -82,7 +82,7 @@ jobs:
         uses: actions/cache/restore@v4
         with:
           path: ~/.cache/hwmatrix/layers
-          key: layers-${{ env.PROFILE }}-${{ matrix.shard }}-${{ hashFiles('matrix.*', 'scenarios/**', 'src/hwmatrix/layers/*.py') }}
+          key: layers-${{ env.PROFILE }}-${{ matrix.shard }}-${{ hashFiles('matrix.*', 'scenarios/**', 'src/hwmatrix/layers/**', 'src/hwmatrix/runtimes/**') }}
       - name: Run the cells
         timeout-minutes: 165 # Less than the job's, so that the results so far are still uploaded.
         run: hwmatrix run --profile "$PROFILE" --shard "$SHARD" --engine docker --no-cache

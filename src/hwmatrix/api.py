@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from hwmatrix.analysis.loading import load_merged
+from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
-from hwmatrix.core.session import RunOptions, run_plan
 from hwmatrix.errors import HwmatrixError, InputError
 from hwmatrix.plan.planner import Plan, make_plan
-from hwmatrix.progress import Progress
-from hwmatrix.reports.loading import load_merged
 from hwmatrix.results import CellResult, PlannedCell, Results, Selection, Verdict
+from hwmatrix.runner.whole_run import RunOptions, run_plan
 
 __all__ = [
     "CellResult",

@@ -9,15 +9,15 @@ from typing import Any
 
 import pytest
 
+from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
-from hwmatrix.core.harness import Harness, open_harness
-from hwmatrix.core.session import rerun_command
 from hwmatrix.errors import HwmatrixError, InputError
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.planner import make_plan
-from hwmatrix.progress import Progress
-from hwmatrix.reports.console import plain
+from hwmatrix.reports.terminal.console import terminal_text
 from hwmatrix.results import CellResult, Selection, Verdict
+from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
+from hwmatrix.runner.whole_run import rerun_command
 
 _MARK = "hwmatrix"
 
@@ -38,7 +38,7 @@ class Cells:
         try:
             self.plan = make_plan(load_project(self._file), selection)
         except InputError as error:
-            raise pytest.UsageError(plain(str(error)).plain) from None
+            raise pytest.UsageError(terminal_text(str(error)).plain) from None
 
         config.add_cleanup(self._resources.close)
         config.addinivalue_line("markers", f"{_MARK}: a cell of the matrix")
@@ -48,12 +48,12 @@ class Cells:
             config.args = [*config.args, str(self._file)]
 
     @cached_property
-    def _harness(self) -> Harness:
-        return self._resources.enter_context(open_harness(self.plan.project, self._engine, Progress()))
+    def _runner(self) -> CellRunner:
+        return self._resources.enter_context(open_cell_runner(self.plan.project, self._engine, Progress()))
 
     def run(self, cell: Cell) -> CellResult:
-        result = self._harness.run(cell, self._out / "cells" / cell.id)
-        result.rerun = rerun_command(self._harness, cell.id)
+        result = self._runner.run(cell, self._out / "cells" / cell.id)
+        result.rerun = rerun_command(self._runner, cell.id)
         return result
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -92,12 +92,12 @@ class CellItem(pytest.Item):
         try:
             self._result = self._cells.run(self._cell)
         except HwmatrixError as error:
-            raise pytest.fail.Exception(plain(f"error: {error}").plain, pytrace=False) from None
+            raise pytest.fail.Exception(terminal_text(f"error: {error}").plain, pytrace=False) from None
         if self._result.verdict is Verdict.ERROR:
             self._fail()
 
     def runtest(self) -> None:
-        message = plain(f"{self._result.verdict}: {self._result.reason}").plain
+        message = terminal_text(f"{self._result.verdict}: {self._result.reason}").plain
         if self._result.verdict is Verdict.KNOWN:
             pytest.xfail(message)
         if self._result.verdict is Verdict.UNAVAILABLE:
@@ -111,4 +111,4 @@ class CellItem(pytest.Item):
     def _fail(self) -> None:
         result = self._result
         message = f"{result.verdict}: {result.reason}\nrerun: {result.rerun}\n\n{result.output}"
-        pytest.fail(plain(message).plain, pytrace=False)
+        pytest.fail(terminal_text(message).plain, pytrace=False)

@@ -6,11 +6,11 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from hwmatrix.commands.signoff.waivers import WaiversFile
 from hwmatrix.config.matrix import Matrix
 from hwmatrix.config.recipe import MavenArtifact
 from hwmatrix.config.scenario import Agreement, ScenarioFile
 from hwmatrix.results import Results
-from hwmatrix.signoff.waivers import WaiversFile
 
 _MODELS: dict[str, type[BaseModel]] = {
     "matrix": Matrix,

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Literal, get_args
 
-from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.axes.cuda import parse_cuda
 from hwmatrix.axes.software import parse_framework, parse_jdk, parse_os, parse_python
+from hwmatrix.isa.cpu import parse_cpu
 
 Axis = Literal["framework", "cpu", "cuda", "jdk", "python", "os"]
 AXES: tuple[Axis, ...] = get_args(Axis)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hwmatrix.text import unknown
+from hwmatrix.base.text import unknown_name
 
 DRIVER_SONAME = "libcuda.so.1"
 RUNTIME_SONAMES = {"11": "libcudart.so.11.0", "12": "libcudart.so.12", "13": "libcudart.so.13"}
@@ -46,5 +46,5 @@ STATES = {
 def parse_cuda(text: str) -> Cuda:
     name = "".join(text.lower().split())
     if name not in STATES:
-        raise ValueError(unknown("CUDA state", text, STATES))
+        raise ValueError(unknown_name("CUDA state", text, STATES))
     return STATES[name]

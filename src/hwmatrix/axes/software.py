@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from hwmatrix.text import unknown
+from hwmatrix.base.text import unknown_name
 
 FRAMEWORK_NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 FLOATING = ("latest", "pre")
@@ -69,5 +69,5 @@ def parse_os(text: str) -> System:
     if kind == "dockerfile" and source:
         return System(text, "dockerfile", source)
     if text.lower() not in SYSTEMS:
-        raise ValueError(f"{unknown('system', text, SYSTEMS)} Your own is image:NAME or dockerfile:PATH")
+        raise ValueError(f"{unknown_name('system', text, SYSTEMS)} Your own is image:NAME or dockerfile:PATH")
     return SYSTEMS[text.lower()]

@@ -45,7 +45,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    from hwmatrix.reports.console import make_console, plain
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
 
-    make_console(stderr=True).print(plain("error:", "bold red"), plain(message))
+    make_console(stderr=True).print(terminal_text("error:", "bold red"), terminal_text(message))
     sys.exit(exit_code)

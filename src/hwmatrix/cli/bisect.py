@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import count, safe_for_terminal
 from hwmatrix.cli import options
 from hwmatrix.errors import InputError
-from hwmatrix.text import count, inert
 
 if TYPE_CHECKING:
-    from hwmatrix.bisect.hunt import Bisection
+    from hwmatrix.commands.bisect.hunt import Bisection
 
 _MACHINE = ("cpu", "cuda", "jdk", "python", "os")
 
@@ -57,12 +57,12 @@ def command(
     """
     import json
 
-    from hwmatrix.bisect.hunt import Hunt
-    from hwmatrix.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
-    from hwmatrix.check.display import show_trials
-    from hwmatrix.check.lab import open_lab
-    from hwmatrix.check.preparation import require_runnable
-    from hwmatrix.check.subject import parse_subject
+    from hwmatrix.commands.bisect.hunt import Hunt
+    from hwmatrix.commands.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
+    from hwmatrix.commands.check.display import show_trials
+    from hwmatrix.commands.check.lab import open_lab
+    from hwmatrix.commands.check.preparation import require_runnable
+    from hwmatrix.commands.check.subject import parse_subject
 
     fixed = {name: _value(name, value) for name, value in machine.items() if value}
     framework = framework and _value("framework", framework)
@@ -91,7 +91,9 @@ def command(
         target = ScenarioTarget(lab, *found, axes) if found else PackageTarget(lab, subject, run)
         bisection = Hunt(target, axis, fixed).run(good, bad)
     click.echo(
-        json.dumps(bisection.model_dump(mode="json")) if as_json else inert("\n".join(_lines(bisection)))
+        json.dumps(bisection.model_dump(mode="json"))
+        if as_json
+        else safe_for_terminal("\n".join(_lines(bisection)))
     )
     return 0
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import count
 from hwmatrix.cli import options
-from hwmatrix.text import count
 
 if TYPE_CHECKING:
     from hwmatrix.plan.planner import Plan
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 @options.engine
 def command(plan: "Plan", engine: str | None) -> int:
     """Build the layers and images of the cells, without running them."""
-    from hwmatrix.core.harness import for_each_available, open_harness
-    from hwmatrix.reports.console import make_console
-    from hwmatrix.reports.live import show_progress
+    from hwmatrix.reports.terminal.console import make_console
+    from hwmatrix.reports.terminal.progress import show_progress
+    from hwmatrix.runner.cell_runner import for_each_available, open_cell_runner
 
     console = make_console()
-    with show_progress(console) as progress, open_harness(plan.project, engine, progress) as harness:
-        for_each_available(plan.cells, harness.prepare)
+    with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:
+        for_each_available(plan.cells, runner.prepare)
     console.print(
-        f"The layers of {count(len(plan.cells), 'cell')} are ready for the {harness.engine.name} engine"
+        f"The layers of {count(len(plan.cells), 'cell')} are ready for the {runner.engine.name} engine"
     )
     return 0

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import safe_for_terminal
 from hwmatrix.cli import options
 from hwmatrix.errors import InputError
-from hwmatrix.text import inert
 
 if TYPE_CHECKING:
-    from hwmatrix.check.survey import Survey
+    from hwmatrix.commands.check.survey import Survey
 
 _ARCHES = {
     "x86_64": "x86_64",
@@ -48,11 +48,11 @@ def command(
     """
     import json
 
-    from hwmatrix.check.display import show_trials
-    from hwmatrix.check.lab import open_lab
-    from hwmatrix.check.preparation import require_runnable
-    from hwmatrix.check.subject import parse_subject
-    from hwmatrix.check.survey import regressions, survey
+    from hwmatrix.commands.check.display import show_trials
+    from hwmatrix.commands.check.lab import open_lab
+    from hwmatrix.commands.check.preparation import require_runnable
+    from hwmatrix.commands.check.subject import parse_subject
+    from hwmatrix.commands.check.survey import regressions, survey
 
     subjects = [parse_subject(text, extras) for text in (package, against) if text is not None]
     if len({subject.recipe().runtime for subject in subjects}) > 1:
@@ -70,14 +70,14 @@ def command(
             f"more than {old[0].package}: {'; '.join(more)}" if more else f"no more than {old[0].package}"
         )
         lines += ["", f"{new.package} needs {verdict}."]
-    click.echo(json.dumps(answer) if as_json else inert("\n".join(lines)))
+    click.echo(json.dumps(answer) if as_json else safe_for_terminal("\n".join(lines)))
     return int(bool(more))
 
 
 def _lines(found: "Survey") -> Iterator[str]:
-    from hwmatrix.check.display import explain
-    from hwmatrix.check.lab import passed
-    from hwmatrix.check.ladder import LADDERS
+    from hwmatrix.commands.check.display import explain
+    from hwmatrix.commands.check.lab import passed
+    from hwmatrix.commands.check.ladder import LADDERS
 
     ladder = LADDERS[found.arch]
     jdks = dict.fromkeys(cell.axes["jdk"] for cell in found.cells if "jdk" in cell.axes)

@@ -11,9 +11,9 @@ def command(only_results: bool, images: bool, dry_run: bool) -> int:
     """Free the cache. What a run under way uses is kept."""
     from rich.filesize import decimal
 
-    from hwmatrix.core.cleaning import clean_cache, clean_images
-    from hwmatrix.text import visible
-    from hwmatrix.workspace import cache_folder
+    from hwmatrix.base.text import escape_controls
+    from hwmatrix.base.workspace import cache_folder
+    from hwmatrix.commands.clean import clean_cache, clean_images
 
     parts = clean_cache(["results"] if only_results else ["layers", "results", "downloads"], dry_run)
     parts += [clean_images(dry_run)] if images else []
@@ -21,5 +21,7 @@ def command(only_results: bool, images: bool, dry_run: bool) -> int:
         kept = f"; {part.in_use:,} kept for a run under way" if part.in_use else ""
         click.echo(f"{decimal(part.size):>10}  {part.what} ({part.items:,}){kept}")
     total = decimal(sum(part.size for part in parts))
-    click.echo(f"{total:>10}  {'would be freed' if dry_run else 'freed'} in {visible(str(cache_folder()))}")
+    click.echo(
+        f"{total:>10}  {'would be freed' if dry_run else 'freed'} in {escape_controls(str(cache_folder()))}"
+    )
     return 0

@@ -31,9 +31,9 @@ _TELLING = (
 @options.as_json
 def command(as_json: bool) -> int:
     """List CPU models, with their years and features."""
-    from hwmatrix.axes.cpu import parse_cpu
+    from hwmatrix.isa.cpu import parse_cpu
 
-    catalogue = tomllib.loads(files("hwmatrix.axes").joinpath("catalogue.toml").read_text())
+    catalogue = tomllib.loads(files("hwmatrix.isa").joinpath("catalogue.toml").read_text())
     rows = [(parse_cpu(name), year, where) for name, (year, where) in catalogue.items()]
     if as_json:
         listed = [

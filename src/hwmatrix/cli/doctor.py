@@ -12,14 +12,16 @@ _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 @options.engine
 def command(engine: str | None) -> int:
     """Check the prerequisites, and what this QEMU really traps."""
-    from hwmatrix.core.checkup import examine
-    from hwmatrix.reports.console import make_console, plain
-    from hwmatrix.reports.live import show_progress
+    from hwmatrix.commands.doctor import examine
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
+    from hwmatrix.reports.terminal.progress import show_progress
 
     console = make_console()
     healthy = True
     with show_progress(console) as progress:
         for finding in examine(engine, progress):
-            console.print(plain(f"{finding.state:7}", _STYLES[finding.state]), plain(finding.text))
+            console.print(
+                terminal_text(f"{finding.state:7}", _STYLES[finding.state]), terminal_text(finding.text)
+            )
             healthy &= finding.state != "problem"
     return 0 if healthy else PrerequisiteError.exit_code

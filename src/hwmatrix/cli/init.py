@@ -12,10 +12,10 @@ import click
 )
 def command(folder: Path, source: str | None) -> int:
     """Write a matrix, scenarios, nox sessions and a nightly workflow for a project. Overwrites nothing."""
-    from hwmatrix.reports.console import make_console, plain
-    from hwmatrix.scaffold.writing import scaffold
+    from hwmatrix.commands.init.writing import scaffold
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
 
     console = make_console()
     for line in scaffold(folder, source):
-        console.print(plain(line))
+        console.print(terminal_text(line))
     return 0

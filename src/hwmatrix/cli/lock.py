@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import count
 from hwmatrix.cli import options
-from hwmatrix.text import count
 
 if TYPE_CHECKING:
     from hwmatrix.plan.planner import Plan
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 @click.option("--upgrade", is_flag=True, help="Resolve the selected cells' packages anew.")
 def command(plan: "Plan", upgrade: bool) -> int:
     """Record the cells' packages in matrix.lock, which every later run then obeys."""
-    from hwmatrix.core.harness import for_each_available, open_store
+    from hwmatrix.cell.stack import cell_stack
     from hwmatrix.layers.lock import Lock, lock_path, write_lock
-    from hwmatrix.layers.stack import cell_stack
-    from hwmatrix.reports.console import make_console, plain
-    from hwmatrix.reports.live import show_progress
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
+    from hwmatrix.reports.terminal.progress import show_progress
+    from hwmatrix.runner.cell_runner import for_each_available, open_store
 
     console, path = make_console(), lock_path(plan.project.document.path)
     with show_progress(console) as progress, open_store(progress, plan.project) as layers:
@@ -31,5 +31,5 @@ def command(plan: "Plan", upgrade: bool) -> int:
             for_each_available(plan.cells, lambda cell: cell_stack(layers, plan.project, cell))
         finally:
             write_lock(path, Lock(layers=before | layers.resolved.layers))
-    console.print(plain(f"Locked {count(len(layers.resolved.layers), 'layer')} in {path}"))
+    console.print(terminal_text(f"Locked {count(len(layers.resolved.layers), 'layer')} in {path}"))
     return 0

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import click
 
+from hwmatrix.base.text import escape_controls
 from hwmatrix.errors import InputError
-from hwmatrix.text import visible
 
 matrix_file = click.option(
     "-f",
@@ -116,7 +116,7 @@ def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
         selection = Selection(**{name: options.pop(name) for name in Selection.model_fields})
         plan = make_plan(load_project(matrix), selection)
         for note in plan.project.cpu_files.notes.values():
-            click.echo(f"note: {' '.join(visible(note).split())}", err=True)
+            click.echo(f"note: {' '.join(escape_controls(note).split())}", err=True)
         return callback(plan=plan, **options)
 
     decorated: Callable[..., int] = wrapper

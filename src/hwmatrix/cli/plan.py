@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import count
 from hwmatrix.cli import options
-from hwmatrix.text import count
 
 if TYPE_CHECKING:
     from hwmatrix.plan.planner import Plan

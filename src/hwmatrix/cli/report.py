@@ -19,14 +19,14 @@ from hwmatrix.cli import options
 @options.out
 def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path) -> int:
     """Merge shards and write every report. RESULTS are results.json files, or folders of them."""
-    from hwmatrix.reports.actions import publish_results
-    from hwmatrix.reports.console import make_console, plain
+    from hwmatrix.analysis.history import remember
+    from hwmatrix.analysis.loading import find_results, read_results
+    from hwmatrix.analysis.merging import merge
+    from hwmatrix.analysis.overview import Overview
     from hwmatrix.reports.files import gather_cell_folders, write_reports, writing_to
-    from hwmatrix.reports.history import remember
-    from hwmatrix.reports.loading import find_results, read_results
-    from hwmatrix.reports.merging import merge
-    from hwmatrix.reports.overview import Overview
-    from hwmatrix.reports.terminal import print_history, print_summary
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
+    from hwmatrix.reports.terminal.github import publish_results
+    from hwmatrix.reports.terminal.summary import print_history, print_summary
 
     parts = {path: read_results(path) for path in find_results(paths)}
     results = merge(list(parts.values()))
@@ -42,6 +42,6 @@ def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path) -> in
     print_summary(console, overview)
     if history:
         print_history(console, overview)
-    console.print(plain(f"Reports are in {out}"))
+    console.print(terminal_text(f"Reports are in {out}"))
     publish_results(console, overview, out)
     return overview.exit_code

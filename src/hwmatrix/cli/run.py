@@ -29,23 +29,23 @@ def command(
     fail_fast: bool,
 ) -> int:
     """Run the cells and write the reports."""
-    from hwmatrix.core.session import RunOptions, left_to_mend, run_plan
-    from hwmatrix.reports.actions import publish_results
-    from hwmatrix.reports.console import make_console, plain
-    from hwmatrix.reports.live import show_progress
-    from hwmatrix.reports.overview import Overview
-    from hwmatrix.reports.terminal import print_summary
+    from hwmatrix.analysis.overview import Overview
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
+    from hwmatrix.reports.terminal.github import publish_results
+    from hwmatrix.reports.terminal.progress import show_progress
+    from hwmatrix.reports.terminal.summary import print_summary
     from hwmatrix.results import exit_code
+    from hwmatrix.runner.whole_run import RunOptions, plan_of_failed_cells, run_plan
 
     console = make_console()
-    if failed and not (plan := left_to_mend(plan, out)).cells:
+    if failed and not (plan := plan_of_failed_cells(plan, out)).cells:
         console.print("The last run had no surprise among these cells")
         return 0
     with show_progress(console) as progress:
         results = run_plan(plan, RunOptions(engine, jobs, out, not no_cache, fail_fast), progress)
     overview = Overview(results)
     print_summary(console, overview)
-    console.print(plain(f"Reports are in {out}"))
+    console.print(terminal_text(f"Reports are in {out}"))
     if not plan.selection.shard:  # The job that merges the shards speaks for them.
         publish_results(console, overview, out)
     if not results.finished and not (fail_fast and any(cell.verdict.fails_the_run for cell in results.cells)):

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import safe_for_terminal
 from hwmatrix.cli import options
-from hwmatrix.text import inert
 
 if TYPE_CHECKING:
-    from hwmatrix.scan.package import Scan
+    from hwmatrix.commands.scan.package import Scan
 
 
 @click.command("scan")
@@ -21,10 +21,10 @@ def command(file: Path, as_json: bool) -> int:
     """Say what a wheel, jar or library needs in order to load, without running it."""
     import json
 
-    from hwmatrix.scan.package import scan_file
+    from hwmatrix.commands.scan.package import scan_file
 
     scan = scan_file(file)
-    click.echo(json.dumps(scan.model_dump()) if as_json else inert("\n".join(_lines(scan))))
+    click.echo(json.dumps(scan.model_dump()) if as_json else safe_for_terminal("\n".join(_lines(scan))))
     return 0
 
 

@@ -29,14 +29,14 @@ def command(
 
     RESULTS are results.json files, or folders of them. The default is reports/results.json.
     """
+    from hwmatrix.analysis.loading import load_merged
+    from hwmatrix.commands.signoff.decision import decide
+    from hwmatrix.commands.signoff.files import MARKDOWN, print_signoff, withdraw_signoff, write_signoff
+    from hwmatrix.commands.signoff.waivers import load_waivers
     from hwmatrix.config.project import load_project
-    from hwmatrix.reports.actions import problem_notes, publish
-    from hwmatrix.reports.console import make_console, plain
     from hwmatrix.reports.files import writing_to
-    from hwmatrix.reports.loading import load_merged
-    from hwmatrix.signoff.decision import decide
-    from hwmatrix.signoff.files import MARKDOWN, print_signoff, withdraw_signoff, write_signoff
-    from hwmatrix.signoff.waivers import load_waivers
+    from hwmatrix.reports.terminal.console import make_console, terminal_text
+    from hwmatrix.reports.terminal.github import problem_notes, publish
 
     with writing_to(out):
         withdraw_signoff(out)
@@ -53,7 +53,7 @@ def command(
 
     console = make_console()
     print_signoff(console, signoff)
-    console.print(plain(f"The sign-off is in {out / 'signoff.html'}"))
+    console.print(terminal_text(f"The sign-off is in {out / 'signoff.html'}"))
     publish(
         console,
         problem_notes(signoff.reasons),

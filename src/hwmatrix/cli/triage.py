@@ -4,8 +4,8 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
+from hwmatrix.base.text import safe_for_terminal
 from hwmatrix.cli import options
-from hwmatrix.text import inert
 
 if TYPE_CHECKING:
     from hwmatrix.diagnose.triage import Triage
@@ -22,7 +22,9 @@ def command(log: IO[str], as_json: bool) -> int:
     from hwmatrix.diagnose.triage import triage_stream
 
     found = triage_stream(log)
-    click.echo(json.dumps(dataclasses.asdict(found)) if as_json else inert("\n".join(_lines(found))))
+    click.echo(
+        json.dumps(dataclasses.asdict(found)) if as_json else safe_for_terminal("\n".join(_lines(found)))
+    )
     return 0
 
 

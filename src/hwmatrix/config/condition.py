@@ -10,11 +10,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from hwmatrix.axes import CANONICAL
-from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.axes.cuda import PARTS, STATES, parse_cuda
-from hwmatrix.axes.features import parse_feature
 from hwmatrix.axes.software import FLOATING, parse_os
-from hwmatrix.text import unknown
+from hwmatrix.base.text import unknown_name
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.features import parse_feature
 
 Test = Callable[[str], bool]
 
@@ -82,7 +82,7 @@ def _named_test(what: str, text: str, names: Collection[str] | None) -> Test:
     """`NAME` is every version of it, and `NAME@VERSIONS` some."""
     name, at, versions = (text, "", "") if what == "scenario" else map(str.strip, text.partition("@"))
     if names is not None and name not in names and not _is_glob(name):
-        raise ValueError(unknown(what, name, names))
+        raise ValueError(unknown_name(what, name, names))
     if what == "scenario":
         return lambda value: value == name or fnmatchcase(value, name)
     has_version = parse_versions(versions if at else "*")
@@ -98,7 +98,7 @@ def _parts_test(axis: str, written: dict[str, object]) -> Test:
     """`has` a list means all of it, and `lacks` is its opposite."""
     for key in written or [""]:
         if key not in ("has", "lacks"):
-            raise ValueError(unknown("condition", key, ("has", "lacks")))
+            raise ValueError(unknown_name("condition", key, ("has", "lacks")))
     if axis not in ("cpu", "cuda"):
         values = {key: _listed(key, value) for key, value in written.items()}
         tests = {key: [_text_test(axis, item, None) for item in items] for key, items in values.items()}
@@ -125,5 +125,5 @@ def _listed(key: str, value: object) -> list[str]:
 
 def _parse_cuda_part(text: str) -> str:
     if text.lower() not in PARTS:
-        raise ValueError(unknown("part of CUDA", text, PARTS))
+        raise ValueError(unknown_name("part of CUDA", text, PARTS))
     return text.lower()

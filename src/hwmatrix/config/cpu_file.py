@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hwmatrix.axes.cpu import parse_cpu
-from hwmatrix.axes.reported import match_machine
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.machine_files import match_machine
 
 MAX_BYTES = 8 << 20
 

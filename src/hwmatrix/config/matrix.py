@@ -6,11 +6,11 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from hwmatrix.axes import AXES, CANONICAL, DEFAULTS, Axis
 from hwmatrix.axes.software import FRAMEWORK_NAME, parse_framework
-from hwmatrix.config.document import MistakeAt, OneOrMany, Section
+from hwmatrix.base.document import ErrorAt, OneOrMany, Section
+from hwmatrix.base.text import unknown_name
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
 from hwmatrix.errors import NotPublishedError
-from hwmatrix.text import unknown
 
 
 def _canonical(text: str, info: ValidationInfo) -> str:
@@ -77,7 +77,7 @@ class Matrix(Section, frozen=True):
                 try:
                     self.recipe(framework)
                 except ValueError as error:
-                    raise MistakeAt((*location, "framework", n), str(error)) from None
+                    raise ErrorAt((*location, "framework", n), str(error)) from None
         return self
 
     def recipe(self, framework: str) -> Recipe:
@@ -93,7 +93,7 @@ class Matrix(Section, frozen=True):
     def _recipes(self, framework: str) -> list[Recipe]:
         name, version = parse_framework(framework)
         if name not in self.frameworks:
-            raise ValueError(unknown("framework", name, self.frameworks))
+            raise ValueError(unknown_name("framework", name, self.frameworks))
         recipes = [recipe for recipe in self.frameworks[name] if recipe.serves(version)]
         if not recipes:
             ranges = "; ".join(recipe.versions for recipe in self.frameworks[name])

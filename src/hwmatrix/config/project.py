@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from hwmatrix.axes import Runtime
+from hwmatrix.base.document import Document
+from hwmatrix.base.text import unknown_name
 from hwmatrix.config.cpu_file import CpuFiles
-from hwmatrix.config.document import Document
 from hwmatrix.config.matrix import Matrix
 from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.errors import InputError
-from hwmatrix.text import unknown
 
 _RUNTIME_OF_SUFFIX: dict[str, Runtime | None] = {".java": "jdk", ".py": "python", ".sh": None}
 _RUNNERS = {
@@ -107,7 +107,9 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
         raise mistake(f"the reproducer '{run}' must be inside the scenario's folder")
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
         present = [file.name for file in scenario.folder.iterdir() if file.suffix in _RUNTIME_OF_SUFFIX]
-        advice = unknown("reproducer", run, present) if present else f"the reproducer '{run}' does not exist."
+        advice = (
+            unknown_name("reproducer", run, present) if present else f"the reproducer '{run}' does not exist."
+        )
         raise mistake(advice + (" Write a command as a list: [python, -c, pass]" if " " in run else ""))
     if path.suffix not in _RUNTIME_OF_SUFFIX:
         raise mistake(f"'{run}' is not a .java, .py or .sh file; write a command as a list: [./{run}]")

@@ -7,9 +7,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, model_validator
 
 from hwmatrix.axes import Runtime
+from hwmatrix.base.document import OneOrMany, Section
+from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import parse_versions
-from hwmatrix.config.document import OneOrMany, Section
-from hwmatrix.text import unknown
 
 PLACEHOLDERS = ("{version}",)
 
@@ -22,7 +22,7 @@ def _with_examples(text: str) -> str:
     """Fill the placeholders, so that what is around them can be checked."""
     for placeholder in re.findall(r"\{[^{}]*\}", text):
         if placeholder not in PLACEHOLDERS:
-            raise ValueError(unknown("placeholder", placeholder, PLACEHOLDERS))
+            raise ValueError(unknown_name("placeholder", placeholder, PLACEHOLDERS))
         text = text.replace(placeholder, "1")
     return text
 

@@ -8,18 +8,18 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
 from hwmatrix.axes import AXES, CANONICAL
-from hwmatrix.axes.features import parse_feature
-from hwmatrix.config.document import MistakeAt, OneOrMany, Section
+from hwmatrix.base.document import ErrorAt, OneOrMany, Section
+from hwmatrix.base.text import unknown_name
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Conditions, Narrowing, Selector, Values
+from hwmatrix.isa.features import parse_feature
 from hwmatrix.results import Kind
-from hwmatrix.text import unknown
 
 
 def _one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
     def check(text: str) -> str:
         if text.lower() not in valid:
-            raise ValueError(unknown(what, text, valid))
+            raise ValueError(unknown_name(what, text, valid))
         return text.lower()
 
     return check
@@ -31,7 +31,7 @@ def _parse_signal(text: str) -> str:
     name = names.get(text) or "SIG" + text.upper().removeprefix("SIG")
     valid = {*names.values(), "SIGBUS", "SIGTRAP", "SIGSYS", "SIGKILL"}  # `plan` also runs on Windows.
     if name not in valid:
-        raise ValueError(unknown("signal", text, valid))
+        raise ValueError(unknown_name("signal", text, valid))
     return name
 
 
@@ -144,7 +144,7 @@ class ScenarioFile(Narrowing, frozen=True):
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
         if self.run and self.suite:
-            raise MistakeAt(["suite"], "a scenario has `run` or `suite`, not both")
+            raise ErrorAt(["suite"], "a scenario has `run` or `suite`, not both")
         if not (self.run or self.suite):
             raise ValueError("the key 'run' is required, or else 'suite'")
         return self

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import PlainValidator, ValidationInfo, model_validator
 
+from hwmatrix.base.document import ErrorAt, OneOrMany, Section
 from hwmatrix.config.condition import Condition, parse_condition
-from hwmatrix.config.document import MistakeAt, OneOrMany, Section
 
 Values = Mapping[str, str]
 """A cell's value on each axis that applies to it, and its `scenario`."""
@@ -42,7 +42,7 @@ class Selector(Section, frozen=True):
             raise ValueError("this selector is blank; write {} if it should match every cell")
         for key, value in data.items() if isinstance(data, dict) else ():
             if value is None and key in cls.model_fields:
-                raise MistakeAt([key], f"'{key}' has no value; quote one that starts with > or !")
+                raise ErrorAt([key], f"'{key}' has no value; quote one that starts with > or !")
         return data
 
     @cached_property

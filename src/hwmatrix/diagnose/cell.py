@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hwmatrix.diagnose import weighing
-from hwmatrix.diagnose.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
-from hwmatrix.diagnose.crash import Crash, file_name, read_crash
-from hwmatrix.diagnose.instruction import decode
-from hwmatrix.diagnose.log import log_of
-from hwmatrix.diagnose.weighing import Sign
+from hwmatrix.cell.observation import Death, Observation
+from hwmatrix.diagnose.logs import weighing
+from hwmatrix.diagnose.logs.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
+from hwmatrix.diagnose.logs.crash import Crash, file_name, read_crash
+from hwmatrix.diagnose.logs.reading import log_of
+from hwmatrix.diagnose.logs.weighing import Sign
+from hwmatrix.isa.instruction import decode
 from hwmatrix.results import Diagnosis
-from hwmatrix.run.observation import Death, Observation
 
 _LIMITS = {
     "timeout": ("timeout", "It was stopped at its time-out."),

@@ -10,18 +10,20 @@ from typing import IO
 
 from packaging.utils import canonicalize_name
 
+from hwmatrix.cell.observation import Observation
+from hwmatrix.cell.setup import WORKING_FOLDER
+from hwmatrix.cell.stack import LayerStack
 from hwmatrix.errors import InputError
 from hwmatrix.layers import store
-from hwmatrix.layers.stack import Stack
 from hwmatrix.layers.store import Layer
 from hwmatrix.results import CellResult, Diagnosis, Kind
-from hwmatrix.run.interior import WORKING_FOLDER
-from hwmatrix.run.observation import Observation
 
 _TEMPORARY = re.compile(r"[0-9a-f]{8}")
 
 
-def add_origin(result: CellResult, observation: Observation, stack: Stack, scenario_folder: Path) -> None:
+def add_origin(
+    result: CellResult, observation: Observation, stack: LayerStack, scenario_folder: Path
+) -> None:
     before = result.diagnosis
     if not before or not before.library or before.kind is Kind.MISSING_LIBRARY:
         return
@@ -72,7 +74,7 @@ def _on_host(path_in_cell: str, roots: dict[str, Path]) -> Path | None:
     return path if path and path.is_file() else None
 
 
-def _find(name: str, stack: Stack) -> Path | None:
+def _find(name: str, stack: LayerStack) -> Path | None:
     """Where a log gives only the library's name."""
     layers = [stack.root.runtime]
     if stack.root.runtime_kind == "python":  # A JVM framework's libraries are looked for in its jars.
@@ -80,7 +82,7 @@ def _find(name: str, stack: Stack) -> Path | None:
     return next((path for layer in layers for path in layer.files.rglob("*.so*") if path.name == name), None)
 
 
-def _owner(path: Path, stack: Stack) -> str | None:
+def _owner(path: Path, stack: LayerStack) -> str | None:
     layer = next((layer for layer in stack.layers if path.is_relative_to(layer.files)), None)
     if layer is None:
         return None

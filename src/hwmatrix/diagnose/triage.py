@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from hwmatrix.diagnose import weighing
-from hwmatrix.diagnose.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
-from hwmatrix.diagnose.crash import Crash, read_crash
-from hwmatrix.diagnose.knowledge import knowledge
-from hwmatrix.diagnose.log import CHUNK, Log, read_log
-from hwmatrix.diagnose.weighing import Sign
+from hwmatrix.diagnose.logs import weighing
+from hwmatrix.diagnose.logs.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
+from hwmatrix.diagnose.logs.crash import Crash, read_crash
+from hwmatrix.diagnose.logs.reading import CHUNK, Log, read_log
+from hwmatrix.diagnose.logs.rules import knowledge
+from hwmatrix.diagnose.logs.weighing import Sign
 from hwmatrix.errors import InputError
 
 MAX_CHARACTERS = 1 << 30

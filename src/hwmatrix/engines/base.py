@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from hwmatrix.layers.stack import Root
+from hwmatrix.cell.stack import Root
 
 HOSTNAME = "localhost"
 

@@ -7,22 +7,22 @@ from pathlib import Path
 
 from hwmatrix.engines.base import Engine
 from hwmatrix.errors import PrerequisiteError
-from hwmatrix.layers.store import Store
+from hwmatrix.layers.store import LayerStore
 
 
-def _docker(layers: Store, project_folder: Path) -> Engine:
+def _docker(layers: LayerStore, project_folder: Path) -> Engine:
     from hwmatrix.engines.docker import DockerEngine
 
     return DockerEngine(layers, project_folder)
 
 
-def _sandbox(layers: Store, project_folder: Path) -> Engine:
+def _sandbox(layers: LayerStore, project_folder: Path) -> Engine:
     from hwmatrix.engines.sandbox import SandboxEngine
 
     return SandboxEngine(layers.workspace)
 
 
-ENGINES: dict[str, Callable[[Store, Path], Engine]] = {"docker": _docker, "sandbox": _sandbox}
+ENGINES: dict[str, Callable[[LayerStore, Path], Engine]] = {"docker": _docker, "sandbox": _sandbox}
 """In order of preference."""
 
 
@@ -33,7 +33,7 @@ def require_supported_host() -> None:
         )
 
 
-def open_engine(name: str | None, layers: Store, project_folder: Path) -> Engine:
+def open_engine(name: str | None, layers: LayerStore, project_folder: Path) -> Engine:
     """The engine of that name or, with none, the first that works."""
     problems = []
     for candidate in [name] if name else ENGINES:

@@ -9,18 +9,18 @@ from pathlib import Path
 from docker.models.containers import Container
 from docker.types import Mount
 
-from hwmatrix.docker_client import connect, container, docker_errors, remove_orphans, run_to_end
+from hwmatrix.base.docker_client import connect, container, docker_errors, remove_orphans, run_to_end
+from hwmatrix.cell.stack import Root
 from hwmatrix.engines.base import HOSTNAME, Launch
 from hwmatrix.engines.images import Images
 from hwmatrix.errors import CellError, PrerequisiteError
-from hwmatrix.layers.stack import Root
-from hwmatrix.layers.store import Store
+from hwmatrix.layers.store import LayerStore
 
 
 class DockerEngine:
     name = "docker"
 
-    def __init__(self, layers: Store, project_folder: Path) -> None:
+    def __init__(self, layers: LayerStore, project_folder: Path) -> None:
         self._workspace = layers.workspace
         self._client = connect()
         self._images = Images(self._client, layers, project_folder)

@@ -6,21 +6,21 @@ from pathlib import Path
 
 from docker import DockerClient
 
-from hwmatrix.docker_client import build_image
-from hwmatrix.files import file_hash
-from hwmatrix.layers.stack import Root
-from hwmatrix.layers.store import Layer, Store, digest
-from hwmatrix.once import Once
-from hwmatrix.progress import Detail
+from hwmatrix.base.docker_client import build_image
+from hwmatrix.base.files import file_hash
+from hwmatrix.base.once import OncePerKey
+from hwmatrix.base.progress import ShowDetail
+from hwmatrix.cell.stack import Root
+from hwmatrix.layers.store import Layer, LayerStore, digest
 
 _PACKAGE = Path(__file__).parent.parent
 
 
 class Images:
-    def __init__(self, client: DockerClient, layers: Store, project_folder: Path) -> None:
+    def __init__(self, client: DockerClient, layers: LayerStore, project_folder: Path) -> None:
         self._client = client
         self._layers = layers
-        self._tags: Once[str] = Once()
+        self._tags: OncePerKey[str] = OncePerKey()
         # The project's own, then those of an installed wheel, then those of a source checkout.
         self._folders = [home / "dockerfiles" for home in (project_folder, _PACKAGE, _PACKAGE.parent.parent)]
 
@@ -36,7 +36,7 @@ class Images:
             f"hwmatrix/{root.runtime_kind}:{digest([base, root.runtime.digest, file_hash(dockerfile)])[:20]}"
         )
 
-        def build(scratch: Path, detail: Detail) -> None:
+        def build(scratch: Path, detail: ShowDetail) -> None:
             contents = {"Dockerfile": dockerfile.resolve(), "runtime": root.runtime.files}
             with _archive(scratch, contents).open("rb") as context:
                 options = {"fileobj": context, "custom_context": True, "buildargs": {"BASE": base}}
@@ -47,13 +47,13 @@ class Images:
     def _base_image(self, system: Layer) -> str:
         repository, version = "hwmatrix/base", system.digest[:20]
 
-        def load(scratch: Path, detail: Detail) -> None:
+        def load(scratch: Path, detail: ShowDetail) -> None:
             archive = _archive(scratch, {".": system.files})
             self._client.api.import_image_from_file(str(archive), repository=repository, tag=version)
 
         return self._ensure(f"{repository}:{version}", f"the image of {system.name}", load)
 
-    def _ensure(self, tag: str, what: str, make: Callable[[Path, Detail], None]) -> str:
+    def _ensure(self, tag: str, what: str, make: Callable[[Path, ShowDetail], None]) -> str:
         with self._layers.exclusively(f"image-{digest(tag)[:20]}"):
             if not self._client.api.images(tag, quiet=True):
                 with (

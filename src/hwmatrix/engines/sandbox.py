@@ -5,11 +5,11 @@ import shutil
 import subprocess
 import tempfile
 
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.cell.stack import Root
 from hwmatrix.engines.base import HOSTNAME, Launch
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers import store
-from hwmatrix.layers.stack import Root
-from hwmatrix.workspace import Workspace
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
 # Not all of /: bubblewrap fails if a mount below it goes meanwhile, as one does with each Docker container.

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from hwmatrix.base.progress import ShowDetail
+from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
-from hwmatrix.progress import Detail
 from hwmatrix.results import Package
-from hwmatrix.workspace import Workspace
 
 TOOL_TIMEOUT = 1800
 
@@ -51,7 +51,7 @@ class Build:
     scratch: Path
     manifest: Manifest
     workspace: Workspace
-    detail: Detail
+    detail: ShowDetail
     locked: Mapping[str, str] = field(default_factory=dict)
     """The pins of the lock file, if it has this layer."""
 
@@ -76,7 +76,7 @@ class Build:
 
 
 @contextmanager
-def _following(log: Path, detail: Detail) -> Iterator[None]:
+def _following(log: Path, detail: ShowDetail) -> Iterator[None]:
     """Pass on the last line of a growing log."""
     done = threading.Event()
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from hwmatrix.base.files import write_atomically
 from hwmatrix.errors import InputError
-from hwmatrix.files import write_whole
 
 
 class LockedLayer(BaseModel):
@@ -46,4 +46,4 @@ def read_lock(path: Path) -> Lock:
 
 def write_lock(path: Path, lock: Lock) -> None:
     ordered = Lock(layers=dict(sorted(lock.layers.items())))
-    write_whole(path, f"{ordered.model_dump_json(indent=1)}\n".encode())
+    write_atomically(path, f"{ordered.model_dump_json(indent=1)}\n".encode())

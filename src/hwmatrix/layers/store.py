@@ -14,12 +14,12 @@ from typing import Any, TypeVar, cast
 
 from filelock import FileLock
 
+from hwmatrix.base.once import OncePerKey
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.lock import Lock, LockedLayer
-from hwmatrix.once import Once
-from hwmatrix.progress import Progress
-from hwmatrix.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class _Order:
     locked: LockedLayer | None
 
 
-class Store:
+class LayerStore:
     def __init__(self, workspace: Workspace, progress: Progress) -> None:
         self.workspace = workspace
         self.progress = progress
@@ -63,7 +63,7 @@ class Store:
         self.resolved = Lock()
         """What this run's layers turned out to hold."""
         self._folder = workspace.cache / "layers"
-        self._done: Once[Any] = Once()
+        self._done: OncePerKey[Any] = OncePerKey()
 
     def layer(
         self,

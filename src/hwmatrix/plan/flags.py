@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import yaml
 
+from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import Condition, parse_condition
 from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.selector import Selector
 from hwmatrix.errors import InputError
 from hwmatrix.results import Selection
-from hwmatrix.text import unknown
 
 MAX_FLAG_LENGTH = 500
 
@@ -40,7 +40,7 @@ def _parse_flag(
             f"write it as AXIS=VALUE, as in cpu=Nehalem, in at most {MAX_FLAG_LENGTH} characters"
         )
     if axis not in Selector.model_fields:
-        raise ValueError(unknown("axis", axis, Selector.model_fields))
+        raise ValueError(unknown_name("axis", axis, Selector.model_fields))
 
     if axis == "cpu":
         value = cpu_files.resolve(value)
@@ -49,7 +49,7 @@ def _parse_flag(
     for condition in conditions:
         if present and not any(map(condition.holds, present)):
             raise ValueError(
-                f"no cell matches; {unknown(f'{axis} for this matrix', condition.text, present)}"
+                f"no cell matches; {unknown_name(f'{axis} for this matrix', condition.text, present)}"
             )
     return axis, conditions
 

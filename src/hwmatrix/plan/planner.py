@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import cast
 
 from hwmatrix.axes import Axis
+from hwmatrix.base.files import tree_hash
+from hwmatrix.base.text import unknown_name
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.config.selector import Narrowing
 from hwmatrix.errors import InputError
-from hwmatrix.files import tree_hash
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.covering import cover
 from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
 from hwmatrix.plan.shards import take_shard
 from hwmatrix.results import Selection
-from hwmatrix.text import unknown
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _profile(project: Project, name: str | None) -> Narrowing:
     if name is None:
         return Narrowing()
     if name not in project.matrix.profiles:
-        raise project.document.error(["profiles"], unknown("profile", name, project.matrix.profiles))
+        raise project.document.error(["profiles"], unknown_name("profile", name, project.matrix.profiles))
     return project.matrix.profiles[name]
 
 
@@ -101,7 +101,7 @@ def _named(cells: list[Cell], ids: tuple[str, ...]) -> list[Cell]:
     by_id = {cell.id: cell for cell in cells}
     for name in ids:
         if name not in by_id:
-            raise InputError(unknown("cell", name, list(by_id)[:2000]))
+            raise InputError(unknown_name("cell", name, list(by_id)[:2000]))
     return [by_id[name] for name in dict.fromkeys(ids)]
 
 

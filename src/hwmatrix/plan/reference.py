@@ -1,7 +1,7 @@
 """The cell whose answer a cell must agree with."""
 
-from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.config.project import Project
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.expansion import Expansion
 

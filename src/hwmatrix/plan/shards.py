@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from hwmatrix.axes.cpu import parse_cpu
 from hwmatrix.errors import InputError
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
 
 MAX_JOBS = 256

@@ -1,1 +1,1 @@
-"""Turns results into files and terminal output."""
+"""Writes results as files and as terminal output. It decides nothing."""

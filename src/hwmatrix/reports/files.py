@@ -10,22 +10,22 @@ from pathlib import Path
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from hwmatrix.analysis.overview import Overview
+from hwmatrix.base.files import remove_tree, write_atomically
 from hwmatrix.errors import InputError
-from hwmatrix.files import remove_tree, write_whole
+from hwmatrix.reports.html.page import index_html
 from hwmatrix.reports.junit import junit_xml
-from hwmatrix.reports.overview import Overview
-from hwmatrix.reports.page import index_html
-from hwmatrix.reports.summary import summary_md
+from hwmatrix.reports.markdown.summary import summary_md
 from hwmatrix.results import Results
 
 SUMMARY = "summary.md"
 
 
 def write_reports(overview: Overview, out: Path) -> None:
-    write_whole(out / "results.json", as_json(overview.results))
-    write_whole(out / "junit.xml", junit_xml(overview))
-    write_whole(out / "index.html", index_html(overview))
-    write_whole(out / SUMMARY, summary_md(overview))
+    write_atomically(out / "results.json", as_json(overview.results))
+    write_atomically(out / "junit.xml", junit_xml(overview))
+    write_atomically(out / "index.html", index_html(overview))
+    write_atomically(out / SUMMARY, summary_md(overview))
 
 
 def as_json(model: BaseModel) -> bytes:

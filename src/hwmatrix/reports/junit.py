@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from hwmatrix.reports.merging import WORST_FIRST
-from hwmatrix.reports.overview import Cause, Overview
-from hwmatrix.reports.wording import caveats, clip
+from hwmatrix.analysis.merging import WORST_FIRST
+from hwmatrix.analysis.overview import Cause, Overview
+from hwmatrix.analysis.wording import caveats, clip
+from hwmatrix.base.text import count, escape_controls, head_and_tail
 from hwmatrix.results import CellResult, SuiteTest, Verdict
-from hwmatrix.text import count, head_and_tail, visible
 
 MAX_BYTES = 29_000_000
 """GitLab drops a file over 30 MB."""
@@ -92,7 +92,7 @@ def _document(cells: Sequence[CellResult], room: int) -> bytes:
         by_scenario[cell.scenario].append(_case(cell, room))
     document = JUnitXml("hwmatrix")
     for scenario, cases in by_scenario.items():
-        suite = TestSuite(visible(scenario))
+        suite = TestSuite(escape_controls(scenario))
         suite.add_testcases(cases)
         document.add_testsuite(suite)
     document.update_statistics()  # type: ignore[no-untyped-call]
@@ -104,14 +104,16 @@ def _document(cells: Sequence[CellResult], room: int) -> bytes:
 
 def _case(cell: CellResult, room: int) -> TestCase:
     # Jenkins splits the class name at its last dot.
-    case = TestCase(visible(cell.id), f"hwmatrix.{visible(cell.scenario).replace('.', '_')}", cell.seconds)
+    case = TestCase(
+        escape_controls(cell.id), f"hwmatrix.{escape_controls(cell.scenario).replace('.', '_')}", cell.seconds
+    )
     if element := _ELEMENTS.get(cell.verdict):
         kind = "pytest.xfail" if cell.verdict is Verdict.KNOWN else cell.verdict.value
         message = f"{cell.verdict}{' (simulated)' if cell.simulated else ''}: {cell.reason}"
-        outcome = element(clip(visible(message), min(room, _MOST_MESSAGE)), kind)
+        outcome = element(clip(escape_controls(message), min(room, _MOST_MESSAGE)), kind)
         cause = Cause([cell])
         parts = (cell.reason, cause.evidence, cause.advice, cell.rerun, cell.output)
-        outcome.text = visible(head_and_tail("\n\n".join(filter(None, parts)), room))
+        outcome.text = escape_controls(head_and_tail("\n\n".join(filter(None, parts)), room))
         case.result = [outcome]
     if notes := caveats(cell):
         case.system_out = notes

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from hwmatrix.base.text import count
+from hwmatrix.cell.observation import Observation
 from hwmatrix.config.scenario import Expectation, KnownFailure
 from hwmatrix.diagnose.cell import Fault, Findings, diagnose
 from hwmatrix.results import Diagnosis, Kind, Verdict
-from hwmatrix.run.observation import Observation
-from hwmatrix.text import count
 
 _KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
 _CLEAN = Findings((), Diagnosis(kind=Kind.NONE, summary="It ran as expected."))

@@ -1,0 +1,97 @@
+"""Why results cannot be trusted as a whole, whatever their cells say."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pydantic import BaseModel
+
+from hwmatrix.analysis.wording import format_time, join_words
+from hwmatrix.base.text import count
+from hwmatrix.results import Package, PlannedCell, Results, Run
+
+
+class Problem(BaseModel):
+    kind: str
+    summary: str
+    details: list[str] = []
+    cells: list[str] = []
+
+    @property
+    def lines(self) -> list[str]:
+        return self.details or self.cells
+
+
+def problems(results: Results) -> list[Problem]:
+    return [*missing_cells(results, results.due), *inconsistencies(results)]
+
+
+def missing_cells(results: Results, due: Sequence[PlannedCell], hint: str = "") -> Iterator[Problem]:
+    done = {cell.id for cell in results.cells}
+    if missing := [cell.id for cell in due if cell.id not in done]:
+        lost = [] if results.assigned is not None else _lost_shards(results.sources)
+        why = f" Nothing came from shard {join_words(lost)}." if lost else ""
+        summary = f"No result for {len(missing):,} of {count(len(due), 'planned cell')}.{why} {hint}"
+        yield Problem(kind="missing", summary=summary.strip(), cells=missing)
+
+
+def interrupted(results: Results) -> bool:
+    """Merged results are also unfinished for want of a shard, which is no run's fault."""
+    whole = len(results.cells) >= len(results.due)
+    return not all(run.finished for run in results.sources) or (whole and not results.finished)
+
+
+def inconsistencies(results: Results) -> Iterator[Problem]:
+    runs = results.sources
+    unfinished = [_name(run) for run in runs if not run.finished]
+    if interrupted(results):
+        yield Problem(
+            kind="unfinished",
+            summary="A run is incomplete: it was interrupted, or is still going.",
+            details=unfinished if len(runs) > 1 else [],
+        )
+    if results.conflicts:
+        yield Problem(
+            kind="conflict",
+            summary=f"Conflicting duplicate results for {count(len(results.conflicts), 'cell')}.",
+            details=[f"{conflict.id}: {conflict.difference}" for conflict in results.conflicts],
+            cells=[conflict.id for conflict in results.conflicts],
+        )
+    if len({run.matrix_hash for run in runs}) > 1:
+        yield Problem(
+            kind="matrix",
+            summary="The results come from differing matrices: the matrix file or a scenario changed.",
+            details=[f"{_name(run)}: matrix {run.matrix_hash[:12]}" for run in runs],
+        )
+    if differing := [
+        f"{name} in {layer}: {join_words(map(build, builds))}"
+        for (layer, name), builds in packages(results).items()
+        if len(builds) > 1
+    ]:
+        yield Problem(kind="packages", summary="The cells ran on differing packages.", details=differing)
+
+
+def packages(results: Results) -> dict[tuple[str, str], list[Package]]:
+    """By layer and name, each build that a cell had. In sound results there is one."""
+    found: dict[tuple[str, str], dict[tuple[str, str], Package]] = defaultdict(dict)
+    for cell in results.cells:
+        for name, package in cell.resolved.items():
+            found[package.layer, name][package.version, package.sha256] = package
+    return {key: list(found[key].values()) for key in sorted(found)}
+
+
+def build(package: Package) -> str:
+    return f"{package.version} ({package.sha256[:12]})"
+
+
+def _name(run: Run) -> str:
+    shard = f"shard {run.selection.shard}" if run.selection.shard else "the run"
+    return f"{shard} of {format_time(run.started)}"
+
+
+def _lost_shards(runs: Sequence[Run]) -> list[str]:
+    present: dict[int, set[int]] = defaultdict(set)
+    for run in runs:
+        index, _, total = (part.strip() for part in (run.selection.shard or "").partition("/"))
+        if all(part.isdecimal() and len(part) <= 6 for part in (index, total)):
+            present[int(total)].add(int(index))
+    return [f"{n}/{total}" for total, seen in present.items() for n in range(1, total + 1) if n not in seen]

@@ -1,0 +1,80 @@
+"""Exactly what was tested, drawn from the results alone."""
+
+from collections.abc import Iterable, Mapping
+
+from pydantic import AwareDatetime, BaseModel, JsonValue
+
+from hwmatrix.analysis.consistency import packages
+from hwmatrix.analysis.wording import SIMULATED, flags, format_time, join_words
+from hwmatrix.base.text import count
+from hwmatrix.results import CellResult, Package, Results
+
+
+class NamedPackage(Package, frozen=True):
+    name: str
+
+
+class Tested(BaseModel):
+    commits: list[str]
+    matrix_hashes: list[str]
+    selections: list[str]
+    started: AwareDatetime
+    ended: AwareDatetime | None
+    hwmatrix: list[str]
+    engines: list[str]
+    qemu: list[str]
+    emulated_cpus: list[str]
+    native_cpus: list[str]
+    simulated_cells: list[str]
+    packages: list[NamedPackage]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        simulated = len(self.simulated_cells)
+        return {
+            "Commit": join_words(self.commits) or "not in a git checkout",
+            "Matrix": join_words(self.matrix_hashes),
+            "Selection": join_words(selection or "the whole matrix" for selection in self.selections),
+            "When": format_time(self.started) + (f" to {format_time(self.ended)}" if self.ended else ""),
+            "Engine": join_words(self.engines),
+            "QEMU": join_words(self.qemu) or "not used",
+            "Emulated CPUs": join_words(self.emulated_cpus, 40) or "none",
+            "Real CPUs": join_words(self.native_cpus) or "none",
+            "Simulated": f"{count(simulated, 'cell')}. {SIMULATED}" if simulated else "nothing",
+            "hwmatrix": join_words(self.hwmatrix),
+        }
+
+
+def what_was_tested(results: Results) -> Tested:
+    runs = results.sources
+    found = [
+        NamedPackage(name=key[1], **dict(each))
+        for key, builds in packages(results).items()
+        for each in builds
+    ]
+    cpus = [(cell.axes.get("cpu", "host"), proof) for cell in results.cells if (proof := cpu_proof(cell))]
+    return Tested(
+        commits=_unique(run.commit for run in runs if run.commit),
+        matrix_hashes=_unique(run.matrix_hash for run in runs),
+        selections=_unique(flags(run.selection) for run in runs),
+        started=results.started,
+        ended=results.ended,
+        hwmatrix=_unique(run.hwmatrix for run in runs),
+        engines=_unique(f"{run.engine} ({run.engine_version})" for run in runs),
+        qemu=_unique(package.version for package in found if package.name == "qemu"),
+        emulated_cpus=_unique(name for name, proof in cpus if proof.get("emulated")),
+        native_cpus=_unique(
+            str(proof.get("model", name)) for name, proof in cpus if not proof.get("emulated")
+        ),
+        simulated_cells=[cell.id for cell in results.cells if cell.simulated],
+        packages=found,
+    )
+
+
+def cpu_proof(cell: CellResult) -> Mapping[str, JsonValue]:
+    proof = cell.proof.get("cpu")
+    return proof if isinstance(proof, dict) else {}
+
+
+def _unique(items: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(items))

@@ -1,0 +1,117 @@
+"""Reads what masks/c/supervisor.c recorded of a cell."""
+
+import shutil
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
+from hwmatrix.cell.suite import read_tests
+from hwmatrix.errors import CellError
+from hwmatrix.isa.cpu import Cpu
+
+_ALMOST_FULL = 2 << 30
+_MAX_CRASH_FILES = 20
+_ENDS_OF_A_CRASH_FILE, _ENDS_OF_A_FLOOD = 2 << 20, 2 << 20
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+_QEMU_CRASHES = ("QEMU internal SIG", "Bail out! ERROR:../", "qemu-x86_64: ../", "qemu-aarch64: ../")
+
+
+@dataclass(frozen=True)
+class Recording:
+    probe: str
+    """What the CPU probe printed, just before the command and under the same supervisor."""
+    observation: Observation
+    trouble: str | None
+    """Why the observation says nothing about the reproducer, if it does not."""
+
+
+def read_recording(
+    report: Path, program: str, cpu: Cpu, crash_files: dict[str, str], seconds: float
+) -> Recording:
+    """The events of the probe come first, and each of the two commands closes with `end`."""
+    events = [line.split("\t") for line in _read(report / "events").split("\n") if line]
+    ends = [number for number, event in enumerate(events) if event[0] == "end"]
+    if len(ends) != 2:
+        raise CellError("the supervisor's record of the cell is incomplete")
+    *happened, (_, main, exit_code, main_signal) = events[ends[0] + 1 :]
+
+    limit = next((cast(Limit, event[1]) for event in happened if event[0] == "limit"), None)
+    sites = {event[1]: _site(*event[2:]) for event in happened if event[0] == "site"}
+    deaths = [
+        Death(
+            pid=int(event[1]),
+            signal=_signal_name(event[2]),
+            program=event[3],
+            is_main=event[1] == main,
+            site=sites.get(event[1]) if int(event[2]) == signal.SIGILL else None,
+        )
+        for event in happened
+        if event[0] == "death" and (event[1] == main or _signal_name(event[2]) in FAULT_SIGNALS)
+    ]
+    if int(main_signal) == signal.SIGKILL and not limit:  # The supervisor does not list these.
+        deaths.append(Death(int(main), "SIGKILL", program, is_main=True))
+
+    output = _read(report / "output", _ENDS_OF_A_FLOOD if limit == "output" else None)
+    tests = read_tests(_read(report / "tests")) if (report / "tests").exists() else []
+    observation = Observation(
+        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch, tests
+    )
+    return Recording(
+        _read(report / "proof"),
+        observation,
+        _trouble(events, program, cpu, output) or _full_disk(report, output),
+    )
+
+
+def _full_disk(report: Path, output: str) -> str | None:
+    """A program that meets one often deletes what it had written, so some space is free again."""
+    free = shutil.disk_usage(report).free
+    if free < _ALMOST_FULL and "No space left on device" in output:
+        return f"the cell found no space left on device; the cache's disk has {free >> 20} MiB free"
+    return None
+
+
+def _trouble(events: list[list[str]], program: str, cpu: Cpu, output: str) -> str | None:
+    for event in events:
+        if event[0] == "unmaskable":
+            return f"{event[1]} cannot run under the CPU mask, because {event[2]}; the cell was stopped"
+        if event[0] == "unstartable":
+            return f"cannot start {program} in the cell: {event[1]}"
+        if event[0] == "qemu-crash":
+            return crash_of_qemu(output) or f"QEMU itself crashed while it ran {event[1]}"
+    return crash_of_qemu(output) if cpu.qemu_argument else None
+
+
+def crash_of_qemu(output: str) -> str | None:
+    for sign in _QEMU_CRASHES:
+        if (start := output.find(sign)) >= 0:
+            return f"QEMU itself crashed: {output[start : start + 300].splitlines()[0]}"
+    return None
+
+
+def _site(code: str, offset: str, file: str) -> Site:
+    return Site(bytes.fromhex(code), file or None, int(offset) if file else None)
+
+
+def _signal_name(number: str) -> str:
+    return _SIGNAL_NAMES.get(int(number), f"SIG{number}")
+
+
+def read_crash_files(scratch: Path) -> dict[str, str]:
+    """A JVM writes its report to its working folder or to /tmp. Links could lead out of the cell."""
+    found = (path for path in scratch.rglob("hs_err_pid*.log") if not path.is_symlink() and path.is_file())
+    return {path.name: _read(path, _ENDS_OF_A_CRASH_FILE) for path in sorted(found)[:_MAX_CRASH_FILES]}
+
+
+def _read(path: Path, ends: int | None = None) -> str:
+    """All of it, or at most `ends` bytes from each end."""
+    if path.resolve() != path or not path.is_file():
+        raise CellError(f"the cell removed or replaced its own record, {path.name}")
+    with path.open("rb") as stream:
+        content = stream.read(ends)
+        if ends:
+            stream.seek(max(stream.tell(), path.stat().st_size - ends))
+            content += stream.read()
+    return content.decode(errors="replace")

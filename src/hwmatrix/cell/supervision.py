@@ -1,0 +1,112 @@
+"""Starts a command in a cell, under masks/c/supervisor.c."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.cell import setup
+from hwmatrix.cell.observation import Death
+from hwmatrix.cell.recording import Recording, read_crash_files, read_recording
+from hwmatrix.cell.stack import LayerStack
+from hwmatrix.config.project import Scenario
+from hwmatrix.config.scenario import Limits
+from hwmatrix.engines.base import Engine, Launch
+from hwmatrix.isa.cpu import Cpu
+from hwmatrix.layers import store
+
+_ENGINE_GRACE = 90
+_SHELL_TIMEOUT = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Job:
+    """A command, and the machine to run it on."""
+
+    stack: LayerStack
+    cpu: Cpu
+    command: Sequence[str]
+    timeout: float = 300
+    limits: Limits = field(default_factory=Limits)
+    env: Mapping[str, str] = field(default_factory=dict)
+    scenario: Scenario | None = None
+    """Its folder is copied to be the working folder."""
+    log_signals: bool = False
+
+
+def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
+    """After a SIGILL under QEMU the command runs again, since only a slow log tells where it was."""
+    recording = _record(engine, workspace, job)
+    deaths = recording.observation.deaths
+    if recording.trouble or not job.cpu.qemu_argument or all(death.signal != "SIGILL" for death in deaths):
+        return recording
+    again = list(_record(engine, workspace, replace(job, log_signals=True)).observation.deaths)
+    located = [_with_site(death, again) for death in deaths]
+    return replace(recording, observation=replace(recording.observation, deaths=located))
+
+
+def _with_site(death: Death, again: list[Death]) -> Death:
+    """Takes its twin out of `again`."""
+    for twin in again:
+        if (twin.signal, twin.program, twin.is_main) == (death.signal, death.program, death.is_main):
+            again.remove(twin)
+            return replace(death, site=twin.site)
+    return death
+
+
+def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
+    options = [
+        *("-r", setup.REPORT, "-P", f"{store.HELPERS}/probe-{job.cpu.arch}"),
+        *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
+        *("-p", f"{job.limits.processes:d}", "-o", f"{job.limits.output:d}"),
+    ]
+    with workspace.scratch() as scratch:
+        launch = _launch(scratch, job, options, job.timeout + _ENGINE_GRACE)
+        shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
+        started = time.monotonic()
+        with _held(setup.on_host(scratch, setup.REPORT)):
+            engine.run(launch)
+        seconds = time.monotonic() - started
+        crash_files = {name: text for name, text in read_crash_files(scratch).items() if text not in shipped}
+        report = setup.on_host(scratch, setup.REPORT)
+        return read_recording(report, job.command[0], job.cpu, crash_files, seconds)
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    """The supervisor ends the cell once this lock is free, so a cell dies with a harness that is killed."""
+    import fcntl  # Commands that run no cell import this module on any system.
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
+    with workspace.scratch() as scratch:
+        return engine.attach(_launch(scratch, job, [], _SHELL_TIMEOUT))
+
+
+def _launch(scratch: Path, job: Job, options: list[str], timeout: float) -> Launch:
+    mask = []
+    if job.cpu.qemu_argument:
+        mask += ["-q", f"{store.QEMU}/qemu-{job.cpu.arch}", "-c", job.cpu.qemu_argument]
+        mask += ["-f"] if job.cpu.arch != "x86_64" else []
+        mask += ["-l", setup.REPORT] if job.log_signals else []
+    return Launch(
+        root=job.stack.root,
+        mounts=setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario),
+        command=[f"{store.HELPERS}/supervisor", *mask, *options, "--", *job.command],
+        env=setup.environment(job.stack, job.env),
+        cwd=setup.WORKING_FOLDER,
+        timeout=timeout,
+        memory=2 * job.limits.memory + (1 << 30),
+        processes=2 * job.limits.processes + 256,
+        devices=job.stack.devices,
+    )

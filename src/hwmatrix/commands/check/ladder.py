@@ -1,0 +1,38 @@
+"""The CPUs that a package is tried on, oldest first."""
+
+from collections.abc import Iterable
+
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.instruction import feature_table
+
+LADDERS = {
+    "x86_64": ("qemu64", "core2duo", "Penryn", "Nehalem", "Westmere", "SandyBridge", "IvyBridge", "Haswell"),
+    "aarch64": ("cortex-a53", "cortex-a72", "cortex-a55", "neoverse-n1", "neoverse-v1", "neoverse-n2"),
+}
+_PART_OF_AVX = ("xsave", "xsaveopt")
+_INSEPARABLE = ("bmi1", "bmi2")
+"""QEMU lets SHLX and its kin of BMI2 run as long as there is BMI1, and glibc takes BMI1 for granted."""
+
+
+def by_age(features: Iterable[str]) -> list[str]:
+    order = list(feature_table("x86_64").values())
+    return sorted(features, key=lambda name: (order.index(name) if name in order else len(order), name))
+
+
+def features_between(older: str, newer: str) -> list[str]:
+    """Those of `newer` alone that QEMU can take away, and whose instructions then trap."""
+    cpu = parse_cpu(newer)
+    if cpu.model is None:
+        return []
+    gained = (cpu.features - parse_cpu(older).features).intersection(feature_table("x86_64").values())
+    return by_age(gained.difference(_PART_OF_AVX if "avx" in gained else ()))
+
+
+def removable(older: str, newer: str) -> list[tuple[str, ...]]:
+    """The same features, in the smallest groups that a sound mask can take away."""
+    features = features_between(older, newer)
+    return list(dict.fromkeys(_INSEPARABLE if each in _INSEPARABLE else (each,) for each in features))
+
+
+def without(cpu: str, features: Iterable[str]) -> str:
+    return parse_cpu(",".join([cpu, *(f"-{feature}" for feature in features)])).name

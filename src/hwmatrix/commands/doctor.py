@@ -1,0 +1,83 @@
+"""What `doctor` finds out about this host."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from hwmatrix.axes import DEFAULTS
+from hwmatrix.base.progress import Progress
+from hwmatrix.cell.probe import read_probe
+from hwmatrix.cell.proof import prove_cpu
+from hwmatrix.cell.stack import machine_stack
+from hwmatrix.cell.supervision import Job, supervise
+from hwmatrix.engines.base import Engine
+from hwmatrix.engines.choice import ENGINES
+from hwmatrix.errors import CellError, PrerequisiteError
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.layers import store
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.runner.cell_runner import open_store
+
+_MODELS = ("qemu64", "Nehalem", "SandyBridge", "Haswell")
+_LOW_DISK = 5 << 30
+_BLIND_SPOTS = (
+    "LZCNT and TZCNT never trap, as on hardware: they give other answers",
+    "register-source VBROADCASTSS (AVX2) runs on SandyBridge",
+    "AVX-512, AVX-VNNI, GFNI and VPCLMULQDQ cannot be emulated, so such cells are `unavailable`",
+)
+
+
+class Finding(NamedTuple):
+    state: Literal["ok", "note", "problem"]
+    text: str
+
+
+def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
+    with open_store(progress) as layers:
+        cache = layers.workspace.cache
+        free = shutil.disk_usage(cache).free
+        yield Finding("ok" if free > _LOW_DISK else "note", f"cache: {cache}, {free >> 30} GiB free")
+        for tool, without in (
+            ("mmdebstrap", "the base system and QEMU come from Docker's Debian image"),
+            ("mvn", "Maven is fetched from conda-forge"),
+        ):
+            path = shutil.which(tool)
+            yield (
+                Finding("ok", f"{tool}: {path}")
+                if path
+                else Finding("note", f"{tool}: not found, so {without}")
+            )
+
+        usable = 0
+        for name in [engine_name] if engine_name else ENGINES:
+            try:
+                engine = ENGINES[name](layers, Path.cwd())
+            except PrerequisiteError as error:
+                yield Finding("note", f"{name} engine: {error}")
+                continue
+            with closing(engine):
+                usable += 1
+                yield Finding("ok", f"{name} engine: {engine.version}")
+                yield from _try_masks(engine, layers, _MODELS)
+        if not usable:
+            yield Finding("problem", "no engine can run a cell")
+        yield from (Finding("note", f"QEMU: {text}") for text in _BLIND_SPOTS if usable)
+
+
+def _try_masks(engine: Engine, layers: LayerStore, models: Sequence[str]) -> Iterator[Finding]:
+    """Run the probe as a grandchild with an emptied environment, where a plain QEMU would lose it."""
+    for model in models:
+        cpu = parse_cpu(model)
+        try:
+            axes = {"cpu": model, "cuda": "none", "os": DEFAULTS["os"], "python": DEFAULTS["python"]}
+            stack = machine_stack(layers, axes, Path.cwd())
+            command = ["/bin/sh", "-c", f"env -i {store.HELPERS}/probe-{cpu.arch}; true"]
+            output = supervise(engine, layers.workspace, Job(stack, cpu, command)).observation.output
+            prove_cpu(cpu, output)
+        except CellError as error:
+            yield Finding("problem", f"  {model}: {error}")
+            return
+        version = stack.packages["qemu"].version
+        yield Finding("ok", f"  QEMU {version} as {model} traps {' '.join(sorted(read_probe(output).traps))}")

@@ -1,0 +1,106 @@
+"""Follows the code that runs while a library loads, to tell what it needs from what it only contains.
+
+A feature is needed if every path through some initialiser uses it. One that only some paths use
+may be behind a test of the CPU, so it is kept apart.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hwmatrix.binaries.elf import Elf
+from hwmatrix.commands.scan.steps import steps_from
+
+MAX_STEPS = 3_000_000
+_MAX_DEPTH = 60
+_NEVER_RETURNS = re.compile(
+    r"abort$|_?exit$|__stack_chk_fail|__assert_fail|__cxa_(re)?throw|_Unwind_Resume|_ZSt\d+(__throw_|terminate)"
+)
+
+Uses = dict[str, int]
+"""The address of a use of each feature."""
+
+
+class _Block(NamedTuple):
+    uses: Uses
+    successors: list[int]
+    returns: bool
+
+
+@dataclass
+class LoadTime:
+    always: Uses = field(default_factory=dict)
+    sometimes: Uses = field(default_factory=dict)
+    complete: bool = True
+
+
+def follow_initialisers(elf: Elf) -> LoadTime:
+    walk = _Walk(elf)
+    always: Uses = {}
+    for address in elf.initialisers():
+        always = (walk.function(address, 0) or {}) | always
+    sometimes = {feature: at for feature, at in walk.reached.items() if feature not in always}
+    return LoadTime(always, sometimes, walk.steps <= MAX_STEPS)
+
+
+class _Walk:
+    def __init__(self, elf: Elf) -> None:
+        self._elf = elf
+        self._functions: dict[int, Uses | None] = {}
+        self.reached: Uses = {}
+        self.steps = 0
+
+    def function(self, entry: int | str | None, depth: int) -> Uses | None:
+        """What every path to a return uses. None if it never returns."""
+        if not isinstance(entry, int):
+            return None if entry and _NEVER_RETURNS.match(entry) else {}
+        if depth > _MAX_DEPTH:
+            return {}
+        if entry not in self._functions:
+            self._functions[entry] = {}  # For a call to itself.
+            self._functions[entry] = self._on_every_path(entry, depth)
+        return self._functions[entry]
+
+    def _on_every_path(self, entry: int, depth: int) -> Uses | None:
+        blocks: dict[int, _Block] = {}
+        before: dict[int, Uses] = {entry: {}}
+        at_return: Uses | None = None
+        pending = [entry]
+        while pending:
+            address = pending.pop()
+            if address not in blocks:
+                blocks[address] = self._block(address, depth)
+            block = blocks[address]
+            after = block.uses | before[address]
+            if block.returns:
+                at_return = _common(at_return, after)
+            for successor in block.successors:
+                common = _common(before.get(successor), after)
+                if successor not in before or len(common) < len(before[successor]):
+                    before[successor] = common
+                    pending.append(successor)
+        return at_return
+
+    def _block(self, address: int, depth: int) -> _Block:
+        uses: Uses = {}
+        for step in steps_from(self._elf, address):
+            self.steps += 1
+            if self.steps > MAX_STEPS:
+                break
+            if step.feature:
+                uses.setdefault(step.feature, step.address)
+                self.reached.setdefault(step.feature, step.address)
+            leaves = step.flow == "jump" and not isinstance(step.target, int)
+            if step.flow == "call" or leaves:
+                if (called := self.function(step.target, depth + 1)) is None:
+                    return _Block(uses, [], returns=False)
+                uses = called | uses
+            if leaves or step.flow in ("return", "stop"):
+                return _Block(uses, [], returns=step.flow != "stop")
+            if step.flow in ("jump", "branch") and isinstance(step.target, int):
+                return _Block(uses, [step.target] + [step.after] * (step.flow == "branch"), returns=False)
+        return _Block(uses, [], returns=True)
+
+
+def _common(so_far: Uses | None, uses: Uses) -> Uses:
+    return uses if so_far is None else {feature: at for feature, at in so_far.items() if feature in uses}

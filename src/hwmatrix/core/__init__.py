@@ -1,1 +1,0 @@
-"""Drives the stages, from a plan to its reports. Every front comes here."""

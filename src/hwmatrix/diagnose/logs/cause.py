@@ -1,0 +1,103 @@
+"""Puts a sign or a crash into words. It does without pydantic, so that `triage` starts at once."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from hwmatrix.diagnose.logs.crash import Crash, file_name
+from hwmatrix.diagnose.logs.rules import knowledge
+from hwmatrix.diagnose.logs.weighing import Sign, kind_of_signal
+from hwmatrix.isa.features import parse_feature
+
+_MAX_SUMMARY = 400
+_CLASS_VERSION_OF_JDK_0 = 44
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The fields of `results.Diagnosis`."""
+
+    kind: str
+    summary: str
+    feature: str | None = None
+    instruction: str | None = None
+    library: str | None = None
+    offset: str | None = None
+    symbol: str | None = None
+    package: str | None = None
+    advice: str | None = None
+
+
+def jdk_of_class_version(version: int) -> int:
+    return version - _CLASS_VERSION_OF_JDK_0
+
+
+def plain_cause(kind: str, summary: str) -> Cause:
+    return Cause(kind, summary, advice=knowledge().kinds[kind].advice)
+
+
+def cause_of_sign(sign: Sign) -> Cause:
+    rule = sign.rule
+    fields = defaultdict(str, {name: text for name, text in sign.match.groupdict().items() if text})
+    fields["library"] = file_name(fields["library"]) or rule.library or ""
+    if fields["class_version"]:
+        fields["jdk"] = str(jdk_of_class_version(int(fields["class_version"])))
+    summary = " ".join((rule.summary or "").format_map(fields).split()).rstrip(":")
+    if fields["library"] not in summary and not rule.library:
+        summary = f"{summary.rstrip('.')} ({fields['library']})."
+    return Cause(
+        kind=sign.kind,
+        summary=summary[:_MAX_SUMMARY],
+        feature=_one_feature(fields["feature"]),
+        library=fields["library"] or None,
+        symbol=fields["symbol"] or None,
+        advice=rule.advice.format_map(fields) if rule.advice else _advice(sign.kind, fields["library"]),
+    )
+
+
+def _advice(kind: str, library: str) -> str | None:
+    if kind == "missing-library" and re.match(r"lib(cuda|nvidia-ml)\.", library):
+        return "That library comes with the NVIDIA driver: install it, or use a build for the CPU."
+    return knowledge().kinds[kind].advice
+
+
+def _one_feature(text: str) -> str | None:
+    """None for a list, and for a level such as x86-64-v2: neither shows which single feature it is."""
+    try:
+        return parse_feature(text) if text else None
+    except ValueError:
+        return None
+
+
+def cause_of_crash(signal: str, crash: Crash, program: str | None = None) -> Cause:
+    kind = kind_of_signal(signal)
+    summary, advice = signal, knowledge().kinds[kind].advice
+    if crash.library and crash.offset:
+        summary += f" at {crash.library}+{crash.offset}"
+    elif crash.library or program:
+        summary += f" in {crash.library or program}"
+    elif not crash.instruction:
+        summary = f"A process died of {signal}."
+
+    instruction = crash.instruction if signal == "SIGILL" else None
+    if instruction and instruction.feature:
+        summary += f": `{instruction.text}` needs {instruction.feature}"
+        advice = (
+            f"Use a build of {crash.library or 'the program'} that does without {instruction.feature},"
+            " or a CPU that has it; in a virtual machine, pass the host's CPU model through."
+        )
+    elif instruction and instruction.is_trap:
+        summary += f": `{instruction.text}` is a deliberate trap"
+        advice = "No other CPU would help: the code stopped itself, so report it as a bug there."
+    elif instruction:
+        summary += f": `{instruction.text}`"
+    return Cause(
+        kind=kind,
+        summary=summary,
+        feature=instruction.feature if instruction else None,
+        instruction=instruction.text if instruction else None,
+        library=crash.library,
+        offset=crash.offset,
+        symbol=crash.symbol,
+        advice=advice,
+    )

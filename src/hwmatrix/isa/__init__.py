@@ -1,0 +1,1 @@
+"""Processor architectures: their CPU models, features and instructions."""

@@ -1,0 +1,99 @@
+"""What iced-x86 knows of an instruction, from its bytes or from a debugger's text."""
+
+import re
+from functools import cache
+from typing import Any
+
+import iced_x86
+
+from hwmatrix.isa.instruction import Instruction, feature_table
+
+_PREFIXES = re.compile(r"^(?:(?:lock|rep\w*|notrack|data16|rex[.\w]*|[cdefgs]s|\{e?vex\d?\}) )+")
+_NEEDS_EVEX = re.compile(r"zmm|[xy]mm(?:1[6-9]|[23]\d)|\{(?!vex)|\bbcst\b")
+_PREDICATES = (  # Debuggers spell an immediate operand as a part of the name.
+    (re.compile(r"(v?pclmul)[lh]q[lh]q(dq)"), r"\1q\2"),
+    (re.compile(r"(v?cmp)[a-z_]{2,}([ps][sdh])"), r"\1\2"),
+    (re.compile(r"(vpcmp)(?:n?l[te]|neq|eq(?=u))(u?[bwdq])"), r"\1\2"),
+)
+_OPERAND_CLASSES = (
+    ("MEM", r".*[\[(]|%?[fg]s:"),
+    *((name.upper(), rf"%?{name}\d") for name in ("zmm", "ymm", "xmm", "tmm", "mm", "k")),
+    ("IMM", r"\$|-?\d"),
+    ("R", r"%?[a-z]"),
+)
+
+
+def _names(enumeration: Any) -> dict[int, str]:
+    return {value: name for name, value in vars(enumeration).items() if name.isupper()}
+
+
+_FEATURE_NAMES, _OPERAND_KINDS = _names(iced_x86.CpuidFeature), _names(iced_x86.OpCodeOperandKind)
+
+
+def decode(code: bytes, bits: int = 64) -> Instruction | None:
+    instruction = iced_x86.Decoder(bits, code).decode()
+    if instruction.is_invalid:
+        return None
+    return Instruction(format_instruction(instruction), feature_of_code(instruction.code))
+
+
+def format_instruction(instruction: iced_x86.Instruction) -> str:
+    formatter = iced_x86.Formatter(iced_x86.FormatterSyntax.INTEL)
+    formatter.space_after_operand_separator = formatter.rip_relative_addresses = True
+    formatter.hex_prefix, formatter.hex_suffix, formatter.uppercase_hex = "0x", "", False
+    return formatter.format(instruction)
+
+
+@cache
+def feature_of_code(code: Any) -> str | None:
+    """Of several, the most telling: avx512bw rather than avx512vl. None if it traps on no x86-64."""
+    instruction = iced_x86.Instruction()
+    instruction.code = code
+    if instruction.mnemonic == iced_x86.Mnemonic.TZCNT:  # Without BMI1 it runs as BSF.
+        return None
+    return feature_table("x86_64").get(_FEATURE_NAMES[instruction.cpuid_features()[-1]])
+
+
+def feature_of_text(text: str) -> str | None:
+    """None unless all encodings that the text could stand for need the same one."""
+    text = text.lower()
+    mnemonic, _, rest = _PREFIXES.sub("", text).partition(" ")
+    rest = re.sub(r"\([^)]*\)", "()", re.sub(r"\{[^}]*\}", "", rest))
+    operands = [_operand_class(operand.strip()) for operand in rest.split(",") if operand.strip()]
+    if "%" in rest:
+        operands.reverse()
+    for predicate, replacement in _PREDICATES:
+        if predicate.fullmatch(mnemonic):
+            mnemonic, operands = predicate.sub(replacement, mnemonic), [*operands, "IMM"]
+
+    named = _codes(mnemonic) or (_codes(mnemonic[:-1]) if mnemonic.endswith(tuple("bwlqxyz")) else [])
+    fitting = [code for code in named if _fits(code, operands)] or named
+    evex = [code for code in fitting if iced_x86.OpCodeInfo(code).encoding == iced_x86.EncodingKind.EVEX]
+    others = [code for code in fitting if code not in evex]
+    # An assembler takes the shorter VEX form where there is one, except for those that came after AVX-512.
+    late = "{vex" not in text and any(str(feature_of_code(code)).startswith("avx_") for code in others)
+    chosen = evex if evex and (_NEEDS_EVEX.search(text) or late or not others) else others
+    features = set(map(feature_of_code, chosen))
+    return features.pop() if len(features) == 1 else None
+
+
+def _operand_class(operand: str) -> str:
+    return next((name for name, pattern in _OPERAND_CLASSES if re.match(pattern, operand)), "?")
+
+
+def _codes(mnemonic: str) -> list[Any]:
+    wanted = getattr(iced_x86.Mnemonic, mnemonic.upper(), None)
+    return [
+        code
+        for name, code in vars(iced_x86.Code).items()
+        if mnemonic.upper() in name and name.isupper() and "KNC" not in name and "MVEX" not in name
+        if iced_x86.OpCodeInfo(code).mnemonic == wanted
+    ]
+
+
+def _fits(code: Any, operands: list[str]) -> bool:
+    kinds = [_OPERAND_KINDS[kind] for kind in iced_x86.OpCodeInfo(code).op_kinds()]
+    return len(kinds) == len(operands) and all(
+        "MEM" in kind and "REG" not in kind if operand == "MEM" else re.match(rf"{operand}[\d_]", kind)
+        for kind, operand in zip(kinds, operands, strict=True)
+    )

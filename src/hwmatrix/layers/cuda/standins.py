@@ -1,0 +1,197 @@
+"""`cuda: simulated`: stand-in libraries, generated from what the framework imports from CUDA."""
+
+import re
+import shutil
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerNeedSection, GNUVerSymSection
+from elftools.elf.sections import SymbolTableSection
+
+from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES
+from hwmatrix.base.files import file_hash
+from hwmatrix.base.text import unknown_name
+from hwmatrix.errors import CellError
+from hwmatrix.layers import store
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.fetch.uv import unpack_wheel
+from hwmatrix.layers.store import Layer, LayerStore
+
+_CORE = Path(__file__).with_name("standin.c")
+_COMPILER = "ziglang>=0.14,<0.18"
+_LIBRARY_NAME = re.compile(r"\.so(\.|$)")
+
+# Each CUDA library, and how its functions' names start.
+_PREFIXES = {
+    "libcuda": r"cu[A-Z]",
+    "libcudart": r"(__)?cuda[A-Z]",
+    "libnvidia-ml": "nvml",
+    "libnvToolsExt": "nvtx",
+    **{
+        f"lib{name}": name
+        for name in [
+            "cublasLt",
+            "cublas",
+            "cudnn",
+            "cufft",
+            "cupti",
+            "curand",
+            "cusolver",
+            "cusparse",
+            "cutensor",
+            "nccl",
+            "nvjpeg",
+            "nvrtc",
+        ]
+    },
+}
+
+Imports = dict[str, dict[str, str | None]]
+"""For each soname, its functions, with the symbol version that each is asked for by."""
+
+
+def simulated_layer(layers: LayerStore, framework: Layer, errors: Mapping[str, int], arch: str) -> Layer:
+    def fill(build: Build) -> None:
+        imports = _imports(framework.files, build.scratch)
+        _add_core(imports)
+        functions = {function for own in imports.values() for function in own}
+        for function in errors.keys() - functions:
+            raise CellError(
+                f"`cuda_errors`: {unknown_name(f'CUDA function of {framework.name}', function, functions)}"
+            )
+        zig = layers.layer("zig", "the C compiler", [_COMPILER], _fetch_compiler)
+        for soname, own in imports.items():
+            _compile(build, zig.files / "ziglang" / "zig", arch, soname, own, errors)
+
+    failing = "".join(f", {function} fails with {code}" for function, code in errors.items())
+    name = store.for_arch(f"simulated CUDA for {framework.name}{failing}", arch)
+    return layers.layer(
+        "standins", name, [framework.digest, file_hash(_CORE), file_hash(Path(__file__))], fill
+    )
+
+
+def _fetch_compiler(build: Build) -> None:
+    unpack_wheel(build, _COMPILER, build.files)
+
+
+def _family(soname: str) -> str:
+    return soname.partition(".so")[0]
+
+
+def _core_functions() -> list[str]:
+    return re.findall(r"^API [\w *]*?(\w+)\(", _CORE.read_text(), re.MULTILINE)
+
+
+def _add_core(imports: Imports) -> None:
+    """The driver and the runtimes are always there, for code that finds them with dlopen."""
+    for soname in (DRIVER_SONAME, *RUNTIME_SONAMES.values()):
+        imports.setdefault(soname, {})
+    for soname, own in imports.items():
+        for function in _core_functions():
+            if re.match(_PREFIXES[_family(soname)], function):
+                own.setdefault(function, None)
+
+
+def _libraries(framework: Path, scratch: Path) -> Iterator[Path]:
+    for path in filter(Path.is_file, sorted(framework.rglob("*"))):
+        if _LIBRARY_NAME.search(path.name):
+            yield path
+        elif path.suffix == ".jar":
+            with zipfile.ZipFile(path) as jar:
+                for member in jar.infolist():
+                    copy = scratch / "unpacked" / Path(member.filename).name
+                    if _LIBRARY_NAME.search(copy.name):
+                        copy.parent.mkdir(exist_ok=True)
+                        with jar.open(member) as packed, copy.open("wb") as stream:
+                            shutil.copyfileobj(packed, stream)
+                        yield copy
+                        copy.unlink()
+
+
+def _imports(framework: Path, scratch: Path) -> Imports:
+    imports: Imports = defaultdict(dict)
+    for library in _libraries(framework, scratch):
+        with library.open("rb") as stream:
+            try:
+                _add_imports(ELFFile(stream), imports)
+            except ELFError:  # A linker script, or a library for another system.
+                continue
+    return imports
+
+
+def _add_imports(elf: ELFFile, imports: Imports) -> None:
+    dynamic = elf.get_section_by_name(".dynamic")
+    tags: Iterable[Any] = dynamic.iter_tags("DT_NEEDED") if isinstance(dynamic, DynamicSection) else ()
+    needed = [tag.needed for tag in tags if _family(tag.needed) in _PREFIXES]
+    symbols, indexes, versions = map(elf.get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_r"))
+    if not needed or not isinstance(symbols, SymbolTableSection):
+        return
+    for soname in needed:
+        imports.setdefault(soname, {})
+    for number, symbol in enumerate(symbols.iter_symbols()):
+        if symbol["st_shndx"] != "SHN_UNDEF" or not re.fullmatch(r"\w+", symbol.name, re.ASCII):
+            continue
+        source = None
+        if isinstance(indexes, GNUVerSymSection) and isinstance(versions, GNUVerNeedSection):
+            source = versions.get_version(indexes.get_symbol(number)["ndx"])
+        if source and source[0].name in needed:
+            imports[str(source[0].name)][symbol.name] = source[1].name
+        elif owners := [soname for soname in needed if re.match(_PREFIXES[_family(soname)], symbol.name)]:
+            imports[owners[0]].setdefault(symbol.name, None)
+
+
+def _compile(
+    build: Build,
+    zig: Path,
+    arch: str,
+    soname: str,
+    functions: Mapping[str, str | None],
+    errors: Mapping[str, int],
+) -> None:
+    """A function fails as the scenario asks, or does what standin.c says, or else just succeeds."""
+    if not re.fullmatch(r"[\w.-]+", soname + "".join(filter(None, functions.values()))):
+        raise CellError(f"cannot simulate a library named '{soname}'")
+    core = _core_functions()
+    definitions, by_version = [], defaultdict(list)
+    for function, version in functions.items():
+        if function in errors:
+            definitions.append(f"int {function}(void) {{ return {errors[function]}; }}\n")
+        elif re.search("Error(String|Name)$", function) and function not in core:
+            definitions.append(f'const char *{function}(void) {{ return "simulated error"; }}\n')
+        elif function not in core:
+            definitions.append(f"long {function}(void) {{ return 0; }}\n")
+        by_version[version or soname].append(f"{function};")
+    source, script = build.scratch / "generated.c", build.scratch / "versions.map"
+    source.write_text("".join(definitions))
+    script.write_text(
+        "".join(
+            f"{version} {{ global: {' '.join(names)} local: *; }};\n" for version, names in by_version.items()
+        )
+        or "{ local: *; };"
+    )
+    major, minor, *_ = (*re.findall(r"\d+", soname.partition(".so")[2]), "0", "0")
+    cache = str(build.workspace.cache / "downloads" / "zig")
+    build.run(
+        "the C compiler",
+        [
+            *(
+                str(zig),
+                "cc",
+                "-target",
+                f"{arch}-linux-gnu.2.17",
+                "-mcpu=baseline",
+                "-shared",
+                "-fPIC",
+                "-Os",
+            ),
+            *("-s", "-rtlib=none", f"-DMAJOR={int(major)}", f"-DMINOR={int(minor)}", f"-Wl,-soname,{soname}"),
+            *(f"-Wl,--version-script={script}", "-o", str(build.files / soname), str(source), str(_CORE)),
+        ],
+        {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache},
+    )

@@ -1,0 +1,1 @@
+"""Gets files from registries and from the user's disk."""

@@ -1,0 +1,70 @@
+"""Installs conda-forge packages into a folder. A program of its own, so that a run can stop it.
+
+python -m hwmatrix.layers.fetch.conda_install REQUEST.json
+"""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import rattler
+from rattler.exceptions import SolverError
+
+_GLIBCS = ("2.17", "2.28")
+"""Packages are chosen to run on the oldest system that a cell can have, where there are such."""
+
+
+async def solve(
+    request: dict[str, Any], gateway: rattler.Gateway, glibc: str
+) -> list[rattler.RepoDataRecord]:
+    provided = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in {"__linux": "5.10", "__unix": "0", "__glibc": glibc}.items()
+    ]
+    platforms: list[Any] = [request["platform"], "noarch"]
+    return await rattler.solve(
+        ["conda-forge"],
+        request["specs"],
+        gateway=gateway,
+        platforms=platforms,
+        virtual_packages=provided,
+        constraints=request["constraints"],
+    )
+
+
+async def install(request: dict[str, Any]) -> None:
+    cache = Path(request["cache"])
+    client = rattler.Client.from_config(rattler.Config.load_from_default_locations("hwmatrix"))
+    gateway = rattler.Gateway(cache_dir=cache / "repodata", client=client)
+    print("resolving", *request["specs"], flush=True)
+    try:
+        records = await solve(request, gateway, _GLIBCS[0])
+    except SolverError:
+        records = await solve(request, gateway, _GLIBCS[1])
+    records = [record for record in records if record.name.normalized not in request["drop"]]
+    records = [record for record in records if record.name.normalized.startswith(tuple(request["keep"]))]
+    megabytes = sum(record.size or 0 for record in records) >> 20
+    print(f"fetching {len(records)} packages, {megabytes} MB", flush=True)
+    await rattler.install(
+        records,
+        request["folder"],
+        alternative_target_prefix=request["prefix"],
+        cache_dir=cache / "packages",
+        client=client,
+        execute_link_scripts=False,
+        show_progress=False,
+    )
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(install(json.loads(Path(sys.argv[1]).read_bytes())))
+    except Exception as error:  # rattler's errors share no base class.
+        print(f"error: {error}", flush=True)
+        os._exit(1)
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.

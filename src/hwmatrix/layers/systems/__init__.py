@@ -1,0 +1,1 @@
+"""The root file system of a cell, for each kind of `os` value."""

@@ -1,0 +1,50 @@
+"""Renders the templates. Whatever they print is escaped, and its control characters are spelled out."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from hwmatrix.analysis.changes import TITLES
+from hwmatrix.analysis.overview import state, tally
+from hwmatrix.analysis.wording import clip, format_time, join_words
+from hwmatrix.base.text import count, escape_controls
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def render(template: str, **values: object) -> bytes:
+    return _environment().get_template(template).render(values).encode()
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        finalize=_finalize,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals.update(asset=_asset, change_titles=TITLES)
+    environment.filters.update(
+        clip=clip,
+        counted=count,
+        listing=join_words,
+        moment=format_time,
+        state=state,
+        tally=tally,
+        number="{:,}".format,
+    )
+    return environment
+
+
+def _finalize(value: object) -> object:
+    return value if isinstance(value, Markup | int) else escape_controls(str(value))
+
+
+def _asset(name: str) -> Markup:
+    return Markup((_TEMPLATES / name).read_text(encoding="utf-8"))

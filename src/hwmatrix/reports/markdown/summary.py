@@ -1,0 +1,108 @@
+"""summary.md, for a job summary or a pull request."""
+
+from collections.abc import Iterator, Sequence
+
+from hwmatrix.analysis.changes import TITLES, Changes
+from hwmatrix.analysis.consistency import Problem
+from hwmatrix.analysis.grid import Grid
+from hwmatrix.analysis.overview import Cause, Overview, state
+from hwmatrix.analysis.provenance import Tested
+from hwmatrix.analysis.wording import format_time
+from hwmatrix.base.text import count
+from hwmatrix.reports.markdown import blocks as md
+from hwmatrix.results import Verdict
+
+_MARKS = {"good": "✅", "partial": "⚠️", "bad": "❌"}
+_MAX_CAUSES, _MAX_LISTED, _MAX_ROWS, _OUTPUT = 15, 10, 40, 800
+
+
+def summary_md(overview: Overview) -> bytes:
+    return md.document(_blocks(overview))
+
+
+def _blocks(overview: Overview) -> Iterator[str]:
+    yield f"## {_MARKS[overview.tone]} {overview.headline}"
+    yield " · ".join(f"**{number:,}** {name}" for name, number in overview.counts.items())
+    yield md.bullets([md.text(caveat) for caveat in overview.caveats], _MAX_LISTED)
+    yield from problem_blocks(overview.problems)
+    if overview.news is not None:
+        yield f"### New since {format_time(overview.results.history.nights[-1].started)}"
+        yield from change_blocks(overview.news)
+    if surprises := [cause for cause in overview.causes if cause.verdict is not Verdict.KNOWN]:
+        yield "### Failures, by cause"
+        for cause in surprises[:_MAX_CAUSES]:
+            yield from _cause_blocks(cause)
+        if len(surprises) > _MAX_CAUSES:
+            yield f"index.html has {count(len(surprises) - _MAX_CAUSES, 'more cause')}."
+    if watched := overview.watched:
+        yield "### History"
+        rows = [
+            [
+                md.code(name),
+                " ".join(verdict or "-" for verdict in trend.verdicts[-7:]),
+                trend.first_failed or "",
+                f"flips ({trend.flips} times)" if trend.unsteady else "",
+            ]
+            for name, trend in watched.items()
+        ]
+        yield md.table(["Cell", "Recent nights, oldest first", "First failed", "Unsteady"], rows, _MAX_LISTED)
+    if known := [cause for cause in overview.causes if cause.verdict is Verdict.KNOWN]:
+        yield "### Known failures"
+        rows = [[md.text(cause.reason), md.text(cause.where), f"{len(cause.cells):,}"] for cause in known]
+        yield md.table(["Reason", "Where", "Cells"], rows, _MAX_CAUSES)
+    if overview.separations:
+        yield "### Which axis matters"
+        lines = [f"{name}, {line}" for name, own in overview.separations.items() for line in own]
+        yield md.bullets([md.text(line) for line in lines], _MAX_CAUSES)
+    yield md.folded("What was tested", facts_table(overview.tested))
+    yield from map(_grid_block, overview.grids)
+
+
+def problem_blocks(problems: Sequence[Problem], limit: int = _MAX_LISTED) -> Iterator[str]:
+    for problem in problems:
+        yield f"**{md.text(problem.summary, 800)}**"
+        yield md.bullets(
+            [md.code(line) if line in problem.cells[:limit] else md.text(line) for line in problem.lines],
+            limit,
+        )
+
+
+def change_blocks(changes: Changes, limit: int = _MAX_LISTED) -> Iterator[str]:
+    if not any(changes.values()):
+        yield "No cell has changed its verdict."
+    for kind, cells in changes.items():
+        if cells:
+            yield f"**{TITLES[kind]}** ({len(cells):,})"
+            yield md.bullets([f"{md.code(change.id)}: {change}" for change in cells], limit)
+
+
+def facts_table(tested: Tested) -> str:
+    return md.table(
+        ["", ""], [[name, md.text(value, 1000)] for name, value in tested.facts.items()], _MAX_ROWS
+    )
+
+
+def _cause_blocks(cause: Cause) -> Iterator[str]:
+    yield f"**{cause.verdict}**, {count(len(cause.cells), 'cell')}: {md.text(cause.reason)}"
+    yield md.bullets([md.text(line) for line in (cause.where, cause.evidence, cause.advice) if line], 3)
+    example = cause.example
+    yield md.folded(
+        "Cells, rerun command and output",
+        md.bullets([md.code(cell.id) for cell in cause.cells], _MAX_LISTED),
+        *(md.preformatted(part, _OUTPUT) for part in (example.rerun, example.output) if part.strip()),
+    )
+
+
+def _grid_block(grid: Grid) -> str:
+    def mark(name: str) -> str:
+        return name if name in (Verdict.PASS, Verdict.KNOWN) else f"**{name}**"
+
+    rows = [
+        [
+            md.text(label),
+            *(mark(state(cell)) + " (simulated)" * cell.simulated if cell else "" for cell in cells),
+        ]
+        for label, cells in grid.rows
+    ]
+    title = " ".join(f"{grid.scenario[:200]}: {count(len(grid.cells), 'cell')}".split())
+    return md.folded(title, md.table(["", *map(md.text, grid.columns)], rows, _MAX_ROWS))

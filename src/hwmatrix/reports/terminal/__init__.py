@@ -1,0 +1,1 @@
+"""What is printed on a terminal, and in the log of a CI job."""

@@ -1,0 +1,125 @@
+"""What a run prints at its end: a grid for each scenario, each surprise, and the tally."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hwmatrix.analysis.changes import TITLES
+from hwmatrix.analysis.consistency import Problem
+from hwmatrix.analysis.grid import Grid
+from hwmatrix.analysis.overview import MISSING, Cause, Overview
+from hwmatrix.analysis.wording import first_lines, format_time
+from hwmatrix.base.text import count
+from hwmatrix.reports.terminal.console import STYLES, terminal_text
+from hwmatrix.results import CellResult, PlannedCell, Verdict
+
+_MAX_LISTED, _MAX_ROWS = 20, 200
+
+
+def print_summary(console: Console, overview: Overview) -> None:
+    for grid in overview.grids:
+        console.print()
+        console.print(terminal_text(grid.scenario, "bold"), terminal_text(grid.info.title or "", "dim"))
+        console.print(_table(grid), soft_wrap=False)
+        if len(grid.rows) > _MAX_ROWS:
+            console.print(f" and {len(grid.rows) - _MAX_ROWS:,} more rows, in index.html")
+        for line in overview.separations.get(grid.scenario, ()):
+            console.print(terminal_text(f" {line}"))
+    _print_surprises(console, overview.results.cells)
+    print_problems(console, overview.problems, _MAX_LISTED)
+    console.print()
+    for caveat in overview.caveats:
+        console.print(terminal_text(caveat, "yellow"))
+    console.print(_tally(overview))
+
+
+def print_problems(console: Console, problems: Sequence[Problem], limit: int) -> None:
+    for problem in problems:
+        console.print()
+        console.print(terminal_text(problem.summary, "bold red"))
+        _print_list(console, problem.lines, limit)
+
+
+def print_history(console: Console, overview: Overview) -> None:
+    if overview.news is None:
+        console.print("There are no earlier results to compare with.")
+        return
+    since = format_time(overview.results.history.nights[-1].started)
+    if not any(overview.news.values()):
+        console.print(f"No cell has changed its verdict since {since}.")
+    for kind, changes in overview.news.items():
+        if changes:
+            console.print(f"{TITLES[kind]} since {since}:")
+            lines = [f"{c.id}: was {c.before or MISSING}, is {c.after or MISSING}" for c in changes]
+            _print_list(console, lines, _MAX_LISTED)
+    if unsteady := [name for name, trend in overview.trends.items() if trend.unsteady]:
+        console.print("Flips from night to night:")
+        _print_list(console, unsteady, _MAX_LISTED)
+
+
+def _print_list(console: Console, lines: Sequence[str], limit: int) -> None:
+    for line in first_lines(lines, limit):
+        console.print(terminal_text(f"  {line}"))
+
+
+def _table(grid: Grid) -> Table:
+    def label(text: str) -> Text:
+        """A table folds its text, so any part of it may come to start a line."""
+        return terminal_text(text.replace("::", "\\x3a\\x3a"))
+
+    table = Table("", box=None, pad_edge=True)
+    for column in grid.columns:
+        table.add_column(label(column), overflow="fold")
+    for row, cells in grid.rows[:_MAX_ROWS]:
+        table.add_row(label(row), *map(_mark, cells))
+    return table
+
+
+def _mark(cell: PlannedCell | None) -> Text:
+    if not isinstance(cell, CellResult):
+        return Text(MISSING, "red") if cell else Text("-", "dim")
+    return Text(cell.verdict + " (simulated)" * cell.simulated, STYLES[cell.verdict])
+
+
+def _print_surprises(console: Console, cells: Sequence[CellResult]) -> None:
+    by_cause: dict[tuple[Verdict, str], list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        if cell.verdict not in (Verdict.PASS, Verdict.KNOWN):
+            by_cause[cell.verdict, cell.reason].append(cell)
+    for (verdict, reason), alike in by_cause.items():
+        console.print()
+        console.print(
+            Text(verdict, STYLES[verdict]),
+            terminal_text(alike[0].id if len(alike) == 1 else count(len(alike), "cell")),
+        )
+        console.print(terminal_text(textwrap.indent(reason, "  ")))
+        if advice := Cause(alike).advice:
+            console.print(terminal_text(f"  {advice}"))
+        for cell in alike[:_MAX_LISTED]:
+            console.print(
+                terminal_text(
+                    f"  {cell.id}" if verdict is Verdict.UNAVAILABLE else f"  rerun: {cell.rerun}", "dim"
+                )
+            )
+        if len(alike) > _MAX_LISTED:
+            console.print(f"  and {len(alike) - _MAX_LISTED:,} more, listed in results.json")
+
+
+def _tally(overview: Overview) -> Text:
+    results = overview.results
+    counts = Counter(cell.verdict for cell in results.cells)
+    parts = [
+        Text(f"{counts[verdict]:,} {verdict}", STYLES[verdict]) for verdict in Verdict if counts[verdict]
+    ]
+    seconds = ((results.ended or results.started) - results.started).total_seconds()
+    tally = Text.assemble(count(len(results.cells), "cell"), f" in {seconds:.0f} s", ": " if parts else "")
+    tally += Text(", ").join(parts)
+    if not results.finished or MISSING in overview.counts:
+        tally += Text(". The run is incomplete.", "bold red")
+    elif overview.problems:
+        tally += Text(". These results do not fit together.", "bold red")
+    return tally

@@ -1,1 +1,0 @@
-"""Runs cells: the mask, the proof and the observation, written once, above the engines."""

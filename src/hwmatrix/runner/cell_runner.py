@@ -1,0 +1,207 @@
+"""Takes one cell from its layers to its verdict. The command line, nox and pytest all come here."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from hwmatrix.base.files import remove_tree
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.text import head_and_tail
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.cell import proof
+from hwmatrix.cell.observation import Observation
+from hwmatrix.cell.setup import reproducer_command, scenario_environment
+from hwmatrix.cell.stack import LayerStack, cell_stack
+from hwmatrix.cell.supervision import Job, supervise
+from hwmatrix.config.project import Project
+from hwmatrix.config.scenario import Agreement
+from hwmatrix.diagnose.origin import add_origin
+from hwmatrix.engines.base import Engine
+from hwmatrix.engines.choice import open_engine, require_supported_host
+from hwmatrix.errors import CellError, UnavailableError
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.layers.lock import Lock, lock_path, read_lock
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.reference import reference_cell
+from hwmatrix.results import WORKED, CellResult, Verdict
+from hwmatrix.runner.stored_results import StoredResults, cell_key
+from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
+from hwmatrix.verdict.judge import judge_attempt, judge_cell
+
+_LOG_CHARACTERS, _EXCERPT_CHARACTERS = 1_000_000, 4000
+
+
+class CellRunner:
+    """Safe to use from many threads."""
+
+    def __init__(self, project: Project, layers: LayerStore, engine: Engine, reuse: bool = False) -> None:
+        self.project = project
+        self.layers = layers
+        self.engine = engine
+        self.workspace = layers.workspace
+        self._reuse = reuse
+        self._stored = StoredResults(self.workspace)
+
+    def prepare(self, cell: Cell) -> LayerStack:
+        """Build all that the cell needs."""
+
+        def build() -> LayerStack:
+            stack = cell_stack(self.layers, self.project, cell)
+            self.engine.prepare(stack.root)
+            return stack
+
+        return self.layers.once(("stack", self.project, cell.id), build)
+
+    def job(self, cell: Cell, stack: LayerStack) -> Job:
+        spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
+        command = reproducer_command(cell.scenario)
+        return Job(
+            stack, cpu, command, spec.timeout, spec.limits, scenario_environment(cell.scenario), cell.scenario
+        )
+
+    def prove_software(self, cell: Cell, stack: LayerStack) -> proof.Proof:
+        """Cells with the same CPU and machine layers share this proof. Each proves its CPU for itself."""
+        machine = stack.machine
+
+        def prove() -> proof.Proof:
+            recording = supervise(self.engine, self.workspace, proof.software_job(machine, cell.axes))
+            return proof.prove_software(machine, cell.axes, cell.scenario.spec.cuda_errors, recording)
+
+        return self.layers.once(
+            ("proof", cell.axes["cpu"], *(layer.digest for layer in machine.layers)), prove
+        )
+
+    def run(self, cell: Cell, folder: Path) -> CellResult:
+        """Leaves the cell's output and crash files in `folder`."""
+        # The verdict is `error` until the last step says otherwise.
+        result = CellResult(id=cell.id, scenario=cell.scenario.name, axes=cell.axes, verdict=Verdict.ERROR)
+        try:
+            remove_tree(folder)
+            folder.mkdir(parents=True)
+            stack = self.prepare(cell)
+            result.resolved = stack.packages
+            key = self._key(cell)
+            if key and self._reuse and (stored := self._stored.restore(key, folder)):
+                return stored
+            with self.layers.progress.running(cell.id):
+                self._replay(cell, stack, folder, result)
+            if key and key == self._key(cell):  # Else the scenario was edited meanwhile.
+                self._stored.keep(key, result, folder)
+        except UnavailableError as error:
+            result.verdict, result.reason = Verdict.UNAVAILABLE, str(error)
+        except (CellError, OSError) as error:
+            result.reason = str(error)
+        return result
+
+    def _key(self, cell: Cell) -> str | None:
+        """None for a real GPU, whose state no key can cover."""
+        stack = self.prepare(cell)
+        if stack.devices:
+            return None
+        engine = f"{self.engine.name} {self.engine.version} {self.engine.prepare(stack.root)}"
+        if cell.scenario.spec.agree:
+            reference = self._reference(cell)
+            engine += cell_key(reference, self.prepare(reference), engine)
+        return cell_key(cell, stack, engine)
+
+    def _replay(self, cell: Cell, stack: LayerStack, folder: Path, result: CellResult) -> None:
+        software = self.prove_software(cell, stack)
+        job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
+        attempts, observations = [], []
+        for repeat in range(1, spec.repeat + 1):
+            recording = supervise(self.engine, self.workspace, job)
+            observation = recording.observation
+            _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
+            result.seconds = round(result.seconds + observation.seconds, 3)
+            result.output = head_and_tail(observation.output, _EXCERPT_CHARACTERS)
+            result.proof = {"cpu": proof.prove_cpu(job.cpu, recording.probe), **software}
+            if recording.trouble:
+                raise CellError(recording.trouble)
+            attempts.append(
+                judge_attempt(observation, spec.expect, known, self._disagreement(cell, observation))
+            )
+            observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
+
+        verdict, reason, shown = judge_cell(attempts, known)
+        if verdict in WORKED and (leak := proof.known_leak(job.cpu, recording.probe)):
+            raise UnavailableError(leak)
+        result.verdict, result.reason = verdict, reason
+        result.tests = list(observations[shown].tests)
+        result.repeats = [attempt.verdict for attempt in attempts]
+        result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
+        result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
+        add_origin(result, observations[shown], stack, cell.scenario.folder)
+
+    def _reference(self, cell: Cell) -> Cell:
+        return self.layers.once(("reference", cell.id), lambda: reference_cell(self.project, cell))
+
+    def _disagreement(self, cell: Cell, observation: Observation) -> str | None:
+        agree = cell.scenario.spec.agree
+        if agree is None or observation.exit_code != 0:
+            return None
+        own = answer_in(observation.output, cell.axes["cpu"], agree)
+        reference = self._reference(cell)
+        if reference.id == cell.id:
+            return disagreement(own, own, agree.tolerance)
+        theirs = self.layers.once(("answer", reference.id), lambda: self._answer_of(reference, agree))
+        return disagreement(own, theirs, agree.tolerance)
+
+    def _answer_of(self, reference: Cell, agree: Agreement) -> Answer:
+        stack = self.prepare(reference)
+        self.prove_software(reference, stack)
+        job = self.job(reference, stack)
+        recording = supervise(self.engine, self.workspace, job)
+        proof.prove_cpu(job.cpu, recording.probe)
+        attempt = judge_attempt(recording.observation, reference.scenario.spec.expect, [])
+        if recording.trouble or attempt.verdict is not Verdict.PASS:
+            why = recording.trouble or attempt.reason
+            raise CellError(
+                f"there is no answer to agree with, since the reference {reference.id} failed: {why}"
+            )
+        return answer_in(recording.observation.output, job.cpu.name, agree)
+
+
+def _keep_files(observation: Observation, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    files = {**observation.crash_files, "output.log": head_and_tail(observation.output, _LOG_CHARACTERS)}
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) -> None:
+    """Goes on past a cell that fails, and then raises one error with every distinct cause."""
+    problems = []
+    for cell in cells:
+        try:
+            action(cell)
+        except UnavailableError:
+            continue
+        except CellError as error:
+            problems.append(str(error))
+    if problems:
+        raise CellError("\n".join(dict.fromkeys(problems)))
+
+
+@contextmanager
+def open_store(progress: Progress, project: Project | None = None) -> Iterator[LayerStore]:
+    """It obeys the project's lock file."""
+    require_supported_host()
+    lock = read_lock(lock_path(project.document.path)) if project else Lock()
+    with Workspace() as workspace:
+        layers = LayerStore(workspace, progress)
+        layers.lock = lock
+        yield layers
+
+
+@contextmanager
+def open_cell_runner(
+    project: Project, engine: str | None, progress: Progress, reuse: bool = False
+) -> Iterator[CellRunner]:
+    """With `reuse`, a stored result stands in for running a cell."""
+    with (
+        open_store(progress, project) as layers,
+        closing(open_engine(engine, layers, project.folder)) as opened,
+    ):
+        yield CellRunner(project, layers, opened, reuse)

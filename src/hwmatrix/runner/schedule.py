@@ -1,0 +1,135 @@
+"""Runs cells side by side: the longest first, while the layers of others are still being fetched."""
+
+import contextlib
+import itertools
+import json
+import os
+import queue
+import re
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from hwmatrix.base.files import write_atomically
+from hwmatrix.base.workspace import Cancelled
+from hwmatrix.plan.cell import Cell
+from hwmatrix.results import CellResult
+from hwmatrix.runner.cell_runner import CellRunner
+
+T = TypeVar("T")
+
+_FETCHERS = 3
+_REMEMBERED = 20_000
+
+
+def default_jobs(cells: Sequence[Cell] = ()) -> int:
+    """A job for each core, as far as memory holds half of the cells' highest limit for each."""
+    quota, period = _numbers("/sys/fs/cgroup/cpu.max", r"(\d+) (\d+)") or (1 << 30, 1)
+    cores = min(len(os.sched_getaffinity(0)), -(-quota // period))
+    memory = [kib << 10 for kib in _numbers("/proc/meminfo", r"MemAvailable:\s+(\d+)")]
+    memory += _numbers("/sys/fs/cgroup/memory.max", r"(\d+)")
+    each = max((cell.scenario.spec.limits.memory for cell in cells), default=4 << 30) // 2
+    return max(1, min([cores, *(free // each for free in memory)]))
+
+
+def _numbers(path: str, pattern: str) -> list[int]:
+    found = re.search(pattern, Path(path).read_text()) if Path(path).exists() else None
+    return [int(number) for number in found.groups()] if found else []
+
+
+class Durations:
+    """How long each cell took when it last ran here."""
+
+    def __init__(self, cache: Path) -> None:
+        self._path = cache / "durations.json"
+        self._seconds: dict[str, float] = {}
+        with contextlib.suppress(OSError, ValueError):
+            self._seconds = json.loads(self._path.read_bytes())
+
+    def expect(self, cell: Cell) -> float:
+        guess = cell.scenario.spec.repeat * (1 if cell.axes["cpu"] == "host" else 10)
+        return self._seconds.get(cell.id, guess * (1 if cell.runtime == "jdk" else 0.3))
+
+    def note(self, result: CellResult) -> None:
+        if result.seconds:
+            self._seconds.pop(result.id, None)
+            self._seconds[result.id] = result.seconds
+
+    def save(self) -> None:
+        with contextlib.suppress(OSError):
+            write_atomically(
+                self._path, json.dumps(dict(list(self._seconds.items())[-_REMEMBERED:])).encode()
+            )
+
+
+def run_cells(
+    runner: CellRunner, cells: Sequence[Cell], out: Path, jobs: int, meanwhile: Callable[[], None]
+) -> Generator[CellResult, None, None]:
+    """Yields results as they come, and calls `meanwhile` while none does. Closing it stops the rest."""
+    durations = Durations(runner.workspace.cache)
+    ordered = sorted(cells, key=durations.expect, reverse=True)
+    to_fetch = iter(_first_of_each_framework_first(ordered))
+    ready: queue.PriorityQueue[int] = queue.PriorityQueue()
+    done: queue.SimpleQueue[CellResult | BaseException] = queue.SimpleQueue()
+    stop = -1
+
+    def fetch() -> None:
+        for rank in to_fetch:
+            runner.workspace.check()
+            with contextlib.suppress(Exception):  # The cell meets the same error, and reports it.
+                runner.prepare(ordered[rank])
+            ready.put(rank)
+
+    def run() -> None:
+        for rank in iter(ready.get, stop):
+            runner.workspace.check()
+            done.put(runner.run(ordered[rank], out / "cells" / ordered[rank].id))
+
+    threads = _start([fetch] * _FETCHERS + [run] * min(jobs, len(cells)), done.put)
+    try:
+        for _ in cells:
+            result = _next(done, meanwhile)
+            if isinstance(result, BaseException):
+                raise result
+            durations.note(result)
+            yield result
+    finally:
+        runner.workspace.cancel()
+        for _ in threads:
+            ready.put(stop)
+        for thread in threads:
+            thread.join()
+        durations.save()
+
+
+def _next(done: queue.SimpleQueue[T], meanwhile: Callable[[], None]) -> T:
+    while True:
+        try:
+            return done.get(timeout=0.5)
+        except queue.Empty:
+            meanwhile()
+
+
+def _first_of_each_framework_first(ordered: Sequence[Cell]) -> list[int]:
+    """Ranks, in an order in which the fetchers do not all wait for one download."""
+    counters: dict[str, itertools.count[int]] = {}
+    turns = [next(counters.setdefault(cell.axes["framework"], itertools.count())) for cell in ordered]
+    return sorted(range(len(ordered)), key=lambda rank: turns[rank] > 0)
+
+
+def _start(
+    loops: Iterable[Callable[[], None]], report: Callable[[BaseException], None]
+) -> list[threading.Thread]:
+    def guarded(loop: Callable[[], None]) -> None:
+        try:
+            loop()
+        except Cancelled:
+            pass
+        except BaseException as error:
+            report(error)
+
+    threads = [threading.Thread(target=guarded, args=(loop,), daemon=True) for loop in loops]
+    for thread in threads:
+        thread.start()
+    return threads

@@ -1,0 +1,73 @@
+"""Stored results. A key covers everything that can change a cell's outcome."""
+
+import contextlib
+import os
+import platform
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+
+from hwmatrix.base.files import file_hash, files_under, remove_tree, tree_hash
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.cell.stack import LayerStack
+from hwmatrix.layers.store import digest
+from hwmatrix.plan.cell import Cell
+from hwmatrix.results import CellResult, Verdict
+
+
+@cache
+def _own_code() -> str:
+    package = Path(__file__).parent.parent
+    return digest([file_hash(path) for path in files_under(package)])
+
+
+@cache
+def _host_cpu() -> list[str]:
+    cpuinfo = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    return re.findall(
+        r"^(?:vendor_id|cpu family|model|model name|stepping|flags)\s*:.*", cpuinfo, re.MULTILINE
+    )
+
+
+def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
+    """`engine` names the engine, its version and the image. The scenario's files hold its limits."""
+    return digest(
+        [
+            [_own_code(), engine, platform.release(), len(os.sched_getaffinity(0))],
+            [cell.id, cell.axes, _host_cpu() if cell.axes["cpu"] == "host" else None],
+            [tree_hash(cell.scenario.folder), cell.scenario.document.data],
+            [tree_hash(path) for path in cell.scenario.suite_paths.values()],
+            [entry in cell.known_failures for entry in cell.scenario.spec.known],
+            [layer.digest for layer in stack.layers],
+        ]
+    )
+
+
+class StoredResults:
+    """A convenience: whatever goes wrong here only means that a cell runs."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._folder = workspace.cache / "results"
+
+    def restore(self, key: str, folder: Path) -> CellResult | None:
+        """Also puts the cell's files into `folder`."""
+        try:
+            result = CellResult.model_validate_json((self._folder / key / "result.json").read_bytes())
+            shutil.copytree(self._folder / key / "files", folder, dirs_exist_ok=True)
+        except (OSError, ValueError):
+            return None
+        result.cached = True
+        return result
+
+    def keep(self, key: str, result: CellResult, folder: Path) -> None:
+        """Any other verdict than `pass` or `known` also withdraws the result that was stored."""
+        with contextlib.suppress(OSError):
+            remove_tree(self._folder / key)
+            if result.verdict in (Verdict.PASS, Verdict.KNOWN):
+                with self._workspace.scratch() as scratch:
+                    shutil.copytree(folder, scratch / "entry" / "files")
+                    (scratch / "entry" / "result.json").write_text(result.model_dump_json(), encoding="utf-8")
+                    self._folder.mkdir(exist_ok=True)
+                    (scratch / "entry").rename(self._folder / key)

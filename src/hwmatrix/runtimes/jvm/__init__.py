@@ -1,0 +1,1 @@
+"""The JVM: jars on a class path, and JUnit."""

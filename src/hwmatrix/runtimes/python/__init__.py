@@ -1,0 +1,1 @@
+"""Python: wheels in a virtual environment, and pytest."""
