@@ -66,6 +66,10 @@ class Package(BaseModel, frozen=True):
     sha256: str
     layer: str
     """The layer that brought it. Layers of one name hold the same packages throughout a sound run."""
+    file: str | None = None
+    """The name of the wheel, jar or package file. Where it is given, `sha256` is the digest of that file."""
+    path: str | None = None
+    """For one of the user's own files, where it was: relative to the folder of the matrix file."""
 
 
 class PlannedCell(BaseModel):
@@ -99,6 +103,8 @@ class CellResult(PlannedCell):
     repeats: list[Verdict] = []
     proof: dict[str, JsonValue] = {}
     resolved: dict[str, Package] = {}
+    notes: list[str] = []
+    """What a reader should know about how this cell ran, such as that `@latest` could not be looked up."""
     diagnosis: Diagnosis | None = None
     tests: list[SuiteTest] = []
     output: str = ""
