@@ -108,7 +108,9 @@ class CellResult(PlannedCell):
     diagnosis: Diagnosis | None = None
     tests: list[SuiteTest] = []
     output: str = ""
-    """The head and the tail of the output. The cell's folder has more."""
+    """An excerpt of the output: what explains the verdict, and both ends. The cell's folder has more."""
+    key_lines: list[str] = []
+    """The lines of the output that a diagnosis or a pattern rests on. Shorter excerpts keep them too."""
     rerun: str = ""
 
 

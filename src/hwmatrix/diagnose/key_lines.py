@@ -1,0 +1,35 @@
+"""Picks the lines of a cell's output on which its verdict rests, and keeps them in its excerpt."""
+
+from collections.abc import Iterator
+
+from hwmatrix.cell.observation import Observation
+from hwmatrix.config.scenario import ScenarioFile
+from hwmatrix.diagnose.excerpt import excerpt
+from hwmatrix.diagnose.logs import weighing
+from hwmatrix.diagnose.logs.reading import log_of
+from hwmatrix.results import CellResult
+
+_EXCERPT_CHARACTERS, _KEY_LINE_CHARACTERS, _MAX_KEY_LINES = 4000, 200, 10
+
+
+def add_excerpt(result: CellResult, observation: Observation, spec: ScenarioFile) -> None:
+    """Set a result's `output` from one repeat, and add that repeat's key lines to those it has."""
+    found = [line.strip()[:_KEY_LINE_CHARACTERS] for line in _diagnosed_lines(observation, spec)]
+    result.key_lines = list(dict.fromkeys(filter(None, (*result.key_lines, *found))))[:_MAX_KEY_LINES]
+    result.output = excerpt(observation.output, _EXCERPT_CHARACTERS, observation.tests, found)
+
+
+def _diagnosed_lines(observation: Observation, spec: ScenarioFile) -> Iterator[str]:
+    """Yield the lines from which a diagnosis is drawn. Failed tests are explained by their tracebacks."""
+    may_have_failed = observation.exit_code != 0 or spec.expect.output or spec.expect.not_output
+    if not observation.deaths and (observation.tests_that("failed") or not may_have_failed):
+        return
+    log = log_of(observation.output)
+    signs = weighing.find_signs(log.text)
+    last_words = [
+        weighing.last_words(signs, log.text, signal, len(log.text))
+        for signal in dict.fromkeys(death.signal for death in observation.deaths)
+    ]
+    ending = weighing.weigh(signs, log.text) or weighing.final_error(signs, log.text)
+    for sign in filter(None, (*last_words, ending or weighing.warning(signs, ours_only=False))):
+        yield log.line_at(sign.position)[1]
