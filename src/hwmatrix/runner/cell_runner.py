@@ -16,6 +16,7 @@ from hwmatrix.cell.stack import LayerStack, cell_stack
 from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.config.project import Project
 from hwmatrix.config.scenario import Agreement
+from hwmatrix.diagnose.key_lines import add_excerpt
 from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
@@ -30,7 +31,7 @@ from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
 
-_LOG_CHARACTERS, _EXCERPT_CHARACTERS = 1_000_000, 4000
+_LOG_CHARACTERS = 1_000_000
 
 
 class CellRunner:
@@ -115,7 +116,7 @@ class CellRunner:
             observation = recording.observation
             _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
             result.seconds = round(result.seconds + observation.seconds, 3)
-            result.output = head_and_tail(observation.output, _EXCERPT_CHARACTERS)
+            add_excerpt(result, observation, spec)
             result.proof = {"cpu": proof.prove_cpu(job.cpu, recording.probe), **software}
             if recording.trouble:
                 raise CellError(recording.trouble)
