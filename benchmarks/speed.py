@@ -19,7 +19,7 @@ import yaml
 
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
-from hwmatrix.layers import store
+from hwmatrix.layers import paths
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.results import Selection
 from hwmatrix.runner.cell_runner import open_cell_runner
@@ -78,15 +78,15 @@ def tensorflow(folder: Path) -> None:
     with open_cell_runner(plan.project, "docker", Progress()) as runner:
         for number, cell in enumerate(plan.cells):
             stack = runner.prepare(cell)
-            qemu, framework = stack.mounted[store.QEMU].files, stack.mounted[store.FRAMEWORK]
+            qemu, framework = stack.mounted[paths.QEMU].files, stack.mounted[paths.FRAMEWORK]
             class_path = [entry for layer in stack.layers for entry in layer.manifest.class_path]
             mask = ["-cpu", f"{cell.axes['cpu']},check=off"]
             mounts = [f"--volume={layer.files}:{path}:ro" for path, layer in stack.mounted.items()]
             docker = ["docker", "run", "--rm", "--network=none", *mounts, runner.engine.prepare(stack.root)]
             java = [
-                f"{store.QEMU}/qemu-x86_64",
+                f"{paths.QEMU}/qemu-x86_64",
                 *mask,
-                f"{store.RUNTIME}/bin/java",
+                f"{paths.RUNTIME}/bin/java",
                 "-cp",
                 ":".join(class_path),
             ]
@@ -149,7 +149,7 @@ def overhead(folder: Path) -> None:
     few, many = trivial_project(folder / "few", 5), trivial_project(folder / "many", 45)
     plan = make_plan(load_project(few / "matrix.yaml"), Selection())
     with open_cell_runner(plan.project, "docker", Progress()) as runner:
-        qemu = runner.prepare(plan.cells[0]).mounted[store.QEMU].files / "qemu-x86_64"
+        qemu = runner.prepare(plan.cells[0]).mounted[paths.QEMU].files / "qemu-x86_64"
     bare = xargs([shlex.join([str(qemu), "-cpu", "Nehalem", "/bin/true"])] * 40, 1, folder, 40) / 40
     for engine in ("sandbox", "docker"):
         seconds = medians(

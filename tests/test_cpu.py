@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CHECKOUT
 
-from hwmatrix.isa.cpu import models, parse_cpu
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
+from hwmatrix.isa.x86_64.models import measured_models
 
 LSCPU = (CHECKOUT / "tests" / "machines" / "core-i5-560m.lscpu.txt").read_text()
 FLAGS = LSCPU.partition("Flags:")[2].strip()
@@ -38,10 +39,10 @@ def test_levels_are_models_and_avx512_cannot_be_emulated():
     assert "avx512f" in parse_cpu("x86-64-v4").missing
     assert parse_cpu("Haswell,+avx512f").missing == {"avx512f"}
     assert not parse_cpu("Haswell").missing
-    assert parse_cpu("Cortex-A72").arch == "aarch64"
+    assert parse_cpu("Cortex-A72").arch.name == "aarch64"
 
 
-@given(st.sampled_from(sorted(models())), SWITCHES, st.sampled_from([str.upper, str.lower]))
+@given(st.sampled_from(sorted(measured_models())), SWITCHES, st.sampled_from([str.upper, str.lower]))
 def test_a_name_reads_back_as_itself(model, switches, case):
     cpu = parse_cpu(case(",".join([model, *(sign + feature for feature, sign in switches.items())])))
     assert parse_cpu(cpu.name) == cpu

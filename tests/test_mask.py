@@ -7,11 +7,12 @@ import pytest
 from support import CHECKOUT, compile_c, link_cache, python, run, shell, write_project
 
 from hwmatrix.base.workspace import cache_folder
-from hwmatrix.cell.probe import read_probe
 from hwmatrix.cell.proof import prove_cpu
 from hwmatrix.errors import CellError
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.isa.features import X86_FEATURES
+from hwmatrix.isa.probe import read_probe
+from hwmatrix.isa.x86_64.features import X86_FEATURES
+from hwmatrix.masks.registry import QEMU
 
 pytestmark = pytest.mark.engine
 
@@ -203,7 +204,7 @@ def test_where_qemu_lets_part_of_a_feature_through_only_a_crash_counts(tmp_path)
 def test_the_hosts_own_probe_proves_no_mask():
     text = subprocess.run([HELPERS / "probe-x86_64"], capture_output=True, text=True, timeout=10).stdout
     with pytest.raises(CellError, match=r"outside QEMU.*CPUID has.*/proc/cpuinfo has.*no trap on"):
-        prove_cpu(parse_cpu("qemu64"), text)
+        prove_cpu(QEMU, parse_cpu("qemu64"), text)
 
 
 def test_switching_any_feature_gives_what_the_table_predicts(common_layers):

@@ -1,4 +1,4 @@
-"""Regenerate src/hwmatrix/isa/{x86_64,aarch64}.json by asking QEMU what each model provides.
+"""Regenerate src/hwmatrix/isa/*/models.json by asking QEMU what each model provides.
 
     python tools/measure_cpus.py FOLDER_WITH_QEMU
 
@@ -12,8 +12,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hwmatrix.cell.probe import read_probe
-from hwmatrix.isa.features import ARM_FEATURES, NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
+from hwmatrix.isa.aarch64.features import ARM_FEATURES
+from hwmatrix.isa.probe import read_probe
+from hwmatrix.isa.x86_64.features import NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
 
 PACKAGE = Path(__file__).parent.parent / "src" / "hwmatrix"
 
@@ -57,4 +58,4 @@ for arch, measure in (("x86_64", measure_x86), ("aarch64", measure_arm)):
     listing = qemu(arch, "-cpu", "help").stdout.split("Recognized")[0]
     models = {name: measure(name) for name in re.findall(r"^  (\S+)", listing, re.M)}
     lines = [f"{json.dumps(name)}: {json.dumps(model)}" for name, model in models.items() if model]
-    (PACKAGE / "isa" / f"{arch}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (PACKAGE / "isa" / arch / "models.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -7,10 +7,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from hwmatrix.commands.signoff.waivers import WaiversFile
+from hwmatrix.config.extensible import Extensible
 from hwmatrix.config.matrix import Matrix
-from hwmatrix.config.recipe import MavenArtifact
 from hwmatrix.config.scenario import Agreement, ScenarioFile
 from hwmatrix.results import Results
+from hwmatrix.runtimes.jvm.maven import MavenArtifact
 
 _MODELS: dict[str, type[BaseModel]] = {
     "matrix": Matrix,
@@ -40,6 +41,12 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         whole = super().model_schema(schema)
+        if issubclass(schema["cls"], Extensible):
+            model = schema["cls"].model_of_added_fields()
+            added = self.resolve_ref_schema(self.generate_inner(model.__pydantic_core_schema__))
+            properties = added["properties"] | whole["properties"]
+            whole = added | whole | {"properties": properties, "additionalProperties": False}
+            whole["title"] = schema["cls"].__name__
         short = _SHORT_FORMS.get(schema["cls"]) or (None if whole.get("required") else "null")
         return whole | {"type": ["object", short]} if short else whole
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hwmatrix.axes.axis import Axis, Parts
 from hwmatrix.base.text import unknown_name
 
 DRIVER_SONAME = "libcuda.so.1"
@@ -20,7 +21,7 @@ class Cuda:
 
     @property
     def parts(self) -> frozenset[str]:
-        """What `has` and `lacks` ask about."""
+        """Return the parts of CUDA that are present, which `has` and `lacks` ask about."""
         present = {
             "driver": self.driver,
             "runtime": self.runtime or self.driver == "simulated",
@@ -48,3 +49,22 @@ def parse_cuda(text: str) -> Cuda:
     if name not in STATES:
         raise ValueError(unknown_name("CUDA state", text, STATES))
     return STATES[name]
+
+
+def _parse_part(text: str) -> str:
+    if text.lower() not in PARTS:
+        raise ValueError(unknown_name("part of CUDA", text, PARTS))
+    return text.lower()
+
+
+CUDA_AXIS = Axis(
+    name="cuda",
+    title="CUDA",
+    noun="CUDA",
+    canonical=lambda text: parse_cuda(text).name,
+    default="none",
+    id_prefix="cuda-",
+    left_out_of_id="none",
+    values=STATES,
+    parts=Parts(parse=_parse_part, of=lambda value: parse_cuda(value).parts),
+)

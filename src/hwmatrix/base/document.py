@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails
 
 from hwmatrix.base.text import unknown_name
@@ -41,14 +41,23 @@ class ErrorAt(ValueError):
 class Section(BaseModel, frozen=True, extra="forbid"):
     """A mapping with fixed keys. A key with nothing after it counts as left out."""
 
+    @classmethod
+    def valid_keys(cls) -> list[str]:
+        return list(cls.model_fields)
+
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, data: object) -> object:
+    def _check_keys(cls, data: object, info: ValidationInfo) -> object:
+        return cls.without_blanks(data)
+
+    @classmethod
+    def without_blanks(cls, data: object) -> object:
+        """Leave out the keys that have no value, and refuse those that are unknown."""
         if not isinstance(data, dict):
             return {} if data is None else data
         for key in data:
-            if key not in cls.model_fields:
-                raise ErrorAt([key], unknown_name("key", key, cls.model_fields))
+            if key not in cls.valid_keys():
+                raise ErrorAt([key], unknown_name("key", key, cls.valid_keys()))
         return {key: value for key, value in data.items() if value is not None}
 
 

@@ -10,6 +10,8 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
+from hwmatrix.isa.registry import ARCHES
+
 MAGIC = b"\x7fELF"
 DAMAGE = (
     ELFError,
@@ -23,7 +25,6 @@ DAMAGE = (
 )
 """What reading a damaged file raises."""
 
-_ARCHES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _EXECUTABLE_SEGMENT, _EXECUTABLE_SECTION, _FUNCTION = 1, 4, 2
 _RELATIVE = (8, 1027)
 _SYMBOLIC = (1, 6, 7, 257, 1025, 1026)
@@ -64,8 +65,9 @@ class Elf:
         if any(each.p_offset + each.p_filesz > self._file.stream_len for each in self._segments):
             raise ValueError("it is cut off")
         machine = str(self._file["e_machine"])
-        self.is_supported = machine in _ARCHES and self._file.elfclass == 64 and self._file.little_endian
-        self.arch = _ARCHES[machine] if self.is_supported else machine.removeprefix("EM_").lower()
+        names = {arch.elf_machine: arch.name for arch in reversed(ARCHES.values())}
+        self.is_supported = machine in names and self._file.elfclass == 64 and self._file.little_endian
+        self.arch = names[machine] if self.is_supported else machine.removeprefix("EM_").lower()
         self.is_loadable = bool(self._segments)
 
     @cached_property

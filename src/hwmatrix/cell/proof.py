@@ -5,42 +5,27 @@ from collections.abc import Mapping
 
 from pydantic import JsonValue
 
-from hwmatrix.axes import Runtime
 from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda, parse_cuda
-from hwmatrix.cell.probe import read_probe
 from hwmatrix.cell.recording import Recording
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.cell.supervision import Job
 from hwmatrix.errors import CellError
-from hwmatrix.isa.cpu import Cpu, parse_cpu
-from hwmatrix.layers import store
+from hwmatrix.isa.arch import Cpu
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.probe import read_probe
+from hwmatrix.layers import paths
+from hwmatrix.masks.mask import Mask
 
 Proof = dict[str, JsonValue]
 
 _SUCCESS, _INSUFFICIENT_DRIVER, _NO_DEVICE = 0, 35, 100
-_VERSION_COMMANDS: dict[Runtime, str] = {
-    "jdk": "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version",
-    "python": "python -c 'import sys; print(\"python version\", sys.version.split()[0])'",
-}
 
 
-def prove_cpu(cpu: Cpu, probe: str) -> Proof:
+def prove_cpu(mask: Mask, cpu: Cpu, probe: str) -> Proof:
+    """Return what the probe saw. Raise CellError if that is not the CPU that the cell names."""
     seen = read_probe(probe)
-    if cpu.qemu_argument:
-        problems = {
-            "CPUID has": seen.features - cpu.features,
-            "CPUID lacks": cpu.features - seen.features,
-            "/proc/cpuinfo has": seen.cpuinfo - cpu.features,
-            "/proc/cpuinfo lacks": cpu.features - seen.cpuinfo,
-            "no trap on instructions of": seen.runs - cpu.features,
-        }
-        found = [f"{what} {' '.join(sorted(features))}" for what, features in problems.items() if features]
-        if not seen.emulated:
-            found.insert(0, "the probe ran outside QEMU")
-        if found:
-            raise CellError(
-                f"the proof failed: the CPU mask does not hold for {cpu.name}: {'; '.join(found)}"
-            )
+    if problems := mask.problems(cpu, seen):
+        raise CellError(f"the proof failed: the CPU mask does not hold for {cpu.name}: {'; '.join(problems)}")
     return {
         "model": seen.model,
         "emulated": bool(cpu.qemu_argument),
@@ -50,28 +35,23 @@ def prove_cpu(cpu: Cpu, probe: str) -> Proof:
     }
 
 
-def known_leak(cpu: Cpu, probe: str) -> str | None:
-    """Under a mask that holds only in part, a crash is still real, but a pass is not."""
-    if cpu.qemu_argument and read_probe(probe).runs_shlx and "bmi2" not in cpu.features:
-        return (
-            f"QEMU lets SHLX, SHRX, SARX and BZHI run on {cpu.name}, so that it did not crash proves nothing;"
-            " take BMI1 away too: -bmi1,-bmi2"
-        )
-    return None
+def known_leak(mask: Mask, cpu: Cpu, probe: str) -> str | None:
+    """Say why a pass would prove nothing, if the mask holds only in part."""
+    return mask.known_leak(cpu, read_probe(probe))
 
 
 def software_job(stack: LayerStack, axes: dict[str, str]) -> Job:
     """Asks the system, the CUDA libraries and the runtime about themselves, under the mask."""
     cpu = parse_cpu(axes["cpu"])
-    script = f"{store.HELPERS}/system-probe-{cpu.arch} && exec {_VERSION_COMMANDS[stack.root.runtime_kind]}"
+    script = f"{paths.HELPERS}/system-probe-{cpu.arch.qemu_name} && exec {stack.runtime.version_command}"
     return Job(stack, cpu, ["/bin/sh", "-c", script])
 
 
 def prove_software(
     stack: LayerStack, axes: dict[str, str], cuda_errors: Mapping[str, int], recording: Recording
 ) -> Proof:
-    runtime = stack.root.runtime_kind
-    prove_cpu(parse_cpu(axes["cpu"]), recording.probe)
+    runtime = stack.runtime.name
+    prove_cpu(stack.mask, parse_cpu(axes["cpu"]), recording.probe)
     output = recording.observation.output
     version = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)', output, re.MULTILINE)
     if recording.trouble or recording.observation.exit_code != 0 or not version:

@@ -9,7 +9,7 @@ from typing import cast
 from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
 from hwmatrix.cell.suite import read_tests
 from hwmatrix.errors import CellError
-from hwmatrix.isa.cpu import Cpu
+from hwmatrix.isa.arch import Cpu
 
 _ALMOST_FULL = 2 << 30
 _MAX_CRASH_FILES = 20
@@ -56,7 +56,7 @@ def read_recording(
     output = _read(report / "output", _ENDS_OF_A_FLOOD if limit == "output" else None)
     tests = read_tests(_read(report / "tests")) if (report / "tests").exists() else []
     observation = Observation(
-        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch, tests
+        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch.name, tests
     )
     return Recording(
         _read(report / "proof"),

@@ -4,47 +4,39 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from hwmatrix.axes import Runtime
 from hwmatrix.axes.cuda import parse_cuda
-from hwmatrix.axes.software import parse_os
 from hwmatrix.base.files import tree_hash
 from hwmatrix.config.project import Project
-from hwmatrix.errors import CellError, NotPublishedError, UnavailableError
+from hwmatrix.engines.base import Root
+from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.layers import store
+from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.cuda.nvidia import cuda_layer, gpu_devices, require_gpu
-from hwmatrix.layers.fetch.debian import qemu_layer
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.layers.systems.registry import parse_os
 from hwmatrix.layers.systems.roots import system_layer
+from hwmatrix.masks.mask import Mask
+from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import Package
-from hwmatrix.runtimes.interpreters import runtime_layer
-from hwmatrix.runtimes.jvm.classes import classes_layer, java_source, pytest_recorder_layer
-from hwmatrix.runtimes.jvm.maven import jvm_framework_layer
-from hwmatrix.runtimes.python.wheels import Target, python_framework_layer
+from hwmatrix.runtimes.registry import runtime_of
+from hwmatrix.runtimes.runtime import Runtime
 
 _HELPERS = Path(__file__).parent.parent / "masks" / "c" / "bin"
 
 
 @dataclass(frozen=True)
-class Root:
-    """What an engine starts from: one image on Docker."""
-
-    system: Layer
-    runtime: Layer
-    runtime_kind: Runtime
-
-
-@dataclass(frozen=True)
 class LayerStack:
     root: Root
+    runtime: Runtime
+    mask: Mask
     mounted: dict[str, Layer]
-    """By their path in the cell."""
+    """The other layers, keyed by their path in the cell."""
     devices: tuple[Path, ...] = ()
 
     @property
@@ -57,76 +49,58 @@ class LayerStack:
 
     @property
     def machine(self) -> "LayerStack":
-        """Without the framework and the reproducer."""
-        own = (store.FRAMEWORK, store.REPRODUCER)
-        return LayerStack(
-            self.root, {path: layer for path, layer in self.mounted.items() if path not in own}, self.devices
-        )
-
-
-def require_available(axes: dict[str, str]) -> None:
-    cpu = parse_cpu(axes["cpu"])
-    if cpu.missing:
-        raise UnavailableError(f"QEMU cannot emulate {cpu.name}: it has no {' '.join(sorted(cpu.missing))}")
-    if parse_cuda(axes["cuda"]).driver == "gpu":
-        require_gpu(cpu)
+        """Return the same stack without the framework and the reproducer."""
+        own = (paths.FRAMEWORK, paths.REPRODUCER)
+        return replace(self, mounted={path: layer for path, layer in self.mounted.items() if path not in own})
 
 
 def machine_stack(layers: LayerStore, axes: dict[str, str], project_folder: Path) -> LayerStack:
-    """All that does not depend on the framework."""
-    require_available(axes)
-    cpu, cuda = parse_cpu(axes["cpu"]), parse_cuda(axes["cuda"])
-    kind: Runtime = "jdk" if "jdk" in axes else "python"
-    with _or_exclude(axes, "os"):
+    """Build the layers that do not depend on the framework."""
+    cpu, cuda, runtime = parse_cpu(axes["cpu"]), parse_cuda(axes["cuda"]), runtime_of(axes)
+    mask = choose_mask(cpu)
+    if cuda.driver == "gpu":
+        require_gpu(cpu)
+    with _suggesting_exclude(axes, "os"):
         system = system_layer(layers, parse_os(axes["os"]), cpu.arch, project_folder)
-    with _or_exclude(axes, kind):
-        root = Root(system, runtime_layer(layers, kind, axes[kind], cpu.arch), kind)
-    mounted = {store.HELPERS: _helpers_layer(layers)}
-    if cpu.qemu_argument:
-        mounted[store.QEMU] = qemu_layer(layers)
+    with _suggesting_exclude(axes, runtime.name):
+        root = Root(system, runtime.layer(layers, axes[runtime.name], cpu.arch), runtime.name)
+    mounted = {paths.HELPERS: _helpers_layer(layers)} | mask.layers(layers, cpu)
     if cuda.parts and cuda.driver != "simulated":
-        with _or_exclude(axes, "cuda"):
-            mounted[store.CUDA] = cuda_layer(layers, cuda, cpu.arch)
-    return LayerStack(root, mounted, tuple(gpu_devices()) if cuda.driver == "gpu" else ())
+        with _suggesting_exclude(axes, "cuda"):
+            mounted[paths.CUDA] = cuda_layer(layers, cuda, cpu.arch)
+    return LayerStack(root, runtime, mask, mounted, tuple(gpu_devices()) if cuda.driver == "gpu" else ())
 
 
 def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
+    """Build all the layers of a cell."""
     machine = machine_stack(layers, cell.axes, project.folder)
-    framework = _framework_layer(layers, project, cell, machine.root.system)
-    own = {store.FRAMEWORK: framework}
-    if source := java_source(cell.scenario):
-        jdk = runtime_layer(layers, "jdk", cell.axes["jdk"])
-        own = {store.REPRODUCER: classes_layer(layers, cell.scenario, source, jdk, framework)} | own
-    elif cell.scenario.spec.suite:
-        own[store.REPRODUCER] = pytest_recorder_layer(layers)
+    runtime, arch = cell.runtime, parse_cpu(cell.axes["cpu"]).arch
+    name, version = cell.axes["framework"], cell.axes[runtime.name]
+    with _suggesting_exclude(cell.axes, "framework"):
+        recipe = project.matrix.recipe_for(name, arch)
+    with _suggesting_exclude(cell.axes, "framework", *runtime.framework_depends_on):
+        glibc = machine.root.system.manifest.glibc
+        framework = recipe.layer(layers, name, version, arch, glibc, project.folder)
+
+    own = {paths.FRAMEWORK: framework}
+    if cell.scenario.is_run_by(runtime) and (
+        built := runtime.reproducer_layer(layers, cell.scenario.reproducer, version, framework)
+    ):
+        own = {paths.REPRODUCER: built} | own  # Its classes come first on the class path.
     if parse_cuda(cell.axes["cuda"]).driver == "simulated":
         from hwmatrix.layers.cuda.standins import simulated_layer
 
-        arch = parse_cpu(cell.axes["cpu"]).arch
-        own[store.CUDA] = simulated_layer(layers, framework, cell.scenario.spec.cuda_errors, arch)
-    return LayerStack(machine.root, own | machine.mounted, machine.devices)
-
-
-def _framework_layer(layers: LayerStore, project: Project, cell: Cell, system: Layer) -> Layer:
-    """It is built with the host's kind of Python, whatever the cell's architecture."""
-    name, arch = cell.axes["framework"], parse_cpu(cell.axes["cpu"]).arch
-    with _or_exclude(cell.axes, "framework"):
-        recipe = project.matrix.recipe_for(name, arch)
-        if cell.runtime == "jdk":
-            return jvm_framework_layer(layers, name, recipe, project.folder, arch)
-    python = runtime_layer(layers, "python", cell.axes["python"])
-    target = Target(cell.axes["python"], arch, system.manifest.glibc)
-    with _or_exclude(cell.axes, "framework", "python", "os"):
-        return python_framework_layer(layers, name, recipe, project.folder, python, target)
+        own[paths.CUDA] = simulated_layer(layers, framework, cell.scenario.spec.cuda_errors, arch)
+    return replace(machine, mounted=own | machine.mounted)
 
 
 @contextmanager
-def _or_exclude(axes: dict[str, str], *involved: str) -> Iterator[None]:
-    """For what no registry has, say how to take its cells out of the matrix."""
+def _suggesting_exclude(axes: dict[str, str], *involved: str) -> Iterator[None]:
+    """If no registry has what is asked for, add how to take such cells out of the matrix."""
     try:
         yield
     except NotPublishedError as error:
-        foreign = () if parse_cpu(axes["cpu"]).arch == "x86_64" else ("cpu",)
+        foreign = () if parse_cpu(axes["cpu"]).arch.is_host else ("cpu",)
         selector = ", ".join(f"{axis}: {json.dumps(axes[axis])}" for axis in (*involved, *foreign))
         raise CellError(
             f"{error}\nIf this combination cannot exist, add this line under `exclude` in the matrix:\n"

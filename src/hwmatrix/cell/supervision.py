@@ -15,8 +15,8 @@ from hwmatrix.cell.stack import LayerStack
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import Limits
 from hwmatrix.engines.base import Engine, Launch
-from hwmatrix.isa.cpu import Cpu
-from hwmatrix.layers import store
+from hwmatrix.isa.arch import Cpu
+from hwmatrix.layers import paths
 
 _ENGINE_GRACE = 90
 _SHELL_TIMEOUT = 24 * 3600
@@ -34,22 +34,23 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     scenario: Scenario | None = None
     """Its folder is copied to be the working folder."""
-    log_signals: bool = False
+    locate: bool = False
 
 
 def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
-    """After a SIGILL under QEMU the command runs again, since only a slow log tells where it was."""
+    """Run a job and read its record. Some masks need a second run to show where a SIGILL happened."""
     recording = _record(engine, workspace, job)
     deaths = recording.observation.deaths
-    if recording.trouble or not job.cpu.qemu_argument or all(death.signal != "SIGILL" for death in deaths):
+    has_sigill = any(death.signal == "SIGILL" for death in deaths)
+    if recording.trouble or not (has_sigill and job.stack.mask.reruns_to_locate):
         return recording
-    again = list(_record(engine, workspace, replace(job, log_signals=True)).observation.deaths)
+    again = list(_record(engine, workspace, replace(job, locate=True)).observation.deaths)
     located = [_with_site(death, again) for death in deaths]
     return replace(recording, observation=replace(recording.observation, deaths=located))
 
 
 def _with_site(death: Death, again: list[Death]) -> Death:
-    """Takes its twin out of `again`."""
+    """Add the site from the same death in the second run, and remove that death from `again`."""
     for twin in again:
         if (twin.signal, twin.program, twin.is_main) == (death.signal, death.program, death.is_main):
             again.remove(twin)
@@ -59,7 +60,7 @@ def _with_site(death: Death, again: list[Death]) -> Death:
 
 def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     options = [
-        *("-r", setup.REPORT, "-P", f"{store.HELPERS}/probe-{job.cpu.arch}"),
+        *("-r", paths.REPORT, "-P", f"{paths.HELPERS}/probe-{job.cpu.arch.qemu_name}"),
         *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
         *("-p", f"{job.limits.processes:d}", "-o", f"{job.limits.output:d}"),
     ]
@@ -67,11 +68,11 @@ def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         launch = _launch(scratch, job, options, job.timeout + _ENGINE_GRACE)
         shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
         started = time.monotonic()
-        with _held(setup.on_host(scratch, setup.REPORT)):
+        with _held(setup.on_host(scratch, paths.REPORT)):
             engine.run(launch)
         seconds = time.monotonic() - started
         crash_files = {name: text for name, text in read_crash_files(scratch).items() if text not in shipped}
-        report = setup.on_host(scratch, setup.REPORT)
+        report = setup.on_host(scratch, paths.REPORT)
         return read_recording(report, job.command[0], job.cpu, crash_files, seconds)
 
 
@@ -94,17 +95,13 @@ def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
 
 
 def _launch(scratch: Path, job: Job, options: list[str], timeout: float) -> Launch:
-    mask = []
-    if job.cpu.qemu_argument:
-        mask += ["-q", f"{store.QEMU}/qemu-{job.cpu.arch}", "-c", job.cpu.qemu_argument]
-        mask += ["-f"] if job.cpu.arch != "x86_64" else []
-        mask += ["-l", setup.REPORT] if job.log_signals else []
+    mask = job.stack.mask.supervisor_arguments(job.cpu, job.locate)
     return Launch(
         root=job.stack.root,
         mounts=setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario),
-        command=[f"{store.HELPERS}/supervisor", *mask, *options, "--", *job.command],
+        command=[f"{paths.HELPERS}/supervisor", *mask, *options, "--", *job.command],
         env=setup.environment(job.stack, job.env),
-        cwd=setup.WORKING_FOLDER,
+        cwd=paths.WORKING_FOLDER,
         timeout=timeout,
         memory=2 * job.limits.memory + (1 << 30),
         processes=2 * job.limits.processes + 256,

@@ -99,10 +99,10 @@ def command(
 
 
 def _value(axis: str, text: str) -> str:
-    from hwmatrix.axes import CANONICAL
+    from hwmatrix.config.known_axes import known_axes
 
     try:
-        return CANONICAL[axis](text)
+        return known_axes()[axis].canonical(text)
     except ValueError as error:
         raise InputError(str(error)) from None
 

@@ -77,9 +77,9 @@ def command(
 def _lines(found: "Survey") -> Iterator[str]:
     from hwmatrix.commands.check.display import explain
     from hwmatrix.commands.check.lab import passed
-    from hwmatrix.commands.check.ladder import LADDERS
+    from hwmatrix.isa.registry import ARCHES
 
-    ladder = LADDERS[found.arch]
+    ladder = ARCHES[found.arch].generations
     jdks = dict.fromkeys(cell.axes["jdk"] for cell in found.cells if "jdk" in cell.axes)
     rows = {
         "Oldest CPU": found.oldest_cpu or f"none up to {ladder[-1]}",

@@ -2,29 +2,10 @@
 
 import json
 import tomllib
-from importlib.resources import files
 
 import click
 
 from hwmatrix.cli import options
-
-_TELLING = (
-    *(
-        "ssse3",
-        "sse4_1",
-        "sse4_2",
-        "popcnt",
-        "aes",
-        "avx",
-        "f16c",
-        "avx2",
-        "fma",
-        "bmi2",
-        "sha_ni",
-        "avx512f",
-    ),
-    *("atomics", "asimddp", "fphp", "i8mm", "bf16", "sve", "sve2"),
-)
 
 
 @click.command("cpus")
@@ -32,14 +13,15 @@ _TELLING = (
 def command(as_json: bool) -> int:
     """List CPU models, with their years and features."""
     from hwmatrix.isa.cpu import parse_cpu
+    from hwmatrix.isa.registry import ARCHES
 
-    catalogue = tomllib.loads(files("hwmatrix.isa").joinpath("catalogue.toml").read_text())
-    rows = [(parse_cpu(name), year, where) for name, (year, where) in catalogue.items()]
+    catalogues = (tomllib.loads(arch.catalogue.read_text()) for arch in ARCHES.values() if arch.catalogue)
+    rows = [(parse_cpu(name), year, where) for each in catalogues for name, (year, where) in each.items()]
     if as_json:
         listed = [
             {
                 "name": cpu.name,
-                "arch": cpu.arch,
+                "arch": cpu.arch.name,
                 "year": year,
                 "features": sorted(cpu.features),
                 "missing": sorted(cpu.missing),
@@ -49,7 +31,9 @@ def command(as_json: bool) -> int:
         click.echo(json.dumps(listed))
         return 0
     for cpu, year, where in rows:
-        features = " ".join(name for name in _TELLING if name in cpu.features) or "the baseline"
+        features = (
+            " ".join(name for name in cpu.arch.notable_features if name in cpu.features) or "the baseline"
+        )
         click.echo(f"{cpu.name:15}{year}  {where:36}{features}{'  (unavailable)' if cpu.missing else ''}")
     click.echo('\nSwitch x86 features with "Haswell,-avx2". --json has every feature.')
     return 0

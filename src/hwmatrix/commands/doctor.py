@@ -6,19 +6,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from hwmatrix.axes import DEFAULTS
 from hwmatrix.base.progress import Progress
-from hwmatrix.cell.probe import read_probe
 from hwmatrix.cell.proof import prove_cpu
 from hwmatrix.cell.stack import machine_stack
 from hwmatrix.cell.supervision import Job, supervise
+from hwmatrix.config.known_axes import default_values
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import ENGINES
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.layers import store
+from hwmatrix.isa.probe import read_probe
+from hwmatrix.layers import paths
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runner.cell_runner import open_store
+from hwmatrix.runtimes.registry import DEFAULT_RUNTIME
 
 _MODELS = ("qemu64", "Nehalem", "SandyBridge", "Haswell")
 _LOW_DISK = 5 << 30
@@ -71,11 +72,11 @@ def _try_masks(engine: Engine, layers: LayerStore, models: Sequence[str]) -> Ite
     for model in models:
         cpu = parse_cpu(model)
         try:
-            axes = {"cpu": model, "cuda": "none", "os": DEFAULTS["os"], "python": DEFAULTS["python"]}
+            axes = default_values(DEFAULT_RUNTIME) | {"cpu": model}
             stack = machine_stack(layers, axes, Path.cwd())
-            command = ["/bin/sh", "-c", f"env -i {store.HELPERS}/probe-{cpu.arch}; true"]
+            command = ["/bin/sh", "-c", f"env -i {paths.HELPERS}/probe-{cpu.arch.qemu_name}; true"]
             output = supervise(engine, layers.workspace, Job(stack, cpu, command)).observation.output
-            prove_cpu(cpu, output)
+            prove_cpu(stack.mask, cpu, output)
         except CellError as error:
             yield Finding("problem", f"  {model}: {error}")
             return

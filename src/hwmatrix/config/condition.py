@@ -9,12 +9,9 @@ from functools import cache
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from hwmatrix.axes import CANONICAL
-from hwmatrix.axes.cuda import PARTS, STATES, parse_cuda
-from hwmatrix.axes.software import FLOATING, parse_os
+from hwmatrix.axes.framework import FLOATING
 from hwmatrix.base.text import unknown_name
-from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.isa.features import parse_feature
+from hwmatrix.config.known_axes import axis_named
 
 Test = Callable[[str], bool]
 
@@ -28,7 +25,7 @@ class Condition:
 
 
 def parse_condition(axis: str, written: object, names: Collection[str] | None = None) -> Condition:
-    """`names` are the defined frameworks or scenarios, where the caller knows them."""
+    """Read a condition. `names` are the defined frameworks or scenarios, if the caller knows them."""
     if isinstance(written, dict):
         text = "{" + ", ".join(f"{key}: {value}" for key, value in written.items()) + "}"
         return Condition(text, cache(_parts_test(axis, written)))
@@ -38,7 +35,7 @@ def parse_condition(axis: str, written: object, names: Collection[str] | None = 
 
 
 def parse_versions(text: str) -> Test:
-    """A version, a glob such as `0.3.*`, or a range such as `>=0.3,<0.4`."""
+    """Read a version, a glob such as `0.3.*`, or a range such as `>=0.3,<0.4`."""
     if not text.startswith(_OPERATORS):
         return lambda version: fnmatchcase(version, text)
     try:
@@ -49,7 +46,7 @@ def parse_versions(text: str) -> Test:
 
 
 def _ordered(version: str) -> Version | None:
-    """Maven's `1.2-SNAPSHOT` and `33.0-jre` go by their leading numbers, and `latest` comes last."""
+    """Order a version. Maven's `33.0-jre` goes by its leading numbers, and `latest` comes last."""
     try:
         return Version("999!0" if version in FLOATING else version)
     except InvalidVersion:
@@ -64,22 +61,21 @@ def _is_glob(text: str) -> bool:
 def _text_test(axis: str, text: str, names: Collection[str] | None) -> Test:
     if axis in ("framework", "scenario"):
         return _named_test(axis, text, names)
-    if text.startswith(_OPERATORS) and axis in ("jdk", "python"):
-        return parse_versions(text)
-    if text.startswith(_OPERATORS) and axis == "os":
+    its = axis_named(axis)
+    if text.startswith(_OPERATORS) and (version_of := its.version_of):
         in_range = parse_versions(text)
-        return lambda value: in_range(parse_os(value).name.rpartition("-")[2])
-    if axis == "cuda" and not _is_glob(text) and text.lower() not in STATES:
+        return lambda value: in_range(version_of(value))
+    if its.values and not _is_glob(text) and text.lower() not in its.values:
         versions = text.partition("@")[2]
         if not versions or versions.startswith(_OPERATORS):
-            return _named_test("CUDA state", text.lower(), {state.partition("@")[0] for state in STATES})
+            return _named_test(f"{its.title} state", text.lower(), {v.partition("@")[0] for v in its.values})
     if _is_glob(text):
         return lambda value: fnmatchcase(value.lower(), text.lower())
-    return CANONICAL[axis](text).__eq__
+    return its.canonical(text).__eq__
 
 
 def _named_test(what: str, text: str, names: Collection[str] | None) -> Test:
-    """`NAME` is every version of it, and `NAME@VERSIONS` some."""
+    """Read `NAME`, which selects every version, or `NAME@VERSIONS`, which selects some."""
     name, at, versions = (text, "", "") if what == "scenario" else map(str.strip, text.partition("@"))
     if names is not None and name not in names and not _is_glob(name):
         raise ValueError(unknown_name(what, name, names))
@@ -95,23 +91,23 @@ def _named_test(what: str, text: str, names: Collection[str] | None) -> Test:
 
 
 def _parts_test(axis: str, written: dict[str, object]) -> Test:
-    """`has` a list means all of it, and `lacks` is its opposite."""
+    """Read `has`, which holds if a value has everything listed, and `lacks`, which is its opposite."""
     for key in written or [""]:
         if key not in ("has", "lacks"):
             raise ValueError(unknown_name("condition", key, ("has", "lacks")))
-    if axis not in ("cpu", "cuda"):
+    parts = axis_named(axis).parts
+    if parts is None:
         values = {key: _listed(key, value) for key, value in written.items()}
         tests = {key: [_text_test(axis, item, None) for item in items] for key, items in values.items()}
         return lambda value: all(
             any(test(value) for test in listed) == (key == "has") for key, listed in tests.items()
         )
 
-    parse_part = parse_feature if axis == "cpu" else _parse_cuda_part
-    wanted = {key: {parse_part(item) for item in _listed(key, value)} for key, value in written.items()}
+    wanted = {key: {parts.parse(item) for item in _listed(key, value)} for key, value in written.items()}
 
     def test(value: str) -> bool:
-        present = parse_cpu(value).features if axis == "cpu" else parse_cuda(value).parts
-        return all((parts <= present) == (key == "has") for key, parts in wanted.items())
+        present = parts.of(value)
+        return all((named <= present) == (key == "has") for key, named in wanted.items())
 
     return test
 
@@ -121,9 +117,3 @@ def _listed(key: str, value: object) -> list[str]:
     if not items or not all(isinstance(item, str) for item in items):
         raise ValueError(f"'{key}' needs a name or a list of names")
     return list(map(str, items))
-
-
-def _parse_cuda_part(text: str) -> str:
-    if text.lower() not in PARTS:
-        raise ValueError(unknown_name("part of CUDA", text, PARTS))
-    return text.lower()

@@ -1,23 +1,25 @@
 """The shape of matrix.yaml."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from hwmatrix.axes import AXES, CANONICAL, DEFAULTS, Axis
-from hwmatrix.axes.software import FRAMEWORK_NAME, parse_framework
+from hwmatrix.axes.framework import FRAMEWORK_NAME, parse_framework
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
+from hwmatrix.config.extensible import Extensible
+from hwmatrix.config.known_axes import known_axes
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
 from hwmatrix.errors import NotPublishedError
+from hwmatrix.isa.arch import Arch
 
 
 def _canonical(text: str, info: ValidationInfo) -> str:
     text = text.strip()
     if info.field_name == "cpu" and info.context:
         text = info.context["cpu_files"].resolve(text)
-    return CANONICAL[str(info.field_name)](text)
+    return known_axes()[str(info.field_name)].canonical(text)
 
 
 def _check_format(version: int) -> int:
@@ -39,27 +41,31 @@ AxisValues = Annotated[
 ]
 
 
-class Combinations(Section, frozen=True):
-    """Every combination of these values."""
+class Combinations(Extensible, frozen=True):
+    """Values for some of the axes. It stands for every combination of them."""
 
-    framework: AxisValues | None = None
-    cpu: AxisValues | None = None
-    cuda: AxisValues | None = None
-    jdk: AxisValues | None = None
-    python: AxisValues | None = None
-    os: AxisValues | None = None
+    @classmethod
+    def added_fields(cls) -> dict[str, Any]:
+        return dict.fromkeys(known_axes(), (AxisValues | None, None))
 
-    def given(self) -> dict[Axis, list[str]]:
-        return {axis: list(dict.fromkeys(values)) for axis in AXES if (values := getattr(self, axis))}
+    @property
+    def framework(self) -> list[str]:
+        return list(self.added.get("framework", ()))
+
+    def given(self) -> dict[str, list[str]]:
+        return {axis: list(dict.fromkeys(values)) for axis, values in self.added.items()}
 
 
 class Axes(Combinations, frozen=True):
-    framework: AxisValues
     exclude: OneOrMany[Selector] = []
     include: OneOrMany[Combinations] = []
 
-    def values(self) -> dict[Axis, list[str]]:
-        return {axis: [value] for axis, value in DEFAULTS.items()} | self.given()
+    @classmethod
+    def added_fields(cls) -> dict[str, Any]:
+        return super().added_fields() | {"framework": (AxisValues, ...)}
+
+    def values(self) -> dict[str, list[str]]:
+        return {name: [axis.default] for name, axis in known_axes().items() if axis.default} | self.given()
 
 
 class Matrix(Section, frozen=True):
@@ -73,7 +79,7 @@ class Matrix(Section, frozen=True):
         blocks: list[tuple[tuple[str | int, ...], Combinations]] = [(("matrix",), self.matrix)]
         blocks += [(("matrix", "include", n), block) for n, block in enumerate(self.matrix.include)]
         for location, block in blocks:
-            for n, framework in enumerate(block.framework or ()):
+            for n, framework in enumerate(block.framework):
                 try:
                     self.recipe(framework)
                 except ValueError as error:
@@ -81,16 +87,17 @@ class Matrix(Section, frozen=True):
         return self
 
     def recipe(self, framework: str) -> Recipe:
-        """The first recipe for a value of the `framework` axis, whatever its architecture."""
-        return self._recipes(framework)[0]
+        """Return the first recipe for a value of the `framework` axis, whatever its architecture."""
+        return self.recipes(framework)[0]
 
-    def recipe_for(self, framework: str, arch: str) -> Recipe:
-        for recipe in self._recipes(framework):
-            if recipe.arch in (None, arch):
+    def recipe_for(self, framework: str, arch: Arch) -> Recipe:
+        for recipe in self.recipes(framework):
+            if recipe.arch in (None, arch.name):
                 return recipe
         raise NotPublishedError(f"no recipe of {framework} is for {arch}")
 
-    def _recipes(self, framework: str) -> list[Recipe]:
+    def recipes(self, framework: str) -> list[Recipe]:
+        """Return the recipes that serve a value of the `framework` axis, with `{version}` filled in."""
         name, version = parse_framework(framework)
         if name not in self.frameworks:
             raise ValueError(unknown_name("framework", name, self.frameworks))
@@ -98,6 +105,6 @@ class Matrix(Section, frozen=True):
         if not recipes:
             ranges = "; ".join(recipe.versions for recipe in self.frameworks[name])
             raise ValueError(f"no recipe of '{name}' serves '{framework}'; its `versions` are: {ranges}")
-        if version is None and recipes[0].uses("{version}"):
+        if version is None and recipes[0].mentions("{version}"):
             raise ValueError(f"'{name}' needs a version, as in {name}@1.2.3: its recipe uses {{version}}")
         return [recipe.filled("{version}", version or "") for recipe in recipes]

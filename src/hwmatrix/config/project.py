@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hwmatrix.axes import Runtime
 from hwmatrix.base.document import Document
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.matrix import Matrix
 from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.errors import InputError
+from hwmatrix.layers import paths
+from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.runtime import Reproducer, Runtime
 
-_RUNTIME_OF_SUFFIX: dict[str, Runtime | None] = {".java": "jdk", ".py": "python", ".sh": None}
-_RUNNERS = {
-    "pytest": ("python", "pytest"),
-    "junit": ("jdk", "org.junit.platform:junit-platform-console-standalone"),
-}
+_SHELL_SCRIPT = ".sh"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +28,28 @@ class Scenario:
 
     @property
     def suite_paths(self) -> dict[str, Path]:
-        """What is copied in beside the scenario's own files, by its name there."""
+        """Return the files and folders of the suite, keyed by the name that each gets in the cell."""
         written = self.spec.suite.paths if self.spec.suite else []
-        paths = (Path(os.path.normpath(self.folder / path)) for path in written)
-        return {path.name: path for path in paths}
+        found = (Path(os.path.normpath(self.folder / path)) for path in written)
+        return {path.name: path for path in found}
+
+    @property
+    def reproducer(self) -> Reproducer:
+        run, suite = self.spec.run, self.spec.suite
+        return Reproducer(
+            name=self.name,
+            folder=self.folder,
+            file=run if isinstance(run, str) else None,
+            suite_paths=[f"{paths.WORKING_FOLDER}/{name}" for name in self.suite_paths],
+            suite_arguments=suite.args if suite else [],
+            memory_limit=self.spec.limits.memory,
+            env=self.spec.env,
+        )
+
+    def is_run_by(self, runtime: Runtime) -> bool:
+        """Say whether the runtime starts the reproducer. It does not start a shell script or a command."""
+        run = self.spec.run
+        return bool(self.spec.suite) or (isinstance(run, str) and run.endswith(runtime.suffix))
 
     def tests(self, framework: str) -> bool:
         return any(condition.holds(framework) for condition in self.spec.frameworks)
@@ -52,9 +68,9 @@ class Project:
 
     @cached_property
     def frameworks(self) -> dict[str, Runtime]:
-        """Every value of the `framework` axis, included ones too, with the runtime that it needs."""
+        """Return every value of the `framework` axis, those under `include` too, with its runtime."""
         blocks = (self.matrix.matrix, *self.matrix.matrix.include)
-        return {name: self.matrix.recipe(name).runtime for block in blocks for name in block.framework or ()}
+        return {name: self.matrix.recipe(name).runtime for block in blocks for name in block.framework}
 
 
 def load_project(path: Path) -> Project:
@@ -79,7 +95,7 @@ def load_project(path: Path) -> Project:
 
 
 def _scenario_folders(parent: Path) -> list[Path]:
-    """Every folder counts, so that a misnamed scenario.yaml is an error and not a silent gap."""
+    """List every folder, so that a misnamed scenario.yaml is an error instead of a silent gap."""
     folders = (path for path in parent.glob("*") if path.is_dir() and not path.name.startswith((".", "_")))
     return sorted(folders, key=lambda folder: folder.name)
 
@@ -103,21 +119,23 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
         return scenario.document.error(["run"], message)
 
     path = scenario.folder / run
+    suffixes = [*(runtime.suffix for runtime in RUNTIMES.values()), _SHELL_SCRIPT]
     if Path(run).is_absolute() or ".." in Path(run).parts:
         raise mistake(f"the reproducer '{run}' must be inside the scenario's folder")
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
-        present = [file.name for file in scenario.folder.iterdir() if file.suffix in _RUNTIME_OF_SUFFIX]
+        present = [file.name for file in scenario.folder.iterdir() if file.suffix in suffixes]
         advice = (
             unknown_name("reproducer", run, present) if present else f"the reproducer '{run}' does not exist."
         )
         raise mistake(advice + (" Write a command as a list: [python, -c, pass]" if " " in run else ""))
-    if path.suffix not in _RUNTIME_OF_SUFFIX:
-        raise mistake(f"'{run}' is not a .java, .py or .sh file; write a command as a list: [./{run}]")
-    if path.suffix == ".sh" and b"\r\n" in path.read_bytes():
+    if path.suffix not in suffixes:
+        kinds = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise mistake(f"'{run}' is not a {kinds} file; write a command as a list: [./{run}]")
+    if path.suffix == _SHELL_SCRIPT and b"\r\n" in path.read_bytes():
         raise mistake(f"'{run}' has Windows line ends, which a shell misreads; save it with LF")
     for framework, runtime in project.frameworks.items():
-        if scenario.tests(framework) and _RUNTIME_OF_SUFFIX[path.suffix] not in (None, runtime):
-            raise mistake(f"'{run}' cannot run on {framework}, whose cells have only a {runtime}")
+        if scenario.tests(framework) and path.suffix not in (_SHELL_SCRIPT, runtime.suffix):
+            raise mistake(f"'{run}' cannot run on {framework}, whose cells have only a {runtime.name}")
 
 
 def _check_suite(scenario: Scenario, project: Project) -> None:
@@ -130,10 +148,13 @@ def _check_suite(scenario: Scenario, project: Project) -> None:
         raise scenario.document.error(
             ["suite", "paths"], "name the folder of the tests, not the whole project"
         )
-    runtime, package = _RUNNERS[suite.runner]
+    runtime = next(r for r in RUNTIMES.values() if r.suite_runner and r.suite_runner.name == suite.runner)
+    assert runtime.suite_runner
     for framework in filter(scenario.tests, project.frameworks):
         recipe = project.matrix.recipe(framework)
-        if recipe.runtime != runtime or not (recipe.jars or recipe.uses(suite.runner)):
+        if recipe.runtime is not runtime or not any(
+            each.may_provide(suite.runner) for each in recipe.sources
+        ):
             raise scenario.document.error(
-                ["suite", "runner"], f"add {package} to the packages of {framework}"
+                ["suite", "runner"], f"add {runtime.suite_runner.package} to the packages of {framework}"
             )

@@ -1,59 +1,21 @@
-"""An entry of `frameworks`: which packages make up a version of a framework."""
+"""A recipe: an entry of `frameworks` that says which packages make up some versions of a framework."""
 
-import re
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, WithJsonSchema, model_validator
 
-from hwmatrix.axes import Runtime
-from hwmatrix.base.document import OneOrMany, Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import parse_versions
-
-PLACEHOLDERS = ("{version}",)
-
-
-def is_local_wheel(entry: str) -> bool:
-    return "://" not in entry and (entry.endswith((".whl", "*")) or entry.startswith((".", "/", "~")))
-
-
-def _with_examples(text: str) -> str:
-    """Fill the placeholders, so that what is around them can be checked."""
-    for placeholder in re.findall(r"\{[^{}]*\}", text):
-        if placeholder not in PLACEHOLDERS:
-            raise ValueError(unknown_name("placeholder", placeholder, PLACEHOLDERS))
-        text = text.replace(placeholder, "1")
-    return text
-
-
-def _check_requirement(text: str) -> str:
-    example = _with_examples(text)
-    try:
-        if not is_local_wheel(example):
-            Requirement(example)
-    except InvalidRequirement:
-        raise ValueError(
-            f"'{text}' is neither a requirement, like numpy==2.3.5, nor a path to a .whl"
-        ) from None
-    return text
-
-
-def _check_coordinate(text: str) -> str:
-    if not re.fullmatch(r"[\w.-]+:[\w.-]+:[\w.+,()\[\]-]+(:[\w.-]+)?", _with_examples(text), re.ASCII):
-        raise ValueError(f"'{text}' is not a Maven coordinate; write group:artifact:version[:classifier]")
-    return text
-
-
-def _check_exclusion(text: str) -> str:
-    if not re.fullmatch(r"[\w.*-]+:[\w.*-]+", text, re.ASCII):
-        raise ValueError(f"'{text}' is not a Maven exclusion; write group:artifact, with * for any")
-    return text
-
-
-def _check_path(text: str) -> str:
-    _with_examples(text)
-    return text
+from hwmatrix.config.extensible import Extensible
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.registry import ARCHES
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.runtime import Runtime
+from hwmatrix.runtimes.source import Source, Target
 
 
 def _check_versions(text: str) -> str:
@@ -61,55 +23,86 @@ def _check_versions(text: str) -> str:
     return text
 
 
-class MavenArtifact(Section, frozen=True):
-    artifact: Annotated[str, AfterValidator(_check_coordinate)]
-    exclude: OneOrMany[Annotated[str, AfterValidator(_check_exclusion)]] = []
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_coordinate(cls, data: object) -> object:
-        return {"artifact": data} if isinstance(data, str) else data
+def _check_arch(text: str) -> str:
+    if text not in ARCHES:
+        raise ValueError(unknown_name("architecture", text, ARCHES))
+    return text
 
 
-class Recipe(Section, frozen=True):
+_ArchName = Annotated[str, AfterValidator(_check_arch), WithJsonSchema({"enum": [*ARCHES], "type": "string"})]
+
+
+def _selecting_keys(runtime: Runtime) -> list[str]:
+    """List the keys that make a recipe one for this runtime."""
+    return [source.key() for source in runtime.sources if source.selects_runtime]
+
+
+def _spell(runtime: Runtime) -> str:
+    return " and ".join(f"`{key}`" for key in sorted(_selecting_keys(runtime), reverse=True))
+
+
+class Recipe(Extensible, frozen=True):
+    """The packages of some versions of a framework. Keys such as `pip` come from the sources."""
+
     versions: Annotated[str, AfterValidator(_check_versions)] = "*"
-    arch: Literal["x86_64", "aarch64"] | None = None
-    pip: OneOrMany[Annotated[str, AfterValidator(_check_requirement)]] = []
-    no_deps: bool = False
-    maven: OneOrMany[MavenArtifact] = []
-    jars: OneOrMany[Annotated[str, AfterValidator(_check_path)]] = []
-    javacpp_cache: bool = False
-    library_path: OneOrMany[Annotated[str, AfterValidator(_check_path)]] = []
+    arch: _ArchName | None = None
+
+    @classmethod
+    def added_fields(cls) -> dict[str, Any]:
+        sources = (source for runtime in RUNTIMES.values() for source in runtime.sources)
+        return {
+            key: (field.annotation, field) for each in sources for key, field in each.model_fields.items()
+        }
 
     @model_validator(mode="after")
     def _has_one_runtime(self) -> Self:
-        if ("pip" in self.model_fields_set) == bool({"maven", "jars"} & self.model_fields_set):
-            raise ValueError("a framework has either `pip`, or `maven` and `jars`; `pip: []` is bare Python")
-        if self.no_deps and self.runtime == "jdk":
-            raise ValueError('`no_deps` is for `pip`; give a Maven artifact `exclude: "*:*"`')
-        if (self.javacpp_cache or self.library_path) and self.runtime == "python":
-            raise ValueError("`javacpp_cache` and `library_path` are for `maven` and `jars`")
+        if len(list(self._selected_runtimes())) != 1:
+            choices = ", or ".join(sorted(map(_spell, RUNTIMES.values()), key=len))
+            raise ValueError(f"a framework has either {choices}; an empty list is the bare runtime")
+        own_keys = {key for source in self.runtime.sources for key in source.model_fields}
+        for other in RUNTIMES.values():
+            for key in (key for source in other.sources for key in source.model_fields):
+                if key not in own_keys and self.added.get(key):
+                    raise ValueError(f"`{key}` is for {_spell(other)}, not for {_spell(self.runtime)}")
         return self
+
+    def _selected_runtimes(self) -> Iterator[Runtime]:
+        return (runtime for runtime in RUNTIMES.values() if self.added.keys() & _selecting_keys(runtime))
 
     @property
     def runtime(self) -> Runtime:
-        return "python" if "pip" in self.model_fields_set else "jdk"
+        return next(self._selected_runtimes())
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """Return each source of its runtime, holding the keys that the recipe gives it."""
+        return [
+            source.model_construct(
+                **{key: self.added[key] for key in source.model_fields.keys() & self.added}
+            )
+            for source in self.runtime.sources
+        ]
+
+    @property
+    def local_patterns(self) -> list[str]:
+        """List the paths and globs that name the user's own files."""
+        return [pattern for source in self.sources for pattern in source.local_patterns()]
 
     def serves(self, version: str | None) -> bool:
         return parse_versions(self.versions)(version or "")
 
-    def uses(self, word: str) -> bool:
-        texts = (*self.pip, *self.jars, *self.library_path, *(m.artifact for m in self.maven))
-        return any(word in text for text in texts)
+    def mentions(self, word: str) -> bool:
+        return any(word in entry for source in self.sources for entry in source.entries())
 
-    def filled(self, placeholder: str, value: str) -> Self:
-        maven = [
-            m.model_copy(update={"artifact": m.artifact.replace(placeholder, value)}) for m in self.maven
-        ]
-        changes = {
-            "pip": [entry.replace(placeholder, value) for entry in self.pip],
-            "jars": [entry.replace(placeholder, value) for entry in self.jars],
-            "library_path": [entry.replace(placeholder, value) for entry in self.library_path],
-            "maven": maven,
-        }
-        return self.model_copy(update={key: changes[key] for key in self.model_fields_set & changes.keys()})
+    def filled(self, placeholder: str, value: str) -> "Recipe":
+        """Return a copy in which a placeholder is replaced."""
+        sources = (source.filled(placeholder, value) for source in self.sources)
+        added = {key: given for source in sources for key, given in source if key in self.added}
+        return self.model_construct(versions=self.versions, arch=self.arch, **added)
+
+    def layer(
+        self, layers: LayerStore, framework: str, runtime_version: str, arch: Arch, glibc: str, folder: Path
+    ) -> Layer:
+        """Return the layer with the recipe's packages. The arguments are the fields of `Target`."""
+        target = Target(framework, runtime_version, arch, glibc, folder, ARCHES.get(self.arch or ""))
+        return self.runtime.framework_layer(layers, self.sources, target)

@@ -7,13 +7,15 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
-from hwmatrix.axes import AXES, CANONICAL
+from hwmatrix.axes.cpu import CPU_AXIS
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
+from hwmatrix.config.known_axes import known_axes
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Conditions, Narrowing, Selector, Values
 from hwmatrix.isa.features import parse_feature
 from hwmatrix.results import Kind
+from hwmatrix.runtimes.registry import RUNTIMES
 
 
 def _one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
@@ -23,6 +25,16 @@ def _one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
         return text.lower()
 
     return check
+
+
+def _parse_axis(text: str) -> str:
+    return _one_of("axis", known_axes())(text)
+
+
+def _parse_runner(text: str) -> str:
+    return _one_of("runner", [each.suite_runner.name for each in RUNTIMES.values() if each.suite_runner])(
+        text
+    )
 
 
 def _parse_signal(text: str) -> str:
@@ -102,7 +114,7 @@ class KnownFailure(Section, frozen=True):
 class Agreement(Section, frozen=True):
     output: Pattern | None = None
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
-    reference: Annotated[str, AfterValidator(CANONICAL["cpu"])] | None = None
+    reference: Annotated[str, AfterValidator(CPU_AXIS.canonical)] | None = None
 
 
 def _parse_switch(written: object) -> object:
@@ -111,7 +123,7 @@ def _parse_switch(written: object) -> object:
 
 
 class Suite(Section, frozen=True):
-    runner: Annotated[str, AfterValidator(_one_of("runner", ("pytest", "junit")))]
+    runner: Annotated[str, AfterValidator(_parse_runner)]
     paths: Annotated[OneOrMany[Argument], Field(min_length=1)]
     args: OneOrMany[Argument] = []
 
@@ -129,7 +141,9 @@ class ScenarioFile(Narrowing, frozen=True):
     frameworks: Conditions
     run: Annotated[str | list[str], PlainValidator(_parse_run, json_schema_input_type=str | list[str])] = []
     suite: Suite | None = None
-    axes: OneOrMany[Annotated[str, AfterValidator(_one_of("axis", AXES))]] = list(AXES)
+    axes: OneOrMany[Annotated[str, AfterValidator(_parse_axis)]] = Field(
+        default_factory=lambda: list(known_axes())
+    )
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     limits: Limits = Limits()
     env: dict[Annotated[str, AfterValidator(_check_variable)], Argument] = {}

@@ -1,20 +1,21 @@
-"""A selector: conditions on axes and on the scenario. Any within an axis, all across axes."""
+"""A selector picks cells. A cell must meet one of the conditions given for each axis that is named."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo, model_validator
 
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
 from hwmatrix.config.condition import Condition, parse_condition
+from hwmatrix.config.extensible import Extensible
+from hwmatrix.config.known_axes import known_axes
 
 Values = Mapping[str, str]
 """A cell's value on each axis that applies to it, and its `scenario`."""
 
 
 def _parse(written: object, info: ValidationInfo) -> Condition:
-    """The context may list the defined names under `framework` and `scenario`, and hold `cpu_files`."""
+    """Read one condition. The context may hold `cpu_files`, and the defined frameworks and scenarios."""
     axis = "framework" if info.field_name == "frameworks" else str(info.field_name)
     context = info.context or {}
     if axis == "cpu" and isinstance(written, str) and "cpu_files" in context:
@@ -25,37 +26,32 @@ def _parse(written: object, info: ValidationInfo) -> Condition:
 Conditions = OneOrMany[Annotated[Condition, PlainValidator(_parse, json_schema_input_type=str | dict)]]
 
 
-class Selector(Section, frozen=True):
-    scenario: Conditions | None = None
-    framework: Conditions | None = None
-    cpu: Conditions | None = None
-    cuda: Conditions | None = None
-    jdk: Conditions | None = None
-    python: Conditions | None = None
-    os: Conditions | None = None
+class Selector(Extensible, frozen=True):
+    @classmethod
+    def added_fields(cls) -> dict[str, Any]:
+        return dict.fromkeys(("scenario", *known_axes()), (Conditions | None, None))
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_blanks(cls, data: object) -> object:
-        """Elsewhere a blank is as good as absent. Here that would widen the selector to everything."""
+        """Refuse a blank value. Elsewhere it counts as left out, but here that would select every cell."""
         if data is None:
             raise ValueError("this selector is blank; write {} if it should match every cell")
         for key, value in data.items() if isinstance(data, dict) else ():
-            if value is None and key in cls.model_fields:
+            if value is None and key in cls.valid_keys():
                 raise ErrorAt([key], f"'{key}' has no value; quote one that starts with > or !")
         return data
 
-    @cached_property
+    @property
     def conditions(self) -> dict[str, Sequence[Condition]]:
-        given = {axis: getattr(self, axis) for axis in type(self).model_fields}
-        return {axis: conditions for axis, conditions in given.items() if conditions is not None}
+        return self.added
 
     def matches(self, values: Values) -> bool:
-        """For `when` and `exclude`: a condition on an axis that does not apply is false."""
+        """Test a cell for `when` or `exclude`: a condition on an axis that the cell lacks is false."""
         return self.conditions.keys() <= values.keys() and self.admits(values)
 
     def admits(self, values: Values) -> bool:
-        """For `only`: a condition on an axis that does not apply is ignored."""
+        """Test a cell for `only`: a condition on an axis that the cell lacks is ignored."""
         for axis, conditions in self.conditions.items():
             if axis in values and not any(condition.holds(values[axis]) for condition in conditions):
                 return False
@@ -63,7 +59,7 @@ class Selector(Section, frozen=True):
 
 
 class Narrowing(Section, frozen=True):
-    """`only` and `exclude`, as profiles and scenarios have them."""
+    """The keys `only` and `exclude` of a profile or a scenario."""
 
     only: OneOrMany[Selector] = []
     exclude: OneOrMany[Selector] = []

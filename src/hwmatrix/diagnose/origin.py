@@ -1,22 +1,18 @@
 """Adds what only the cell's files can tell: the nearest symbol, and the package that shipped a library."""
 
-import csv
 import re
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from packaging.utils import canonicalize_name
-
 from hwmatrix.cell.observation import Observation
-from hwmatrix.cell.setup import WORKING_FOLDER
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.errors import InputError
-from hwmatrix.layers import store
+from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer
 from hwmatrix.results import CellResult, Diagnosis, Kind
+from hwmatrix.runtimes.jvm.jars import installed_jars
 
 _TEMPORARY = re.compile(r"[0-9a-f]{8}")
 
@@ -32,8 +28,8 @@ def add_origin(
     site = next((s for s in sites if s.file and PurePosixPath(s.file).name == before.library), None)
     roots = {path: layer.files for path, layer in stack.mounted.items()}
     roots |= {
-        store.RUNTIME: stack.root.runtime.files,
-        WORKING_FOLDER: scenario_folder,
+        paths.RUNTIME: stack.root.runtime.files,
+        paths.WORKING_FOLDER: scenario_folder,
         "/": stack.root.system.files,
     }
 
@@ -44,7 +40,7 @@ def add_origin(
             with suppress(OSError), path.open("rb") as stream:
                 changes |= _place(stream, int(before.offset, 16), in_file=site is not None)
     elif not site:
-        changes = _from_jars(before, stack.mounted[store.FRAMEWORK])
+        changes = _from_jars(before, stack.mounted[paths.FRAMEWORK])
 
     after = before.model_copy(update=changes)
     summary = before.summary.replace(f"+{before.offset}", f"+{after.offset}")
@@ -75,10 +71,9 @@ def _on_host(path_in_cell: str, roots: dict[str, Path]) -> Path | None:
 
 
 def _find(name: str, stack: LayerStack) -> Path | None:
-    """Where a log gives only the library's name."""
-    layers = [stack.root.runtime]
-    if stack.root.runtime_kind == "python":  # A JVM framework's libraries are looked for in its jars.
-        layers.insert(0, stack.mounted[store.FRAMEWORK])
+    """Find a library by its name alone. A JVM framework's libraries are looked for in its jars instead."""
+    framework = stack.mounted[paths.FRAMEWORK]
+    layers = [stack.root.runtime] if framework.manifest.class_path else [framework, stack.root.runtime]
     return next((path for layer in layers for path in layer.files.rglob("*.so*") if path.name == name), None)
 
 
@@ -86,31 +81,11 @@ def _owner(path: Path, stack: LayerStack) -> str | None:
     layer = next((layer for layer in stack.layers if path.is_relative_to(layer.files)), None)
     if layer is None:
         return None
-    for name, files in installed_files(layer):
+    is_framework = layer is stack.mounted[paths.FRAMEWORK]
+    for name, files in stack.runtime.installed_files(layer) if is_framework else ():
         if path in files:
             return name if name in layer.manifest.packages else None
     return next(iter(layer.manifest.packages)) if len(layer.manifest.packages) == 1 else None
-
-
-def installed_files(layer: Layer) -> Iterator[tuple[str, list[Path]]]:
-    """Each wheel of a virtual environment, with the files that it brought."""
-    if not (layer.files / "pyvenv.cfg").exists():
-        return
-    for record in layer.files.glob("lib/python*/site-packages/*.dist-info/RECORD"):
-        rows = csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines())
-        name = canonicalize_name(record.parent.stem.rpartition("-")[0])
-        yield name, [record.parent.parent / row[0] for row in rows if row]
-
-
-def installed_jars(layer: Layer) -> Iterator[tuple[str, Path]]:
-    """Each jar of a class path, in order, with the name of its package."""
-    for entry in layer.manifest.class_path:
-        jar = layer.files / PurePosixPath(entry).relative_to(store.FRAMEWORK)
-        for name, package in layer.manifest.packages.items():
-            group, *parts = name.split(":")
-            published = "-".join([*parts[:1], package.version, *parts[1:]]) + ".jar"
-            if jar.name == name or (jar.parent.name, jar.name) == (group, published):
-                yield name, jar
 
 
 def _from_jars(diagnosis: Diagnosis, framework: Layer) -> dict[str, str | None]:

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from hwmatrix.cell.stack import Root
+from hwmatrix.layers.store import Layer
 
 HOSTNAME = "localhost"
+
+
+@dataclass(frozen=True)
+class Root:
+    """The layers that an engine starts a cell from. On Docker they become one image."""
+
+    system: Layer
+    runtime: Layer
+    runtime_name: str
 
 
 class Mount(NamedTuple):

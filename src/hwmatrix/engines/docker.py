@@ -10,8 +10,7 @@ from docker.models.containers import Container
 from docker.types import Mount
 
 from hwmatrix.base.docker_client import connect, container, docker_errors, remove_orphans, run_to_end
-from hwmatrix.cell.stack import Root
-from hwmatrix.engines.base import HOSTNAME, Launch
+from hwmatrix.engines.base import HOSTNAME, Launch, Root
 from hwmatrix.engines.images import Images
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers.store import LayerStore

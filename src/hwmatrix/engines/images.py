@@ -10,7 +10,7 @@ from hwmatrix.base.docker_client import build_image
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.once import OncePerKey
 from hwmatrix.base.progress import ShowDetail
-from hwmatrix.cell.stack import Root
+from hwmatrix.engines.base import Root
 from hwmatrix.layers.store import Layer, LayerStore, digest
 
 _PACKAGE = Path(__file__).parent.parent
@@ -30,10 +30,11 @@ class Images:
 
     def _runtime_image(self, root: Root) -> str:
         base = self._tags.get(root.system.digest, lambda: self._base_image(root.system))
-        candidates = (folder / f"{root.runtime_kind}.Dockerfile" for folder in self._folders)
+        names = (f"{root.runtime_name}.Dockerfile", "any-runtime.Dockerfile")
+        candidates = (folder / name for name in names for folder in self._folders)
         dockerfile = next(filter(Path.exists, candidates))
         tag = (
-            f"hwmatrix/{root.runtime_kind}:{digest([base, root.runtime.digest, file_hash(dockerfile)])[:20]}"
+            f"hwmatrix/{root.runtime_name}:{digest([base, root.runtime.digest, file_hash(dockerfile)])[:20]}"
         )
 
         def build(scratch: Path, detail: ShowDetail) -> None:

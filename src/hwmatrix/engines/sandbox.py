@@ -6,10 +6,9 @@ import subprocess
 import tempfile
 
 from hwmatrix.base.workspace import Workspace
-from hwmatrix.cell.stack import Root
-from hwmatrix.engines.base import HOSTNAME, Launch
+from hwmatrix.engines.base import HOSTNAME, Launch, Root
 from hwmatrix.errors import CellError, PrerequisiteError
-from hwmatrix.layers import store
+from hwmatrix.layers import paths
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
 # Not all of /: bubblewrap fails if a mount below it goes meanwhile, as one does with each Docker container.
@@ -54,7 +53,7 @@ class SandboxEngine:
         arguments = [
             *(*_ISOLATION, "--hostname", HOSTNAME, "--uid", str(os.getuid()), "--gid", str(os.getgid())),
             *("--ro-bind", str(launch.root.system.files), "/", "--proc", "/proc", "--dev", "/dev"),
-            *("--ro-bind", str(launch.root.runtime.files), store.RUNTIME),
+            *("--ro-bind", str(launch.root.runtime.files), paths.RUNTIME),
             *("--ro-bind-try", _CPU_TOPOLOGY, _CPU_TOPOLOGY, "--chdir", launch.cwd),
         ]
         if launch.devices:  # The driver reads its kernel module's state.

@@ -61,8 +61,13 @@ class Build:
             name.removeprefix(prefix): pin for name, pin in self.locked.items() if name.startswith(prefix)
         }
 
-    def record(self, package: str, version: str, sha256: str) -> None:
-        self.manifest.packages[package] = Package(version=version, sha256=sha256, layer=self.name)
+    def record(
+        self, package: str, version: str, sha256: str, file: str | None = None, path: str | None = None
+    ) -> None:
+        """Note a package that the layer holds. `file` and `path` are as in `Package`."""
+        self.manifest.packages[package] = Package(
+            version=version, sha256=sha256, layer=self.name, file=file, path=path
+        )
 
     def run(self, tool: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
         """Run a tool on the host, with the user's environment and so their mirrors and proxies."""

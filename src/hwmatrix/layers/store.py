@@ -18,22 +18,20 @@ from hwmatrix.base.once import OncePerKey
 from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
+from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.lock import Lock, LockedLayer
 
 T = TypeVar("T")
-
-# Where a cell finds each layer, on every engine.
-RUNTIME, FRAMEWORK, CUDA = "/opt/runtime", "/opt/framework", "/opt/cuda"
-REPRODUCER, QEMU, HELPERS = "/opt/reproducer", "/opt/qemu", "/opt/hwmatrix"
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def for_arch(name: str, arch: str) -> str:
-    return name if arch == "x86_64" else f"{name} for {arch}"
+def for_arch(name: str, arch: Arch) -> str:
+    """Name a layer that is built for one architecture. Lock files hold these names."""
+    return name if arch.is_host else f"{name} for {arch}"
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """A cell, and its id."""
 
 import hashlib
+import itertools
 import re
 from dataclasses import dataclass
 from functools import cache
 
-from hwmatrix.axes import Runtime
+from hwmatrix.config.known_axes import axis_named
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import KnownFailure
 from hwmatrix.results import PlannedCell
-
-# These are left out of an id. The ids in stored results depend on them, so they never change.
-_UNSPOKEN = {"cuda": "none", "os": "debian-13"}
-_PREFIX = {"jdk": "jdk", "python": "py", "cuda": "cuda-"}
+from hwmatrix.runtimes.registry import runtime_of
+from hwmatrix.runtimes.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,17 +21,15 @@ class Cell:
 
     @property
     def id(self) -> str:
-        spoken = (
-            _PREFIX.get(axis, "") + value for axis, value in self.axes.items() if _UNSPOKEN.get(axis) != value
-        )
-        return "__".join(map(slug, (self.scenario.name, *spoken)))
+        parts = filter(None, itertools.starmap(_part_of_id, self.axes.items()))
+        return "__".join((slug(self.scenario.name), *parts))
 
     def planned(self) -> PlannedCell:
         return PlannedCell(id=self.id, scenario=self.scenario.name, axes=self.axes)
 
     @property
     def runtime(self) -> Runtime:
-        return "jdk" if "jdk" in self.axes else "python"
+        return runtime_of(self.axes)
 
     @property
     def known_failures(self) -> list[KnownFailure]:
@@ -41,8 +38,14 @@ class Cell:
 
 
 @cache
+def _part_of_id(axis: str, value: str) -> str | None:
+    text = axis_named(axis).in_id(value)
+    return text and slug(text)
+
+
+@cache
 def slug(text: str) -> str:
-    """Safe as a shell word and in a file name. What had to be changed gets a hash, to stay unique."""
+    """Make text safe as a shell word and in a file name. Changed text gets a hash, to stay unique."""
     safe = re.sub(r"[^A-Za-z0-9@+,._-]+|__+", "-", text)[:48].strip("-_")
     if safe == text:
         return text

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from hwmatrix.axes import AXES, Axis
+from hwmatrix.config.known_axes import axes_for, known_axes
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.config.selector import Narrowing
 
 MAX_CELLS = 250_000
 
 Combination = dict[str, str]
-Block = dict[Axis, Sequence[str]]
+Block = dict[str, Sequence[str]]
 
 
 class Expansion:
@@ -25,11 +25,10 @@ class Expansion:
         self._included = [self._by_framework(whole | block.given()) for block in axes.include]
         self._refuse_vast_matrix()
 
-    def _by_framework(self, values: Mapping[Axis, Sequence[str]]) -> dict[str, Block]:
+    def _by_framework(self, values: Mapping[str, Sequence[str]]) -> dict[str, Block]:
         blocks: dict[str, Block] = {}
         for framework in values["framework"]:
-            unused = "python" if self._project.frameworks[framework] == "jdk" else "jdk"
-            blocks[framework] = {axis: values[axis] for axis in AXES if axis != unused}
+            blocks[framework] = {axis: values[axis] for axis in axes_for(self._project.frameworks[framework])}
             blocks[framework]["framework"] = [framework]
         return blocks
 
@@ -56,14 +55,14 @@ class Expansion:
                 found = list({tuple(each.values()): each for each in found}.values())
             yield list(filter(scenario.spec.keeps, found))
 
-    def values(self, axis: Axis) -> list[str]:
+    def values(self, axis: str) -> list[str]:
         """Every value that the matrix mentions on an axis, in the order written."""
         blocks = (block for blocks in (self._product, *self._included) for block in blocks.values())
         return list(dict.fromkeys(value for block in blocks for value in block.get(axis, ())))
 
     def collapse(self, scenario: Scenario, combinations: list[Combination]) -> list[Combination]:
         """Keep the first surviving value of each axis that the scenario does not vary."""
-        for axis in AXES:
+        for axis in known_axes():
             if axis not in scenario.spec.axes and combinations and axis in combinations[0]:
                 surviving = {each[axis] for each in combinations}
                 first = next(value for value in self.values(axis) if value in surviving)

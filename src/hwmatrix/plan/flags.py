@@ -39,8 +39,8 @@ def _parse_flag(
         raise ValueError(
             f"write it as AXIS=VALUE, as in cpu=Nehalem, in at most {MAX_FLAG_LENGTH} characters"
         )
-    if axis not in Selector.model_fields:
-        raise ValueError(unknown_name("axis", axis, Selector.model_fields))
+    if axis not in Selector.valid_keys():
+        raise ValueError(unknown_name("axis", axis, Selector.valid_keys()))
 
     if axis == "cpu":
         value = cpu_files.resolve(value)

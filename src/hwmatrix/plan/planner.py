@@ -4,9 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
-from hwmatrix.axes import Axis
 from hwmatrix.base.files import tree_hash
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.project import Project, Scenario
@@ -44,7 +42,7 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
     profile = _profile(project, selection.profile)
     flags = parse_flags(
         selection,
-        lambda axis: list(project.scenarios) if axis == "scenario" else expansion.values(cast(Axis, axis)),
+        lambda axis: list(project.scenarios) if axis == "scenario" else expansion.values(axis),
         project.cpu_files,
     )
     cells: list[Cell] = []

@@ -34,4 +34,10 @@ def _parse_shard(text: str) -> tuple[int, int]:
 def _layers(cell: Cell) -> tuple[str, ...]:
     """What decides a cell's layers, the heaviest first."""
     axes = cell.axes
-    return axes["framework"], parse_cpu(axes["cpu"]).arch, axes["os"], axes[cell.runtime], axes["cuda"]
+    return (
+        axes["framework"],
+        parse_cpu(axes["cpu"]).arch.name,
+        axes["os"],
+        axes[cell.runtime.name],
+        axes["cuda"],
+    )

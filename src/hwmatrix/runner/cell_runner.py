@@ -57,10 +57,9 @@ class CellRunner:
 
     def job(self, cell: Cell, stack: LayerStack) -> Job:
         spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
-        command = reproducer_command(cell.scenario)
-        return Job(
-            stack, cpu, command, spec.timeout, spec.limits, scenario_environment(cell.scenario), cell.scenario
-        )
+        command = reproducer_command(cell.scenario, stack.runtime)
+        env = scenario_environment(cell.scenario, stack.runtime)
+        return Job(stack, cpu, command, spec.timeout, spec.limits, env, cell.scenario)
 
     def prove_software(self, cell: Cell, stack: LayerStack) -> proof.Proof:
         """Cells with the same CPU and machine layers share this proof. Each proves its CPU for itself."""
@@ -117,7 +116,7 @@ class CellRunner:
             _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
             result.seconds = round(result.seconds + observation.seconds, 3)
             add_excerpt(result, observation, spec)
-            result.proof = {"cpu": proof.prove_cpu(job.cpu, recording.probe), **software}
+            result.proof = {"cpu": proof.prove_cpu(stack.mask, job.cpu, recording.probe), **software}
             if recording.trouble:
                 raise CellError(recording.trouble)
             attempts.append(
@@ -126,7 +125,7 @@ class CellRunner:
             observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
 
         verdict, reason, shown = judge_cell(attempts, known)
-        if verdict in WORKED and (leak := proof.known_leak(job.cpu, recording.probe)):
+        if verdict in WORKED and (leak := proof.known_leak(stack.mask, job.cpu, recording.probe)):
             raise UnavailableError(leak)
         result.verdict, result.reason = verdict, reason
         result.tests = list(observations[shown].tests)
@@ -154,7 +153,7 @@ class CellRunner:
         self.prove_software(reference, stack)
         job = self.job(reference, stack)
         recording = supervise(self.engine, self.workspace, job)
-        proof.prove_cpu(job.cpu, recording.probe)
+        proof.prove_cpu(stack.mask, job.cpu, recording.probe)
         attempt = judge_attempt(recording.observation, reference.scenario.spec.expect, [])
         if recording.trouble or attempt.verdict is not Verdict.PASS:
             why = recording.trouble or attempt.reason

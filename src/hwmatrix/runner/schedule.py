@@ -49,7 +49,7 @@ class Durations:
 
     def expect(self, cell: Cell) -> float:
         guess = cell.scenario.spec.repeat * (1 if cell.axes["cpu"] == "host" else 10)
-        return self._seconds.get(cell.id, guess * (1 if cell.runtime == "jdk" else 0.3))
+        return self._seconds.get(cell.id, guess * cell.runtime.relative_cost)
 
     def note(self, result: CellResult) -> None:
         if result.seconds:

@@ -7,15 +7,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from hwmatrix.axes.cuda import STATES
-from hwmatrix.axes.software import SYSTEMS
 from hwmatrix.commands.bisect.search import Outcome, search
 from hwmatrix.commands.bisect.target import Target
 from hwmatrix.commands.bisect.versions import between
 from hwmatrix.commands.check.lab import passed, ran
-from hwmatrix.commands.check.ladder import LADDERS, features_between, removable, without
+from hwmatrix.commands.check.ladder import features_between, removable, without
 from hwmatrix.commands.check.survey import JDKS
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.layers.systems.registry import SYSTEMS
 from hwmatrix.results import CellResult, Diagnosis, Kind
 
 _ALIKE = ({Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK}, {Kind.HEAP_CORRUPTION, Kind.SEGFAULT})
@@ -126,7 +126,7 @@ class Hunt:
                     [s for s in STATES if not s.startswith(("gpu", "sim"))], good, bad, _cuda_parts
                 )
             case _:
-                ladder = LADDERS[parse_cpu(good).arch]
+                ladder = parse_cpu(good).arch.generations
                 return _by_inclusion(ladder, good, bad, lambda cpu: _features(cpu, ladder[0]))
 
     def _feature(self, good: str, bad: str, judge: Callable[[str], Outcome]) -> str | None:
@@ -150,7 +150,8 @@ def _stretch(ordered: Sequence[str], good: str, bad: str) -> list[str]:
 
 def _features(cpu: str, oldest: str) -> frozenset[str]:
     parsed = parse_cpu(cpu)
-    return frozenset(features_between(oldest, cpu)) if parsed.model else parsed.features
+    is_switchable = parsed.qemu_argument and parsed.arch.switchable_features
+    return frozenset(features_between(oldest, cpu)) if is_switchable else parsed.features
 
 
 def _cuda_parts(state: str) -> frozenset[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from hwmatrix.axes.software import parse_framework
+from hwmatrix.axes.framework import parse_framework
 from hwmatrix.commands.bisect.versions import published_versions
 from hwmatrix.commands.check.lab import Experiment, Lab
 from hwmatrix.commands.check.preparation import prepare
@@ -32,7 +32,7 @@ class PackageTarget:
 
     def experiment(self, version: str | None, machine: Mapping[str, str]) -> Experiment:
         subject = self.subject.at(version) if version else self.subject
-        arch = parse_cpu(machine.get("cpu", "host")).arch
+        arch = parse_cpu(machine.get("cpu", "host")).arch.name
         return prepare(self.lab, subject, self.code, arch, machine.get("python")).experiment
 
     def versions(self, known: str) -> set[str]:
@@ -50,7 +50,7 @@ class ScenarioTarget:
     def experiment(self, version: str | None, machine: Mapping[str, str]) -> Experiment:
         framework = self._framework(version)
         try:
-            runtime = self.project.matrix.recipe(framework).runtime
+            runtime = self.project.matrix.recipe(framework).runtime.name
         except ValueError as error:
             raise InputError(str(error)) from None
         # Known failures are what is being looked for, and an agreement needs the whole matrix.
@@ -68,8 +68,8 @@ class ScenarioTarget:
         name = parse_framework(self.axes["framework"]).name
         listed = {v for n, v in map(parse_framework, self.project.frameworks) if n == name and v}
         for recipe in self.project.matrix.frameworks[name]:
-            for entry in (*recipe.pip, *(artifact.artifact for artifact in recipe.maven)):
-                if recipe.serves(known) and "{version}" in entry and not entry.endswith((".whl", "*")):
+            for entry in (e for source in recipe.sources if source.selects_runtime for e in source.entries()):
+                if recipe.serves(known) and "{version}" in entry and entry not in recipe.local_patterns:
                     return published_versions(
                         self.lab, parse_subject(entry.replace("{version}", known)), known
                     )

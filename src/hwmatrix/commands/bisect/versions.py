@@ -12,9 +12,8 @@ from packaging.version import InvalidVersion, Version
 
 from hwmatrix.commands.check.lab import Lab
 from hwmatrix.commands.check.subject import Subject
-from hwmatrix.config.recipe import MavenArtifact
 from hwmatrix.errors import CellError, InputError
-from hwmatrix.runtimes.jvm.maven import resolve_jars
+from hwmatrix.runtimes.jvm.maven import MavenArtifact, resolve_jars
 
 _TIMEOUT = 120
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"

@@ -12,13 +12,12 @@ from hwmatrix.binaries import archive, elf
 from hwmatrix.commands.check.lab import Lab
 from hwmatrix.commands.check.subject import Subject
 from hwmatrix.commands.scan.library import is_cpu_variant
-from hwmatrix.diagnose.origin import installed_jars
 from hwmatrix.errors import InputError, NotPublishedError
+from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers.store import Layer
-from hwmatrix.runtimes.jvm.maven import jvm_framework_layer
+from hwmatrix.runtimes.jvm.jars import installed_jars
 
 _CLASSES_OF_A_VERSION = 200
-_JAVACPP_PLATFORMS = {"x86_64": "linux-x86_64", "aarch64": "linux-arm64"}
 _OTHER_SYSTEMS = ("android", "bsd", "sunos", "solaris", "dragonfly", "musl", "alpine")
 
 
@@ -26,11 +25,11 @@ def install(lab: Lab, subject: Subject, arch: str) -> tuple[Subject, Layer]:
     """Classes and native libraries are often published apart, and neither loads without the other."""
 
     def layer_of(each: Subject) -> Layer:
-        return jvm_framework_layer(lab.layers, each.framework, each.recipe(), Path.cwd(), arch)
+        return each.recipe().layer(lab.layers, each.framework, "", ARCHES[arch], "", Path.cwd())
 
     layer, plain = layer_of(subject), f"{subject.name}:{subject.version}"
     if subject.form == "coordinate" and not subject.extras:
-        natives = f"{plain}:{_JAVACPP_PLATFORMS[arch]}"
+        natives = f"{plain}:{ARCHES[arch].javacpp_platform}"
         if subject.entry != plain or "org.bytedeco:javacpp" in layer.manifest.packages:
             whole = replace(subject, extras=(natives if subject.entry == plain else plain,))
             with suppress(NotPublishedError):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from hwmatrix.axes import AXES, DEFAULTS, Runtime
 from hwmatrix.base.progress import Progress
+from hwmatrix.config.known_axes import axes_for, default_values
 from hwmatrix.config.project import Project, Scenario, load_project
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine
@@ -22,6 +22,7 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_store
 from hwmatrix.runner.schedule import default_jobs
+from hwmatrix.runtimes.registry import RUNTIMES
 
 _TIMEOUT = 900
 
@@ -79,7 +80,7 @@ class Experiment:
     lab: Lab
     project: Project
     scenario: Scenario
-    runtime: Runtime
+    runtime: str
     axes: Mapping[str, str]
     """The framework, and whatever else differs from the defaults."""
 
@@ -88,9 +89,9 @@ class Experiment:
         return CellRunner(self.project, self.lab.layers, self.lab.engine)
 
     def cell(self, changes: Mapping[str, str]) -> Cell:
-        values = {str(axis): value for axis, value in DEFAULTS.items()} | dict(self.axes) | dict(changes)
-        unused = "python" if self.runtime == "jdk" else "jdk"
-        return Cell(self.scenario, {axis: values[axis] for axis in AXES if axis != unused})
+        runtime = RUNTIMES[self.runtime]
+        values = default_values(runtime) | dict(self.axes) | dict(changes)
+        return Cell(self.scenario, {axis: values[axis] for axis in axes_for(runtime)})
 
     def run(self, changes: Mapping[str, str]) -> CellResult:
         result = self.runner.run(self.cell(changes), self.lab.folder())

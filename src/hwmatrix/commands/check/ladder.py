@@ -3,28 +3,24 @@
 from collections.abc import Iterable
 
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.isa.instruction import feature_table
+from hwmatrix.isa.registry import ARCHES
 
-LADDERS = {
-    "x86_64": ("qemu64", "core2duo", "Penryn", "Nehalem", "Westmere", "SandyBridge", "IvyBridge", "Haswell"),
-    "aarch64": ("cortex-a53", "cortex-a72", "cortex-a55", "neoverse-n1", "neoverse-v1", "neoverse-n2"),
-}
 _PART_OF_AVX = ("xsave", "xsaveopt")
 _INSEPARABLE = ("bmi1", "bmi2")
 """QEMU lets SHLX and its kin of BMI2 run as long as there is BMI1, and glibc takes BMI1 for granted."""
 
 
 def by_age(features: Iterable[str]) -> list[str]:
-    order = list(feature_table("x86_64").values())
+    order = [feature for arch in ARCHES.values() for feature in arch.switchable_features]
     return sorted(features, key=lambda name: (order.index(name) if name in order else len(order), name))
 
 
 def features_between(older: str, newer: str) -> list[str]:
     """Those of `newer` alone that QEMU can take away, and whose instructions then trap."""
     cpu = parse_cpu(newer)
-    if cpu.model is None:
+    if not cpu.qemu_argument:
         return []
-    gained = (cpu.features - parse_cpu(older).features).intersection(feature_table("x86_64").values())
+    gained = (cpu.features - parse_cpu(older).features).intersection(cpu.arch.switchable_features)
     return by_age(gained.difference(_PART_OF_AVX if "avx" in gained else ()))
 
 

@@ -6,17 +6,16 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
-from hwmatrix.axes import DEFAULTS
-from hwmatrix.axes.software import parse_os
 from hwmatrix.commands.check.lab import Lab
 from hwmatrix.commands.check.subject import Subject
-from hwmatrix.diagnose.origin import installed_files
 from hwmatrix.errors import HwmatrixError, InputError, NotPublishedError
+from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers.store import Layer
-from hwmatrix.runtimes.interpreters import runtime_layer
-from hwmatrix.runtimes.python.wheels import Target, python_framework_layer
+from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM
+from hwmatrix.runtimes.python.environment import installed_wheels
+from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 
-_PYTHONS = (DEFAULTS["python"], "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")
+_PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")
 _MODULE_SUFFIX = re.compile(r"py|(?:(?:cpython|abi3)[\w-]*\.)?so")
 _NOT_THE_PRODUCT = frozenset({"test", "tests", "testing", "doc", "docs", "examples", "benchmarks", "scripts"})
 
@@ -25,7 +24,7 @@ def install(lab: Lab, subject: Subject, arch: str, python: str | None) -> tuple[
     """The subject at one version, its Python and its layer. The default Python is tried first."""
     refusal: HwmatrixError | None = None
     for version in [python] if python else _PYTHONS:
-        target = Target(version, arch, parse_os(DEFAULTS["os"]).glibc or "")
+        target = WheelPlatform(version, ARCHES[arch], DEFAULT_SYSTEM.glibc or "")
         try:
             if subject.form == "wheel" and not target.best([Path(subject.entry).name]):
                 raise InputError(
@@ -35,9 +34,8 @@ def install(lab: Lab, subject: Subject, arch: str, python: str | None) -> tuple[
             is_published = subject.form == "requirement" and "@" not in subject.entry
             if is_published and (refusal or not subject.version):
                 subject = subject.at(_newest(lab, subject, target))
-            runtime = runtime_layer(lab.layers, "python", version)
-            layer = python_framework_layer(
-                lab.layers, subject.framework, subject.recipe(), Path.cwd(), runtime, target
+            layer = subject.recipe().layer(
+                lab.layers, subject.framework, version, target.arch, target.glibc, Path.cwd()
             )
             return subject, version, layer
         except NotPublishedError as error:
@@ -49,8 +47,8 @@ def install(lab: Lab, subject: Subject, arch: str, python: str | None) -> tuple[
     raise refusal or AssertionError
 
 
-def _newest(lab: Lab, subject: Subject, target: Target) -> str:
-    machine = ["--python-version", target.python, "--python-platform", target.uv_platform]
+def _newest(lab: Lab, subject: Subject, target: WheelPlatform) -> str:
+    machine = ["--python-version", target.python, "--python-platform", target.uv_name]
     pins = lab.pip_compile(subject.entry, "--refresh", "--only-binary=:all:", "--no-deps", *machine)
     pin = re.search(r"==(\S+)", pins)
     if not pin:
@@ -60,7 +58,7 @@ def _newest(lab: Lab, subject: Subject, target: Target) -> str:
 
 def modules_of(layer: Layer, name: str) -> list[str]:
     """A wheel with no code of its own stands for the wheels that it pulls in under a longer name."""
-    wheels = dict(installed_files(layer))
+    wheels = dict(installed_wheels(layer))
     for owners in ([name], [other for other in wheels if name in other or other in name]):
         files = (file.as_posix() for owner in owners for file in wheels.get(owner, ()))
         paths = (PurePosixPath(file.rpartition("/site-packages/")[2]) for file in files)

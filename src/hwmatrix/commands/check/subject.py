@@ -10,7 +10,6 @@ from typing import Literal, Self
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from hwmatrix.axes import Runtime
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.errors import InputError
 
@@ -31,7 +30,7 @@ class Subject:
     """What is installed beside it, as typed. `{version}` stands for its own version."""
 
     @property
-    def runtime(self) -> Runtime:
+    def runtime(self) -> str:
         return "python" if self.form in ("wheel", "requirement") else "jdk"
 
     @property

@@ -8,14 +8,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from hwmatrix.commands.check.lab import Experiment, Lab, passed, ran
-from hwmatrix.commands.check.ladder import LADDERS, by_age, features_between, removable, without
+from hwmatrix.commands.check.ladder import by_age, features_between, removable, without
 from hwmatrix.commands.check.preparation import prepare
 from hwmatrix.commands.check.subject import Subject
 from hwmatrix.commands.scan.package import CUDA_LIBRARY
 from hwmatrix.errors import CellError, HwmatrixError, NotPublishedError
 from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.registry import ARCHES
 from hwmatrix.results import CellResult, Kind
-from hwmatrix.runtimes.interpreters import runtime_layer
+from hwmatrix.runtimes.jvm.jdk import jdk_layer
 
 JDKS = ("8", "11", "17", "21")
 _CPU_KINDS = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
@@ -40,7 +41,7 @@ class Survey(BaseModel):
 def survey(lab: Lab, subject: Subject, code: str | None, arch: str) -> Survey:
     experiment, subject, evidence = prepare(lab, subject, code, arch)
     found = Survey(package=subject.framework, arch=arch, evidence=evidence, import_only=code is None)
-    ladder = LADDERS[arch]
+    ladder = ARCHES[arch].generations
 
     jdks, works = _try_jdks(experiment, arch) if subject.runtime == "jdk" else ([], [])
     experiment = _changed(experiment, "jdk", works[-1]) if works else experiment
@@ -79,8 +80,8 @@ def _answered(cells: list[CellResult]) -> list[CellResult]:
 
 def _try_jdks(experiment: Experiment, arch: str) -> tuple[list[CellResult], list[str]]:
     """On the host where it has all that the top rung has, since that is many times as fast."""
-    top = LADDERS[arch][-1]
-    lacks = arch != "x86_64" or features_between("host", top)
+    top = ARCHES[arch].generations[-1]
+    lacks = not ARCHES[arch].is_host or features_between("host", top)
     available = [jdk for jdk in JDKS if _is_published(experiment.lab, jdk, arch)]
     cells = _answered(
         experiment.run_all([{"cpu": top if lacks else "host", "jdk": jdk} for jdk in available])
@@ -90,7 +91,7 @@ def _try_jdks(experiment: Experiment, arch: str) -> tuple[list[CellResult], list
 
 def _is_published(lab: Lab, jdk: str, arch: str) -> bool:
     try:
-        runtime_layer(lab.layers, "jdk", jdk, arch)
+        jdk_layer(lab.layers, jdk, ARCHES[arch])
     except NotPublishedError:
         return False
     return True
@@ -114,7 +115,11 @@ def _find_requirements(
     cpu = found.oldest_cpu
     if cpu:
         shown &= parse_cpu(cpu).features
-    groups = [g for g in removable(LADDERS[found.arch][0], cpu) if not shown.issuperset(g)] if cpu else []
+    groups = (
+        [g for g in removable(ARCHES[found.arch].generations[0], cpu) if not shown.issuperset(g)]
+        if cpu
+        else []
+    )
     cells = experiment.run_all([{"cpu": without(cpu or "", group)} for group in groups])
     unclear: set[str] = set()
     for group, cell in zip(groups, cells, strict=True):
@@ -152,8 +157,12 @@ def regressions(new: Survey, old: Survey) -> list[str]:
         return []
     if not new.oldest_cpu:
         cuda = new.loads_without_cuda is False
-        return ["CUDA" if cuda else f"something that {LADDERS[new.arch][-1]} with no CUDA does not offer"]
-    ladder, found = LADDERS[new.arch], []
+        return [
+            "CUDA"
+            if cuda
+            else f"something that {ARCHES[new.arch].generations[-1]} with no CUDA does not offer"
+        ]
+    ladder, found = ARCHES[new.arch].generations, []
     if (later := ladder.index(new.oldest_cpu) - ladder.index(old.oldest_cpu)) > 0:
         found.append(f"{new.oldest_cpu} rather than {old.oldest_cpu}")
     added = [feature for feature in new.requires if feature not in old.requires + old.undetermined]

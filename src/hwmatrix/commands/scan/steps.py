@@ -12,8 +12,8 @@ import iced_x86
 from iced_x86 import FlowControl
 
 from hwmatrix.binaries.elf import Elf
-from hwmatrix.isa.instruction import arm_feature
-from hwmatrix.isa.x86 import feature_of_code
+from hwmatrix.isa.aarch64.decoding import feature_of_text as arm_feature
+from hwmatrix.isa.x86_64.decoding import feature_of_code
 
 Flow = Literal["next", "call", "branch", "jump", "return", "stop"]
 

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from hwmatrix.isa.instruction import Instruction, decode, parse
+from hwmatrix.isa.arch import Instruction
+from hwmatrix.isa.instruction import decode, parse
 
 _JVM_PC = re.compile(r"\) at pc=0x([0-9a-f]+)")
 _JVM_FRAME = re.compile(r"(?m)^[#* ]*[CVv] +\[([^\n\]]+?)\+(0x[0-9a-f]+)\][ \t]*(.*)")

@@ -8,8 +8,8 @@ from pathlib import Path
 from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda
 from hwmatrix.base.files import file_hash
 from hwmatrix.errors import UnavailableError
-from hwmatrix.isa.cpu import Cpu
-from hwmatrix.layers import store
+from hwmatrix.isa.arch import Arch, Cpu
+from hwmatrix.layers import paths, store
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.fetch.uv import unpack_wheel
@@ -31,7 +31,7 @@ def require_gpu(cpu: Cpu) -> None:
         raise UnavailableError("QEMU cannot pass a GPU's ioctls on, so `gpu` needs `cpu: host`")
 
 
-def cuda_layer(layers: LayerStore, cuda: Cuda, arch: str) -> Layer:
+def cuda_layer(layers: LayerStore, cuda: Cuda, arch: Arch) -> Layer:
     host_driver = _host_driver() if cuda.driver == "gpu" else {}
 
     def fill(build: Build) -> None:
@@ -49,20 +49,20 @@ def cuda_layer(layers: LayerStore, cuda: Cuda, arch: str) -> Layer:
     return layers.layer("cuda", store.for_arch(f"CUDA {cuda.name}", arch), inputs, fill)
 
 
-def _add_runtime(build: Build, major: str, arch: str) -> None:
+def _add_runtime(build: Build, major: str, arch: Arch) -> None:
     prefix = build.scratch / "runtime"
     if major == "11":  # conda-forge has it only inside a toolkit of 700 MB.
         version = unpack_wheel(build, "nvidia-cuda-runtime-cu11", prefix, arch)
     else:
-        installed = conda.install(build, [f"cuda-cudart={major}"], prefix, store.CUDA, ["cuda-cudart"], arch)
+        installed = conda.install(build, [f"cuda-cudart={major}"], prefix, paths.CUDA, ["cuda-cudart"], arch)
         version = installed["cuda-cudart"].version
     library = shutil.copy(next(prefix.rglob(RUNTIME_SONAMES[major])), build.files)
     build.record("cuda-cudart", version, file_hash(Path(library)))
 
 
-def _add_driver(build: Build, arch: str) -> None:
+def _add_driver(build: Build, arch: Arch) -> None:
     prefix = build.scratch / "driver"
-    installed = conda.install(build, [_DRIVER], prefix, store.CUDA, ["cuda-compat"], arch)
+    installed = conda.install(build, [_DRIVER], prefix, paths.CUDA, ["cuda-compat"], arch)
     for library in next(prefix.rglob(DRIVER_SONAME)).resolve().parent.iterdir():
         if _DRIVER_LIBRARIES.fullmatch(library.name):
             shutil.copy(library, build.files, follow_symlinks=False)

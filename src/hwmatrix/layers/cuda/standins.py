@@ -18,6 +18,7 @@ from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.text import unknown_name
 from hwmatrix.errors import CellError
+from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import store
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch.uv import unpack_wheel
@@ -56,7 +57,7 @@ Imports = dict[str, dict[str, str | None]]
 """For each soname, its functions, with the symbol version that each is asked for by."""
 
 
-def simulated_layer(layers: LayerStore, framework: Layer, errors: Mapping[str, int], arch: str) -> Layer:
+def simulated_layer(layers: LayerStore, framework: Layer, errors: Mapping[str, int], arch: Arch) -> Layer:
     def fill(build: Build) -> None:
         imports = _imports(framework.files, build.scratch)
         _add_core(imports)
@@ -149,7 +150,7 @@ def _add_imports(elf: ELFFile, imports: Imports) -> None:
 def _compile(
     build: Build,
     zig: Path,
-    arch: str,
+    arch: Arch,
     soname: str,
     functions: Mapping[str, str | None],
     errors: Mapping[str, int],
@@ -184,7 +185,7 @@ def _compile(
                 str(zig),
                 "cc",
                 "-target",
-                f"{arch}-linux-gnu.2.17",
+                f"{arch.qemu_name}-linux-gnu.2.17",
                 "-mcpu=baseline",
                 "-shared",
                 "-fPIC",

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import Build
-
-PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 class Installed(NamedTuple):
@@ -23,7 +23,7 @@ def install(
     folder: Path,
     prefix: str,
     keep: Sequence[str] = ("",),
-    arch: str = "x86_64",
+    arch: Arch = HOST_ARCH,
     drop: Sequence[str] = (),
 ) -> dict[str, Installed]:
     """Install into `folder`, to be used at `prefix`, the packages whose names start as in `keep`."""
@@ -35,7 +35,7 @@ def install(
                 "constraints": [f"{name} {pin}" for name, pin in build.pins("conda").items()],
                 "keep": keep,
                 "drop": drop,
-                "platform": PLATFORMS[arch],
+                "platform": arch.conda_platform,
                 "folder": str(folder),
                 "prefix": prefix,
                 "cache": str(build.workspace.cache / "downloads" / "conda"),

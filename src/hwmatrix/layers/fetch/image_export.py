@@ -10,71 +10,77 @@ from docker import DockerClient
 from docker.errors import ImageNotFound
 from docker.models.images import Image
 
-from hwmatrix.axes.software import System
 from hwmatrix.base.docker_client import build_image, connect, container, docker_errors, run_to_end
 from hwmatrix.errors import CellError, NotPublishedError, PrerequisiteError, UnavailableError
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import TOOL_TIMEOUT, Build
-from hwmatrix.layers.fetch.debian import ARCHITECTURES
 from hwmatrix.layers.store import LayerStore, digest
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
-def users_image(layers: LayerStore, system: System, arch: str, project_folder: Path) -> str:
-    """The id of the image, which is pulled if the daemon lacks it, or built from its Dockerfile."""
-
-    def find() -> str:
-        try:
-            client = connect()
-        except PrerequisiteError as error:
-            raise UnavailableError(f"`os: {system.name}` needs Docker, and {error}") from None
-        with closing(client), docker_errors():
-            if system.kind == "image":
-                return str(_get_or_pull(client, [system.source], arch).id)
-            dockerfile = project_folder / system.source
-            if not dockerfile.is_file():
-                raise CellError(f"there is no Dockerfile at {dockerfile}")
-            tag = f"hwmatrix/system:{digest([str(dockerfile), arch])[:20]}"
-            with layers.progress.building(f"the image of {system.source}") as detail:
-                context = {"path": str(dockerfile.parent), "dockerfile": dockerfile.name}
-                build_image(client, layers.workspace, tag, system.source, detail, **context)
-            return str(_get_or_pull(client, [tag], arch).id)
-
-    return layers.once(("image", system, arch), find)
+def pull_users_image(name: str, arch: Arch) -> str:
+    """Return the id of an image, which is pulled if the daemon lacks it."""
+    with _docker_for(f"image:{name}") as client:
+        return str(_get_or_pull(client, [name], arch).id)
 
 
-def export_users_image(build: Build, system: System, image_id: str) -> None:
+def build_users_image(layers: LayerStore, path: str, arch: Arch, project_folder: Path) -> str:
+    """Build the Dockerfile at `path`, and return the image's id."""
+    dockerfile = project_folder / path
+    with _docker_for(f"dockerfile:{path}") as client:
+        if not dockerfile.is_file():
+            raise CellError(f"there is no Dockerfile at {dockerfile}")
+        tag = f"hwmatrix/system:{digest([str(dockerfile), arch.name])[:20]}"
+        with layers.progress.building(f"the image of {path}") as detail:
+            context = {"path": str(dockerfile.parent), "dockerfile": dockerfile.name}
+            build_image(client, layers.workspace, tag, path, detail, **context)
+        return str(_get_or_pull(client, [tag], arch).id)
+
+
+@contextmanager
+def _docker_for(system: str) -> Iterator[DockerClient]:
+    """Connect to Docker for a system that needs it. Without Docker, that system's cells are unavailable."""
+    try:
+        client = connect()
+    except PrerequisiteError as error:
+        raise UnavailableError(f"`os: {system}` needs Docker, and {error}") from None
+    with closing(client), docker_errors():
+        yield client
+
+
+def export_users_image(build: Build, source: str, image_id: str) -> None:
+    """Fill a layer with an image's files. `source` is the image's name, or its Dockerfile's path."""
     with _docker() as client:
         image = client.images.get(image_id)
         _export(client, build, image)
     settings = (setting.partition("=") for setting in image.attrs["Config"].get("Env") or ())
     # With these, a daemon whose default runtime is NVIDIA's would hand every cell a GPU.
     build.manifest.env = {name: value for name, _, value in settings if not name.startswith("NVIDIA_")}
-    build.record("image", system.source, image_id.removeprefix("sha256:"))
+    build.record("image", source, image_id.removeprefix("sha256:"))
 
 
-def export_official_image(build: Build, suite: str, arch: str) -> str:
-    """Returns the image's hash."""
+def export_official_image(build: Build, suite: str, arch: Arch) -> str:
+    """Fill a layer with the files of Debian's official image, and return the image's hash."""
     with _docker() as client:
         image = _official_image(client, suite, arch)
         _export(client, build, image)
     return str(image.id).removeprefix("sha256:")
 
 
-def unpack_in_official_image(
-    build: Build, suite: str, debian_arch: str, package: str, root: Path
-) -> list[Path]:
+def unpack_in_official_image(build: Build, suite: str, arch: Arch, package: str, root: Path) -> list[Path]:
     """Have the image's apt fetch one package, and unpack it into `root`. Returns the .deb file."""
     script = (
-        f"mkdir /fetched && cd /fetched && dpkg --add-architecture {debian_arch}"
+        f"mkdir /fetched && cd /fetched && dpkg --add-architecture {arch.debian_name}"
         " && apt-get --error-on=any -qq update"
-        f" && apt-get -qq -o APT::Sandbox::User=root download {shlex.quote(package)}:{debian_arch}"
+        f" && apt-get -qq -o APT::Sandbox::User=root download {shlex.quote(package)}:{arch.debian_name}"
         " && dpkg-deb -x *.deb root"
     )
     proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     archive = build.scratch / "fetched.tar"
     with _docker() as client:
-        image = _official_image(client, suite, "x86_64")
+        image = _official_image(client, suite, HOST_ARCH)
         options = {"network_mode": "host", "environment": proxies}
         with container(client, build.workspace, image.id, ["sh", "-c", script], **options) as made:
             status, messages = run_to_end(made, build.workspace, TOOL_TIMEOUT)
@@ -97,12 +103,11 @@ def _docker() -> Iterator[DockerClient]:
         yield client
 
 
-def _official_image(client: DockerClient, suite: str, arch: str) -> Image:
-    repository = "debian" if arch == "x86_64" else "arm64v8/debian"  # So as not to move the host's own tag.
-    return _get_or_pull(client, [f"{repository}:{suite}", f"{repository}:{suite}-slim"], arch)
+def _official_image(client: DockerClient, suite: str, arch: Arch) -> Image:
+    return _get_or_pull(client, [f"{arch.debian_image}:{suite}", f"{arch.debian_image}:{suite}-slim"], arch)
 
 
-def _get_or_pull(client: DockerClient, names: list[str], arch: str) -> Image:
+def _get_or_pull(client: DockerClient, names: list[str], arch: Arch) -> Image:
     """The first of `names` that the daemon has, or else the first, pulled."""
     for name in names:
         try:
@@ -111,8 +116,8 @@ def _get_or_pull(client: DockerClient, names: list[str], arch: str) -> Image:
         except ImageNotFound:
             continue
     else:
-        image = client.images.pull(names[0], platform=f"linux/{ARCHITECTURES[arch]}")
-    if image.attrs["Architecture"] != ARCHITECTURES[arch]:
+        image = client.images.pull(names[0], platform=f"linux/{arch.debian_name}")
+    if image.attrs["Architecture"] != arch.debian_name:
         raise NotPublishedError(f"the image {names[0]} is for {image.attrs['Architecture']}, not for {arch}")
     return image
 

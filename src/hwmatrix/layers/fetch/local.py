@@ -1,6 +1,7 @@
 """Wheels and jars that the user built."""
 
 import glob
+import os
 from pathlib import Path
 
 from hwmatrix.errors import CellError
@@ -14,3 +15,8 @@ def find_local(folder: Path, pattern: str) -> list[Path]:
     if not files:
         raise CellError(f"no file matches '{pattern}' in {folder}; build it first")
     return files
+
+
+def relative_path(folder: Path, file: Path) -> str:
+    """Return the path of a local file as results record it: relative to the folder of the matrix file."""
+    return os.path.relpath(file, folder)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import Build
 
 
@@ -20,7 +22,7 @@ def constraints(build: Build) -> list[str]:
     return ["--constraints", path.as_uri()] if build.pins("pypi") else []
 
 
-def unpack_wheel(build: Build, requirement: str, folder: Path, arch: str = "x86_64") -> str:
+def unpack_wheel(build: Build, requirement: str, folder: Path, arch: Arch = HOST_ARCH) -> str:
     """For a wheel that only carries files. Returns its version."""
     options = ["--no-deps", "--only-binary=:all:", "--python", sys.executable, *constraints(build)]
     options += ["--python-platform", f"{arch}-manylinux_2_28"]

@@ -7,24 +7,26 @@ import struct
 import zipfile
 from pathlib import Path
 
+from hwmatrix.base.files import files_under
 from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer
 
 FOLDER = "javacpp-cache"
-"""In the framework's layer. Below it, files lie as they do in ~/.javacpp/cache."""
+"""A folder of the framework's layer, laid out like ~/.javacpp/cache."""
 
-_WORTH_IT = 4 << 20
+_SMALLEST_WORTH_UNPACKING = 4 << 20
 _EXTENDED_TIMESTAMP = 0x5455
 
 
 def unpack_libraries(build: Build, jar: Path) -> None:
-    """JavaCPP takes a cached file as good if its size and time are those of the jar's entry."""
+    """Unpack a jar's large libraries. JavaCPP accepts a cached file that has the entry's size and time."""
     with zipfile.ZipFile(jar) as archive:
         for entry in archive.infolist():
             path = Path(entry.filename)
             is_library = ".so" in path.suffixes and path.parent.name.startswith("linux-")
             if (
                 is_library
-                and entry.file_size > _WORTH_IT
+                and entry.file_size > _SMALLEST_WORTH_UNPACKING
                 and not path.is_absolute()
                 and ".." not in path.parts
             ):
@@ -35,8 +37,17 @@ def unpack_libraries(build: Build, jar: Path) -> None:
                 os.utime(copy, (_time_in_java(entry),) * 2)
 
 
+def cached_files(framework: Layer) -> dict[str, Path]:
+    """Return the unpacked libraries, keyed by the path below the home folder where JavaCPP looks.
+
+    They are mounted one by one, since JavaCPP writes links and locks beside them.
+    """
+    unpacked = framework.files / FOLDER
+    return {f".javacpp/cache/{library.relative_to(unpacked)}": library for library in files_under(unpacked)}
+
+
 def _time_in_java(entry: zipfile.ZipInfo) -> int:
-    """ZipEntry.getTime in a cell, whose time zone is UTC."""
+    """Return what ZipEntry.getTime would in a cell, whose time zone is UTC."""
     extra = entry.extra
     while len(extra) >= 4:
         tag, size = struct.unpack_from("<HH", extra)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hwmatrix.errors import CellError
-from hwmatrix.layers import store
+from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 
 FOLDER = "library-path"
@@ -34,4 +34,4 @@ def unpack_matching(build: Build, jars: Sequence[Path], patterns: Sequence[str])
                     shutil.copyfileobj(packed, stream, 1 << 20)
     if unmatched:
         raise CellError(f"no file in its jars matches '{min(unmatched)}' of `library_path`")
-    build.manifest.library_path.append(f"{store.FRAMEWORK}/{FOLDER}")
+    build.manifest.library_path.append(f"{paths.FRAMEWORK}/{FOLDER}")

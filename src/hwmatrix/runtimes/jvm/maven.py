@@ -1,24 +1,25 @@
-"""A JVM framework: Maven artifacts with their dependencies, and local jars."""
+"""The `maven` source: artifacts with their dependencies."""
 
 import re
 import shutil
 import ssl
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated, Self
 from xml.etree import ElementTree
 
+from pydantic import AfterValidator, model_validator
+
+from hwmatrix.base.document import OneOrMany, Section
 from hwmatrix.base.files import file_hash
-from hwmatrix.config.recipe import MavenArtifact, Recipe
-from hwmatrix.errors import CellError, NotPublishedError
-from hwmatrix.layers import store
+from hwmatrix.errors import NotPublishedError
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch import conda
-from hwmatrix.layers.fetch.local import find_local
-from hwmatrix.layers.store import Layer, LayerStore
-from hwmatrix.runtimes.interpreters import java_home, runtime_layer
-from hwmatrix.runtimes.jvm import javacpp, library_path
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.jvm.jars import add_jar
+from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
+from hwmatrix.runtimes.source import Request, Source, Target, with_examples
 
 _LIST_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:list"
 _LISTED_JAR = re.compile(
@@ -30,58 +31,70 @@ _OWN_JDK = "21"
 _FLOATING = {"latest": "RELEASE", "pre": "LATEST"}
 
 
-def jvm_framework_layer(layers: LayerStore, name: str, recipe: Recipe, folder: Path, arch: str) -> Layer:
-    classifiers = " ".join(":".join(artifact.artifact.split(":")[3:]) for artifact in recipe.maven)
-    if arch == "aarch64" and "x86_64" in classifiers and not re.search("arm64|aarch_?64", classifiers):
-        raise NotPublishedError(
-            f"{name} has native jars for x86-64 alone; give it a recipe with `arch: aarch64`"
+def _check_coordinate(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+:[\w.-]+:[\w.+,()\[\]-]+(:[\w.-]+)?", with_examples(text), re.ASCII):
+        raise ValueError(f"'{text}' is not a Maven coordinate; write group:artifact:version[:classifier]")
+    return text
+
+
+def _check_exclusion(text: str) -> str:
+    if not re.fullmatch(r"[\w.*-]+:[\w.*-]+", text, re.ASCII):
+        raise ValueError(f"'{text}' is not a Maven exclusion; write group:artifact, with * for any")
+    return text
+
+
+class MavenArtifact(Section, frozen=True):
+    artifact: Annotated[str, AfterValidator(_check_coordinate)]
+    exclude: OneOrMany[Annotated[str, AfterValidator(_check_exclusion)]] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_coordinate(cls, data: object) -> object:
+        return {"artifact": data} if isinstance(data, str) else data
+
+
+class Maven(Source, frozen=True):
+    maven: OneOrMany[MavenArtifact] = []
+
+    def entries(self) -> list[str]:
+        return [each.artifact for each in self.maven]
+
+    def filled(self, placeholder: str, value: str) -> Self:
+        artifacts = [
+            each.model_copy(update={"artifact": each.artifact.replace(placeholder, value)})
+            for each in self.maven
+        ]
+        return self.model_copy(update={"maven": artifacts})
+
+    def request(self, layers: LayerStore, target: Target) -> Request:
+        self._require_natives_for(target)
+
+        def fill(build: Build) -> None:
+            for listed in resolve_jars(layers, build, self.maven) if self.maven else ():
+                jar = Path(listed["file"])
+                add_jar(build, jar, listed["group"])
+                coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
+                build.record(coordinate, listed["version"], file_hash(jar), jar.name)
+                build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
+
+        versions = [entry.split(":")[2] for entry in self.entries()]
+        return Request(
+            fill,
+            published=[artifact.model_dump() for artifact in self.maven],
+            floating=any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions),
         )
-    local = {jar: file_hash(jar) for pattern in recipe.jars for jar in find_local(folder, pattern)}
 
-    def fill(build: Build) -> None:
-        for number, (jar, sha256) in enumerate(local.items()):
-            _add_jar(build, jar, f"local-{number}")
-            build.record(jar.name, "local", sha256)
-            build.manifest.local.append(jar.name)
-        for listed in resolve_jars(layers, build, recipe.maven) if recipe.maven else ():
-            jar = Path(listed["file"])
-            _add_jar(build, jar, listed["group"])
-            coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
-            build.record(coordinate, listed["version"], file_hash(jar))
-            build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
-        _unpack_libraries(build, recipe)
-
-    versions = [artifact.artifact.split(":")[2] for artifact in recipe.maven]
-    return layers.layer(
-        "jars",
-        store.for_arch(name, recipe.arch or "x86_64"),
-        [artifact.model_dump() for artifact in recipe.maven],
-        fill,
-        local=[
-            recipe.javacpp_cache,
-            recipe.library_path,
-            [[jar.name, sha256] for jar, sha256 in local.items()],
-        ],
-        floating=any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions),
-    )
-
-
-def _add_jar(build: Build, jar: Path, group: str) -> None:
-    (build.files / group).mkdir(exist_ok=True)
-    shutil.copyfile(jar, build.files / group / jar.name)
-    build.manifest.class_path.append(f"{store.FRAMEWORK}/{group}/{jar.name}")
-
-
-def _unpack_libraries(build: Build, recipe: Recipe) -> None:
-    """An emulated JVM takes seconds over this. A scenario can tell the difference, so the recipe must ask."""
-    jars = sorted(build.files.glob("*/*.jar"))
-    try:
-        for jar in jars if recipe.javacpp_cache else ():
-            javacpp.unpack_libraries(build, jar)
-        if recipe.library_path:
-            library_path.unpack_matching(build, jars, recipe.library_path)
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise CellError(f"one of its jars is damaged: {error}") from None
+    def _require_natives_for(self, target: Target) -> None:
+        """Refuse a foreign architecture if the classifiers name native jars for the host's alone."""
+        classifiers = " ".join(":".join(entry.split(":")[3:]) for entry in self.entries())
+        for_host, for_target = (
+            re.search(arch.maven_classifier, classifiers) for arch in (HOST_ARCH, target.arch)
+        )
+        if for_host and not for_target:
+            raise NotPublishedError(
+                f"{target.framework} has native jars for x86-64 alone;"
+                f" give it a recipe with `arch: {target.arch}`"
+            )
 
 
 def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArtifact]) -> list[re.Match[str]]:
@@ -131,7 +144,7 @@ def _maven(layers: LayerStore) -> tuple[list[str], dict[str, str]]:
     """The command and environment of the host's Maven, or else of one from conda-forge."""
     if shutil.which("mvn"):
         return ["mvn"], {}
-    jdk = runtime_layer(layers, "jdk", _OWN_JDK)
+    jdk = jdk_layer(layers, _OWN_JDK)
     authorities = ssl.get_default_verify_paths().cafile
 
     def fill(build: Build) -> None:

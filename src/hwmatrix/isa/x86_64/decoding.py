@@ -1,4 +1,4 @@
-"""What iced-x86 knows of an instruction, from its bytes or from a debugger's text."""
+"""Names an x86 instruction and the feature that it needs, from its bytes or from a debugger's text."""
 
 import re
 from functools import cache
@@ -6,7 +6,8 @@ from typing import Any
 
 import iced_x86
 
-from hwmatrix.isa.instruction import Instruction, feature_table
+from hwmatrix.isa.arch import Instruction
+from hwmatrix.isa.x86_64.features import TRAPPING_FEATURES
 
 _PREFIXES = re.compile(r"^(?:(?:lock|rep\w*|notrack|data16|rex[.\w]*|[cdefgs]s|\{e?vex\d?\}) )+")
 _NEEDS_EVEX = re.compile(r"zmm|[xy]mm(?:1[6-9]|[23]\d)|\{(?!vex)|\bbcst\b")
@@ -46,16 +47,19 @@ def format_instruction(instruction: iced_x86.Instruction) -> str:
 
 @cache
 def feature_of_code(code: Any) -> str | None:
-    """Of several, the most telling: avx512bw rather than avx512vl. None if it traps on no x86-64."""
+    """Return the feature that an instruction needs, or None if every x86-64 CPU runs it.
+
+    Of several features it returns the most telling: avx512bw rather than avx512vl.
+    """
     instruction = iced_x86.Instruction()
     instruction.code = code
     if instruction.mnemonic == iced_x86.Mnemonic.TZCNT:  # Without BMI1 it runs as BSF.
         return None
-    return feature_table("x86_64").get(_FEATURE_NAMES[instruction.cpuid_features()[-1]])
+    return TRAPPING_FEATURES.get(_FEATURE_NAMES[instruction.cpuid_features()[-1]])
 
 
 def feature_of_text(text: str) -> str | None:
-    """None unless all encodings that the text could stand for need the same one."""
+    """Return the feature that an instruction needs, if all its possible encodings need the same one."""
     text = text.lower()
     mnemonic, _, rest = _PREFIXES.sub("", text).partition(" ")
     rest = re.sub(r"\([^)]*\)", "()", re.sub(r"\{[^}]*\}", "", rest))

@@ -1,0 +1,38 @@
+"""The axes of a matrix: those that every cell has, and one for each runtime."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from hwmatrix.axes.axis import Axis
+from hwmatrix.axes.cpu import CPU_AXIS
+from hwmatrix.axes.cuda import CUDA_AXIS
+from hwmatrix.axes.framework import FRAMEWORK_AXIS
+from hwmatrix.layers.systems.registry import OS_AXIS
+from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.runtime import Runtime
+
+
+def known_axes() -> Mapping[str, Axis]:
+    """Return every axis by name, in the order in which they appear in a cell's id."""
+    return _axes(*RUNTIMES.values())
+
+
+def axes_for(runtime: Runtime) -> Mapping[str, Axis]:
+    """Return the axes that apply to the cells of one runtime, in the same order."""
+    return _axes(runtime)
+
+
+def axis_named(name: str) -> Axis:
+    """Return an axis of stored results, which may name one that this hwmatrix does not know."""
+    return known_axes().get(name) or Axis(name, title=name, noun=name)
+
+
+def default_values(runtime: Runtime) -> dict[str, str]:
+    """Return the value that a cell of this runtime has on each axis that its matrix leaves out."""
+    return {name: axis.default for name, axis in axes_for(runtime).items() if axis.default}
+
+
+@cache
+def _axes(*runtimes: Runtime) -> Mapping[str, Axis]:
+    axes = (FRAMEWORK_AXIS, CPU_AXIS, CUDA_AXIS, *(runtime.axis for runtime in runtimes), OS_AXIS)
+    return {axis.name: axis for axis in axes}

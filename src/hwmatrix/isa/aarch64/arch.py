@@ -1,0 +1,74 @@
+"""64-bit Arm as an `Arch`."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from hwmatrix.isa.aarch64 import decoding
+from hwmatrix.isa.aarch64.features import ARM_FEATURES, OTHER_SPELLINGS, decode_hwcaps
+from hwmatrix.isa.arch import Arch, Cpu, Identity, Instruction, Match
+
+_REGISTER = re.compile(r"(?<![\w%])(?:[wxvzphsdq]\d+|[wx]zr)\b")
+_FOR_THE_KERNEL = frozenset({"evtstrm", "ssbs"})
+"""QEMU never reports these, and no program needs them."""
+
+
+@cache
+def _measured_models() -> dict[str, str]:
+    """Read the features of each model from models.json, which tools/measure_cpus.py writes."""
+    return dict(json.loads(Path(__file__).with_name("models.json").read_bytes()))
+
+
+class Aarch64(Arch):
+    name = qemu_name = "aarch64"
+    other_names = ("arm64",)
+
+    debian_name = "arm64"
+    debian_image = "arm64v8/debian"  # Pulling `debian` for Arm would move the host's own tag.
+    conda_platform = "linux-aarch64"
+    javacpp_platform = "linux-arm64"
+    maven_classifier = "arm64|aarch_?64"
+    elf_machine = "EM_AARCH64"
+
+    features = ARM_FEATURES
+    feature_spellings = OTHER_SPELLINGS
+    notable_features = ("atomics", "asimddp", "fphp", "i8mm", "bf16", "sve", "sve2")
+    catalogue = Path(__file__).with_name("catalogue.toml")
+    generations = ("cortex-a53", "cortex-a72", "cortex-a55", "neoverse-n1", "neoverse-v1", "neoverse-n2")
+
+    def model_names(self) -> Iterable[str]:
+        return _measured_models()
+
+    def cpu(self, model: str, switches: Mapping[str, bool]) -> Cpu:
+        if switches:
+            raise ValueError(f"'{model}': QEMU cannot switch an Arm model's features; choose another model")
+        return Cpu(model, self, frozenset(_measured_models()[model].split()), qemu_argument=model)
+
+    def identify(self, probe: Mapping[str, Sequence[str]]) -> Identity | None:
+        if "midr" not in probe:
+            return None
+        rows = (row.split() for row in probe.get("hwcap", ()))
+        return Identity(
+            model=f"MIDR {int(probe['midr'][0], 16):#x}",
+            features=decode_hwcaps({int(number, 16): int(bits, 16) for number, bits in rows}),
+            cpuinfo=frozenset(probe.get("Features\t:", [""])[0].split()),
+            emulated=True,
+        )
+
+    def decode(self, code: bytes) -> Instruction | None:
+        return decoding.decode(code)
+
+    def parse_instruction(self, text: str) -> Instruction | None:
+        feature = decoding.feature_of_text(text)
+        return Instruction(text, feature) if feature or _REGISTER.search(text) else None
+
+    def match_flags(self, flags: frozenset[str], text: str) -> Match | None:
+        """Find the nearest model. Extra features would hide a crash, so they count before missing ones."""
+        if "asimd" not in flags:
+            return None
+        present = flags.intersection(ARM_FEATURES) - _FOR_THE_KERNEL
+        cpus = (self.cpu(model, {}) for model in _measured_models())
+        cpu = min(cpus, key=lambda each: (len(each.features - present), len(present - each.features)))
+        return Match(cpu, {"the mask lacks": present - cpu.features, "the mask adds": cpu.features - present})

@@ -1,0 +1,127 @@
+"""The `Arch` type, and the values that an architecture hands back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+_TRAPS = ("ud0", "ud1", "ud2", "udf", "brk")
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """One value of the `cpu` axis."""
+
+    name: str
+    arch: "Arch"
+    features: frozenset[str]
+    """The features of the real CPU."""
+    missing: frozenset[str] = frozenset()
+    """Those of its features that QEMU cannot emulate."""
+    qemu_argument: str | None = None
+    """The value of QEMU's `-cpu` option. It is None for the host, which is not masked."""
+
+    def cpuinfo(self, processors: int) -> str | None:
+        """Write the /proc/cpuinfo that a cell must be given, or return None if it sees a true one anyway."""
+        return self.arch.cpuinfo(self, processors) if self.qemu_argument else None
+
+
+class Instruction(NamedTuple):
+    text: str
+    feature: str | None
+
+    @property
+    def is_trap(self) -> bool:
+        """Say whether this is an instruction that no CPU runs, which a compiler uses to stop a program."""
+        return self.text.split()[0] in _TRAPS
+
+
+class Match(NamedTuple):
+    """The CPU that stands in for a machine that a user described."""
+
+    cpu: Cpu
+    differences: Mapping[str, Iterable[str]]
+    """The features in which the two differ, keyed by the words that introduce them."""
+
+    @property
+    def caveats(self) -> list[str]:
+        return [f"{what} {' '.join(sorted(names))}" for what, names in self.differences.items() if names]
+
+
+class Identity(NamedTuple):
+    """What a CPU told the probe about itself."""
+
+    model: str
+    features: frozenset[str]
+    cpuinfo: frozenset[str]
+    """The features that /proc/cpuinfo lists."""
+    emulated: bool
+
+
+class Arch(ABC):
+    """A CPU architecture: its names in other tools, its CPU models and its instructions."""
+
+    name: str
+    """Its name in `uname -m` and in wheel tags."""
+    other_names: Sequence[str] = ()
+    is_host: bool = False
+    """Whether its programs run on the host without an emulator."""
+
+    qemu_name: str
+    """Its name in `qemu-NAME`. The probes that run in a cell are named after it too."""
+    debian_name: str
+    debian_image: str
+    """The repository of Debian's official Docker image."""
+    conda_platform: str
+    javacpp_platform: str
+    maven_classifier: str
+    """A regular expression that finds it in the classifier of a jar with native code."""
+    elf_machine: str
+
+    features: Sequence[str]
+    feature_spellings: Mapping[str, str] = {}
+    """Other names that users give to features."""
+    notable_features: Sequence[str] = ()
+    """The features that `hwmatrix cpus` shows."""
+    catalogue: Path | None = None
+    """A TOML file of the models that `hwmatrix cpus` lists."""
+    generations: Sequence[str] = ()
+    """The models that `check` and `bisect` try, oldest first."""
+    switchable_features: Sequence[str] = ()
+    """The features that can be switched off in a model so that their instructions trap, oldest first."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def model_names(self) -> Iterable[str]:
+        """List the CPU models that a matrix may name."""
+
+    @abstractmethod
+    def cpu(self, model: str, switches: Mapping[str, bool]) -> Cpu:
+        """Return a model with some features switched on or off. Raise ValueError if that cannot be done."""
+
+    @abstractmethod
+    def identify(self, probe: Mapping[str, Sequence[str]]) -> Identity | None:
+        """Read the lines that the CPU probe printed, by first word. Return None if they are not its own."""
+
+    def cpuinfo(self, cpu: Cpu, processors: int) -> str | None:
+        """Write /proc/cpuinfo for a masked CPU, or return None if QEMU does that itself."""
+        return None
+
+    def decode(self, code: bytes) -> Instruction | None:
+        """Decode the instruction at the start of `code`."""
+        return None
+
+    def parse_instruction(self, text: str) -> Instruction | None:
+        """Read an instruction as a debugger prints it. Return None if it is of another architecture."""
+        return None
+
+    def match_flags(self, flags: frozenset[str], text: str) -> Match | None:
+        """Find the model nearest to a machine with these flags, if they are of this architecture."""
+        return None
+
+    def match_crash_log(self, text: str) -> Match | None:
+        """Find the model nearest to the machine that a JVM's crash log describes."""
+        return None

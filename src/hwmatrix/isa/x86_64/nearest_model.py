@@ -1,0 +1,68 @@
+"""Finds the x86 model, with features switched on or off, that is nearest to a user's machine."""
+
+import re
+from collections.abc import Set
+
+from hwmatrix.isa.arch import Arch, Match
+from hwmatrix.isa.x86_64.features import NEEDLESS, OTHER_SPELLINGS, X86_FEATURES
+from hwmatrix.isa.x86_64.models import measured_models
+
+_FOR_THE_KERNEL = {
+    "monitor",
+    "pcid",
+    "x2apic",
+    "invpcid",
+    "smep",
+    "smap",
+    "pku",
+    "xgetbv1",
+    "syscall",
+    "nx",
+    "lm",
+}
+# Only these features decide which programs run.
+_INSTRUCTIONS = frozenset(X86_FEATURES[X86_FEATURES.index("pni") :]) - NEEDLESS - _FOR_THE_KERNEL
+# Every JVM names these if the CPU has them. That it does not name another feature proves nothing.
+_KNOWN_TO_A_JVM = frozenset(
+    {
+        *("pni", "ssse3", "sse4a", "sse4_1", "sse4_2", "popcnt", "avx", "avx2"),
+        *("aes", "pclmulqdq", "erms", "abm", "bmi1", "bmi2", "adx"),
+    }
+)
+_JVM_LINE = re.compile(r"\bCPU: ?total \d+ .*")
+_JVM_SPELLINGS = {name.replace("_", ""): name for name in X86_FEATURES} | OTHER_SPELLINGS
+
+
+def match_flags(arch: Arch, flags: frozenset[str], text: str) -> Match | None:
+    return _nearest(arch, text, flags & _INSTRUCTIONS, _INSTRUCTIONS) if "sse2" in flags else None
+
+
+def match_crash_log(arch: Arch, text: str) -> Match | None:
+    line = _JVM_LINE.search(text)
+    if not line or "sse2" not in line[0]:
+        return None
+    words = re.sub(r"[-_.\s]", "", line[0].lower()).split(",")
+    listed = _INSTRUCTIONS.intersection(map(_JVM_SPELLINGS.get, words))
+    return _nearest(arch, text, listed, _KNOWN_TO_A_JVM | listed)
+
+
+def _nearest(arch: Arch, text: str, present: Set[str], covered: Set[str]) -> Match:
+    """Match a machine that has the `present` features, and lacks the rest of those that are `covered`."""
+    models = measured_models()
+    wanted = present & arch.cpu("max", {}).features
+    vendor = re.search("GenuineIntel|AuthenticAMD", text)
+    candidates = [name for name in models if not re.search(r"-v\d|IB|TSX|max|kvm", name)]
+    candidates = [name for name in candidates if not models[name].missing]
+
+    def distance(name: str) -> tuple[int, bool]:
+        other_vendor = vendor is not None and models[name].vendor != vendor[0]
+        return len((arch.cpu(name, {}).features & covered) ^ wanted) + 4 * other_vendor, other_vendor
+
+    base = arch.cpu(min(candidates, key=distance), {})
+    switches = {name: False for name in X86_FEATURES if name in (base.features & covered) - wanted}
+    switches |= {name: True for name in X86_FEATURES if name in wanted - base.features}
+    differences = {
+        "QEMU cannot emulate": present - wanted,
+        f"the log is silent on these, which follow {base.name}:": (base.features & _INSTRUCTIONS) - covered,
+    }
+    return Match(arch.cpu(base.name, switches), differences)

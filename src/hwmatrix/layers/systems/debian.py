@@ -1,0 +1,43 @@
+"""Debian releases as systems."""
+
+import shutil
+from dataclasses import dataclass
+
+from hwmatrix.base.files import file_hash
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.fetch.debian import qemu_layer, unpack_packages
+from hwmatrix.layers.store import LayerStore, digest
+from hwmatrix.layers.systems.system import System
+
+_PACKAGES = ("?essential", "libstdc++6", "mawk")
+_ALTERNATIVES = {"awk": "mawk", "which": "which.debianutils"}
+
+
+@dataclass(frozen=True)
+class Debian(System):
+    suite: str
+
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, version: str | None) -> None:
+        if shutil.which("mmdebstrap"):
+            packages = unpack_packages(build, self.suite, arch, _PACKAGES, build.files)
+            _configure(layers, build, arch)
+            content = digest({deb.name: file_hash(deb) for deb in packages})
+        else:
+            from hwmatrix.layers.fetch.image_export import export_official_image
+
+            content = export_official_image(build, self.suite, arch)
+        build.record("debian", (build.files / "etc" / "debian_version").read_text().strip(), content)
+
+
+def _configure(layers: LayerStore, build: Build, arch: Arch) -> None:
+    """Do the few things from the packages' own install scripts that a reproducer would miss."""
+    programs = build.files / "usr" / "bin"
+    for link, target in _ALTERNATIVES.items():
+        if (programs / target).exists() and not (programs / link).is_symlink():
+            (programs / link).symlink_to(target)
+    for shell in ("sh", "bash"):  # Before Debian 13, /bin and /usr/bin were separate folders.
+        if not (programs / shell).exists():
+            (programs / shell).symlink_to(f"../../bin/{shell}")
+    emulator = [] if arch.is_host else [qemu_layer(layers).files / f"qemu-{arch.qemu_name}"]
+    build.run("ldconfig", [*emulator, build.files / "sbin" / "ldconfig", "-r", build.files])

@@ -1,0 +1,44 @@
+"""The systems that hwmatrix knows, and the `os` axis that names them."""
+
+import re
+
+from hwmatrix.axes.axis import Axis
+from hwmatrix.base.text import unknown_name
+from hwmatrix.layers.systems.debian import Debian
+from hwmatrix.layers.systems.glibc_floor import GlibcFloor
+from hwmatrix.layers.systems.system import System
+from hwmatrix.layers.systems.users_image import Dockerfile, Image
+
+SYSTEMS: dict[str, System] = {
+    system.name: system
+    for system in (
+        Debian("debian-11", glibc="2.31", suite="bullseye"),
+        Debian("debian-12", glibc="2.36", suite="bookworm"),
+        Debian("debian-13", glibc="2.41", suite="trixie"),
+        GlibcFloor("glibc-2.17", glibc="2.17"),
+        GlibcFloor("glibc-2.28", glibc="2.28"),
+    )
+}
+DEFAULT_SYSTEM = SYSTEMS["debian-13"]
+
+
+def parse_os(text: str) -> System:
+    kind, _, source = text.partition(":")
+    if kind == "image" and re.fullmatch(r"\w[\w.:/@-]*", source, re.ASCII):
+        return Image(text, glibc=None, source=source)
+    if kind == "dockerfile" and source:
+        return Dockerfile(text, glibc=None, source=source)
+    if text.lower() not in SYSTEMS:
+        raise ValueError(f"{unknown_name('system', text, SYSTEMS)} Your own is image:NAME or dockerfile:PATH")
+    return SYSTEMS[text.lower()]
+
+
+OS_AXIS = Axis(
+    name="os",
+    title="OS",
+    noun="the OS",
+    canonical=lambda text: parse_os(text).name,
+    default=DEFAULT_SYSTEM.name,
+    left_out_of_id="debian-13",
+    version_of=lambda value: value.rpartition("-")[2],
+)

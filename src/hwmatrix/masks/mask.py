@@ -1,0 +1,33 @@
+"""The `Mask` type: a way to make a cell's programs meet the CPU that the cell names."""
+
+from hwmatrix.isa.arch import Cpu
+from hwmatrix.isa.probe import CpuReading
+from hwmatrix.layers.store import Layer, LayerStore
+
+
+class Mask:
+    """This base class is the absence of a mask, which serves `cpu: host`."""
+
+    name: str | None = None
+    """Its name in results. It is part of the key of a stored result."""
+    reruns_to_locate: bool = False
+    """Whether a command must run again, with `locate`, to show where an illegal instruction was."""
+
+    def refusal(self, cpu: Cpu) -> str | None:
+        """Say why this mask cannot provide a CPU, or return None if it can."""
+        return None
+
+    def layers(self, layers: LayerStore, cpu: Cpu) -> dict[str, Layer]:
+        """Return the layers that it needs, keyed by their path in the cell."""
+        return {}
+
+    def supervisor_arguments(self, cpu: Cpu, locate: bool) -> list[str]:
+        return []
+
+    def problems(self, cpu: Cpu, seen: CpuReading) -> list[str]:
+        """List the ways in which the CPU that the probe saw differs from the one that the cell names."""
+        return []
+
+    def known_leak(self, cpu: Cpu, seen: CpuReading) -> str | None:
+        """Say why a pass would prove nothing, if the mask holds only in part. A crash is still real then."""
+        return None

@@ -1,0 +1,78 @@
+"""The JVM as a `Runtime`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from hwmatrix.axes.axis import Axis
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.registry import HOST_ARCH
+from hwmatrix.layers import paths
+from hwmatrix.layers.store import Layer, LayerStore, for_arch
+from hwmatrix.runtimes.framework_layer import layer_from_requests
+from hwmatrix.runtimes.jvm import classes, javacpp
+from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
+from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
+from hwmatrix.runtimes.jvm.maven import Maven
+from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
+from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.source import Source, Target
+
+
+def _parse_version(text: str) -> str:
+    if text == "1.8":
+        return "8"
+    if not re.fullmatch(r"([6-9]|[1-9][0-9])(\.[0-9]+){0,2}", text):
+        raise ValueError(f"'{text}' is not a JDK version; write it like 8, 21 or 21.0.10")
+    return text
+
+
+class Jvm(Runtime):
+    axis = Axis(
+        name="jdk",
+        title="JDK",
+        noun="the JDK",
+        canonical=_parse_version,
+        default="21",
+        id_prefix="jdk",
+        version_of=str,
+    )
+    suffix = ".java"
+    sources = (LocalJars, Maven, UnpackedLibraries)
+    suite_runner = SuiteRunner("junit", package="org.junit.platform:junit-platform-console-standalone")
+    version_command = "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version"
+
+    def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
+        return jdk_layer(layers, version, arch)
+
+    def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
+        """Return the layer with the jars. Architectures share it unless the recipe is for one of them."""
+        name = for_arch(target.framework, target.recipe_arch or HOST_ARCH)
+        return layer_from_requests(layers, "jars", name, [each.request(layers, target) for each in sources])
+
+    def reproducer_layer(
+        self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer
+    ) -> Layer:
+        return classes.classes_layer(layers, reproducer, jdk_layer(layers, version), framework)
+
+    def command(self, reproducer: Reproducer) -> list[str]:
+        # Without MaxRAM, the JVM would size its heap differently on each engine.
+        java = [f"{paths.RUNTIME}/bin/java", f"-XX:MaxRAM={reproducer.memory_limit:d}"]
+        return [*java, *reproducer.suite_arguments, classes.main_class(reproducer), *reproducer.suite_paths]
+
+    def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
+        class_path = [entry for layer in layers for entry in layer.manifest.class_path]
+        return {
+            "JAVA_HOME": str(paths.RUNTIME / java_home(runtime).relative_to(runtime.files.resolve())),
+            "CLASSPATH": ":".join([*class_path, "."]),
+        }
+
+    def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
+        return {"CLASSPATH": ":".join(reproducer.suite_paths)}
+
+    def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
+        # JavaCPP compares file times, and in another time zone it would find them wrong.
+        return {} if "TZ" in reproducer.env else javacpp.cached_files(framework)
+
+    def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
+        return ((name, [jar]) for name, jar in installed_jars(framework))

@@ -1,0 +1,29 @@
+"""Builds the layer with a Python interpreter."""
+
+from pathlib import Path
+
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.registry import HOST_ARCH
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, LayerStore, for_arch
+from hwmatrix.runtimes.conda_runtime import LEFT_TO_THE_SYSTEM, install_runtime
+
+
+def python_layer(layers: LayerStore, version: str, arch: Arch = HOST_ARCH) -> Layer:
+    def fill(build: Build) -> None:
+        install_runtime(build, "python", version, arch)
+        native = build.files if arch.is_host else python_layer(layers, version).files
+        _compile_standard_library(build, native / "bin" / "python")
+
+    return layers.layer("python", for_arch(f"python {version}", arch), [LEFT_TO_THE_SYSTEM], fill)
+
+
+def _compile_standard_library(build: Build, python: Path) -> None:
+    """Compile it once, since an emulated Python would spend seconds on that in every cell.
+
+    The compiled files are not checked against their sources, because image builds change file times.
+    """
+    (library,) = {path.parent.resolve() for path in build.files.glob("lib/python3*/os.py")}
+    options = ("-q", "-f", "-j0", "--invalidation-mode=unchecked-hash")
+    left_out = r"python3[\d.]+/(test|idlelib|lib2to3)/"
+    build.run("compileall", [python, "-I", "-m", "compileall", *options, "-x", left_out, library])

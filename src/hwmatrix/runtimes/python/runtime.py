@@ -1,0 +1,76 @@
+"""Python as a `Runtime`."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hwmatrix.axes.axis import Axis
+from hwmatrix.base.files import file_hash
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers import paths
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
+from hwmatrix.runtimes.python.interpreter import python_layer
+from hwmatrix.runtimes.python.wheels import Pip
+from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.source import Source, Target
+
+_RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
+
+
+def _parse_version(text: str) -> str:
+    if not re.fullmatch(r"3(\.[0-9]+){1,2}", text):
+        raise ValueError(f"'{text}' is not a Python version; write it like 3.11 or 3.11.9")
+    return text
+
+
+class Python(Runtime):
+    axis = Axis(
+        name="python",
+        title="Python",
+        noun="the Python version",
+        canonical=_parse_version,
+        default="3.11",
+        id_prefix="py",
+        version_of=str,
+    )
+    suffix = ".py"
+    sources = (Pip,)
+    suite_runner = SuiteRunner("pytest", package="pytest")
+    version_command = "python -c 'import sys; print(\"python version\", sys.version.split()[0])'"
+    framework_depends_on = ("python", "os")
+    relative_cost = 0.3
+
+    def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
+        return python_layer(layers, version, arch)
+
+    def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
+        return environment_layer(layers, sources, target)
+
+    def reproducer_layer(
+        self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer
+    ) -> Layer | None:
+        if not reproducer.suite_paths:
+            return None
+
+        def fill(build: Build) -> None:
+            shutil.copyfile(_RECORDER, build.files / _RECORDER.name)
+
+        return layers.layer("recorder", "the pytest recorder", file_hash(_RECORDER), fill)
+
+    def command(self, reproducer: Reproducer) -> list[str]:
+        python = f"{paths.FRAMEWORK}/bin/python"
+        if reproducer.suite_paths:
+            return [python, "-m", "pytest", "-p", _RECORDER.stem, *reproducer.suite_arguments]
+        return [python, f"{paths.WORKING_FOLDER}/{reproducer.file}"]
+
+    def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
+        return {"PYTHONUNBUFFERED": "1"}  # Otherwise a crash would lose the last lines of output.
+
+    def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
+        return {"PYTHONPATH": paths.REPRODUCER}
+
+    def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
+        return installed_wheels(framework)

@@ -1,0 +1,88 @@
+"""The `Runtime` type: what runs a framework's code, such as Python or a JVM."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hwmatrix.axes.axis import Axis
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.source import Source, Target
+
+
+class SuiteRunner(NamedTuple):
+    name: str
+    """The value of `suite.runner` in a scenario."""
+    package: str
+    """The package that a recipe must install for it."""
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """What a runtime needs to know of a scenario."""
+
+    name: str
+    folder: Path
+    file: str | None
+    """The file in `folder` that is run. It is None for a suite and for a plain command."""
+    suite_paths: Sequence[str]
+    """Where the tests are inside the cell. It is empty unless the scenario is a suite."""
+    suite_arguments: Sequence[str]
+    memory_limit: int
+    env: Mapping[str, str]
+
+
+class Runtime(ABC):
+    axis: Axis
+    """The axis that gives its version. Exactly one runtime's axis applies to each cell."""
+    suffix: str
+    """The ending of the reproducer files that it runs."""
+    sources: Sequence[type[Source]]
+    """Where its frameworks' packages come from, in the order of installing."""
+    suite_runner: SuiteRunner | None = None
+    version_command: str
+    """A shell command that prints a line such as `python version 3.11.9`."""
+    framework_depends_on: Sequence[str] = ()
+    """The axes that decide, with the framework's version, whether a registry has packages for a cell."""
+    relative_cost: float = 1
+    """How long its cells tend to take, for ordering cells that have never run."""
+
+    @property
+    def name(self) -> str:
+        return self.axis.name
+
+    @abstractmethod
+    def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
+        """Return the layer with the runtime itself."""
+
+    @abstractmethod
+    def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
+        """Return the layer with a framework's packages."""
+
+    def reproducer_layer(
+        self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer
+    ) -> Layer | None:
+        """Return a layer with what must be built for a suite or for a file with its suffix, if anything."""
+        return None
+
+    @abstractmethod
+    def command(self, reproducer: Reproducer) -> list[str]:
+        """Return the command that runs a suite, or a file with its suffix."""
+
+    def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
+        """Return the variables that it needs in a cell. `layers` are all the layers of the cell."""
+        return {}
+
+    def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
+        """Return the further variables that its test runner needs."""
+        return {}
+
+    def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
+        """Return files to mount in the cell's home folder, keyed by their path below it."""
+        return {}
+
+    def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
+        """Yield the name of each package in a framework's layer, with the files that it brought."""
+        return iter(())

@@ -1,0 +1,94 @@
+"""The `Source` type: a place that a framework's packages come from, such as PyPI or Maven."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator
+
+from hwmatrix.base.document import Section
+from hwmatrix.base.text import unknown_name
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import LayerStore
+
+PLACEHOLDERS = ("{version}",)
+
+
+def with_examples(text: str) -> str:
+    """Replace each placeholder with an example, so that the text around it can be checked."""
+    for placeholder in re.findall(r"\{[^{}]*\}", text):
+        if placeholder not in PLACEHOLDERS:
+            raise ValueError(unknown_name("placeholder", placeholder, PLACEHOLDERS))
+        text = text.replace(placeholder, "1")
+    return text
+
+
+def _check_placeholders(text: str) -> str:
+    with_examples(text)
+    return text
+
+
+PathPattern = Annotated[str, AfterValidator(_check_placeholders)]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A framework version, and the kind of cell that it is installed for."""
+
+    framework: str
+    """The value of the `framework` axis."""
+    runtime_version: str
+    arch: Arch
+    glibc: str
+    folder: Path
+    """The folder of the matrix file. Paths in a recipe are relative to it."""
+    recipe_arch: Arch | None = None
+    """The architecture that the recipe is confined to, if it is confined to one."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one source is about to put into a framework's layer."""
+
+    fill: Callable[[Build], None]
+    published: Sequence[object] = ()
+    """What it asks of a registry. Lock files hold a hash of this, so its form never changes."""
+    local: Sequence[object] = ()
+    """Its other inputs, such as the hashes of local files. A lock file stays valid when they change."""
+    floating: bool = False
+    """Whether the registry may answer differently in each run, as it does for `@latest`."""
+
+
+class Source(Section, frozen=True):
+    """The fields of a source are the keys that it adds to a recipe. The first of them lists its packages."""
+
+    selects_runtime: ClassVar[bool] = True
+    """Whether a recipe with this source's first key is thereby one for the source's runtime."""
+
+    @classmethod
+    def key(cls) -> str:
+        return next(iter(cls.model_fields))
+
+    def entries(self) -> list[str]:
+        """List its entries as the user wrote them. They may hold placeholders."""
+        return list(getattr(self, self.key()))
+
+    def filled(self, placeholder: str, value: str) -> Self:
+        """Return a copy in which a placeholder is replaced."""
+        entries = [entry.replace(placeholder, value) for entry in self.entries()]
+        return self.model_copy(update={self.key(): entries})
+
+    def local_patterns(self) -> list[str]:
+        """List the entries that are paths or globs of the user's own files."""
+        return []
+
+    def may_provide(self, word: str) -> bool:
+        """Say whether a package with `word` in its name could be among those of this source."""
+        return any(word in entry for entry in self.entries())
+
+    def request(self, layers: LayerStore, target: Target) -> Request:
+        """Say what is needed for a target. It runs for a cached layer too, so it must ask no registry."""
+        raise NotImplementedError
