@@ -46,6 +46,22 @@ def test_surprises_are_never_stored_and_failed_reruns_them(tmp_path, cache):
     assert "no surprise" in run(tmp_path, "sandbox", "--failed").stdout
 
 
+@pytest.mark.parametrize("stage", ["building a layer", "running"])
+def test_an_error_withdraws_the_stored_pass(tmp_path, cache, stage):
+    scenarios = {"s": shell("true", frameworks="mine"), "other": shell("true")}
+    write_project(tmp_path, scenarios, BARE | {"mine": {"pip": "*.whl"}}, framework=["py", "mine"])
+    wheel = make_wheel(tmp_path, "mine", {"mine.py": ""})
+    assert really_run(tmp_path) == ["other py", "s mine"]
+
+    if stage == "running":  # A file stands where the cell's folder belongs.
+        write_files(tmp_path, {"blocked/cells/s__mine__host__py3.11": ""})
+    else:
+        wheel.unlink()
+    assert run(tmp_path, "sandbox", "--scenario", "s", "--out", "blocked").cell("s")["verdict"] == "error"
+    make_wheel(tmp_path, "mine", {"mine.py": ""})
+    assert really_run(tmp_path) == ["s mine"]
+
+
 def test_fail_fast_stops_the_others_and_says_so(tmp_path):
     write_project(tmp_path, {"bad": shell("exit 1"), "slow": shell("sleep 200")})
     outcome = run(tmp_path, "sandbox", "--fail-fast", "--jobs", "2")

@@ -1,14 +1,19 @@
 """From observations to verdicts."""
 
+from pathlib import Path
+
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from support import CHECKOUT, hwmatrix, shell, write_project
 
 from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Observation
 from hwmatrix.cell.recording import crash_of_qemu
-from hwmatrix.config.scenario import Agreement, Expectation, KnownFailure
-from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
+from hwmatrix.config.scenario import Agreement, ScenarioFile
+from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
+from hwmatrix.verdict.matching import Output
 
 HS_ERR = """\
 #  SIGILL (0x4) at pc=0x0000000000001000, pid=9, tid=10
@@ -30,9 +35,13 @@ TWO_FAULTS = Observation(132, "", [Death(3, "SIGSEGV", "child"), Death(2, "SIGIL
 KILLED = Observation(137, "oops\n", [Death(2, "SIGKILL", "python", True)])
 
 
+def judged(*observations, **keys):
+    spec = ScenarioFile.model_validate({"frameworks": "py", "run": "repro.py", **keys})
+    return judge_cell([judge_attempt(each, spec, spec.known) for each in observations], spec.known)[0]
+
+
 def verdict(*observations, **known):
-    entries = [KnownFailure.model_validate(known)] if known else []
-    return judge_cell([judge_attempt(each, Expectation(), entries) for each in observations], entries)[0]
+    return judged(*observations, known=known or [])
 
 
 @pytest.mark.parametrize(
@@ -89,6 +98,41 @@ def test_a_fault_is_green_only_if_the_entry_names_it(signals, named):
     )
 
 
+def test_two_entries_can_each_name_one_fault():
+    assert judged(TWO_FAULTS, known=[{"signal": "SIGILL"}, {"signal": "SIGSEGV"}]) == "known"
+
+
+@pytest.mark.parametrize(("cause", "expected"), [("SIGILL (0x4)", "fail"), ("SIGSEGV (0xb)", "pass")])
+def test_a_child_jvm_is_allowed_by_what_it_caught_and_not_by_its_abort(cause, expected):
+    crash_files = {"hs_err_pid9.log": HS_ERR.replace("SIGILL (0x4)", cause)}
+    observation = Observation(0, "", [Death(9, "SIGABRT", "java")], crash_files=crash_files)
+    assert judged(observation, allow_child_signals=["SIGABRT", "SIGSEGV"]) == expected
+
+
+@pytest.mark.parametrize("name", ["missing-cudart", "cudart-redist-jar"])
+def test_the_checkouts_silent_fallbacks_are_known_unless_the_result_is_wrong(name):
+    keys = yaml.safe_load((CHECKOUT / "scenarios" / name / "scenario.yaml").read_text())
+    log = (Path(__file__).parent / "logs" / "missing-library" / f"{name}.log").read_text()
+    keys = {"expect": keys["expect"], "known": keys["known"]}
+    assert judged(Observation(0, log), **keys) == "known"
+    assert judged(Observation(0, log.replace("computed 3", "computed 4")), **keys) == "fail"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"allow_child_signals": ["SIGABRT", "ill"]}, "SIGILL cannot be allowed"),
+        ({"allow_child_signals": 4}, "SIGILL cannot be allowed"),
+        ({"allow_child_signals": "SIGABORT"}, "did you mean 'SIGABRT'?"),
+        ({"known": {"tests": "*"}}, "`tests` names tests of a `suite`"),
+        ({"run": None, "suite": {"runner": "pytest", "paths": ".", "min_passed": 0}}, "'min_passed'"),
+    ],
+)
+def test_keys_that_would_hide_a_failure_are_refused(tmp_path, keys, message):
+    outcome = hwmatrix("plan", cwd=write_project(tmp_path, {"s": shell("true") | keys}))
+    assert (outcome.code, message in outcome.stderr) == (2, True), outcome
+
+
 def test_qemus_own_crash_is_told_from_a_guests():
     assert crash_of_qemu("qemu: uncaught target signal 11 (Segmentation fault) - core dumped\n") is None
     assert "SIGSEGV" in crash_of_qemu("x\nqemu-x86_64: QEMU internal SIGSEGV {code=MAPERR, addr=0x20}\n")
@@ -108,10 +152,10 @@ def test_qemus_own_crash_is_told_from_a_guests():
     ],
 )
 def test_agreement(ours, theirs, tolerance, agrees):
-    answers = Answer("a", ours.splitlines()), Answer("b", theirs.splitlines())
-    assert (disagreement(*answers, tolerance) is None) == agrees
+    comparison = Comparison(Agreement(tolerance=tolerance), "a", lambda: Answer("b", theirs.splitlines()))
+    assert (comparison.difference(Output(ours)) is None) == agrees
 
 
 def test_only_what_the_pattern_captures_is_compared():
     agree = Agreement.model_validate({"output": r"^result (\S+)"})
-    assert answer_in("took 3 s\nresult 1.5 in 2 s\nresult 7\n", "host", agree).lines == ["1.5", "7"]
+    assert answer_in(Output("took 3 s\nresult 1.5 in 2 s\nresult 7\n"), "host", agree).lines == ["1.5", "7"]

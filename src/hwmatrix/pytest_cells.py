@@ -1,4 +1,4 @@
-"""Each cell as a pytest item, with the verdict that `hwmatrix run` gives it."""
+"""Makes each cell a pytest item, with the verdict that `hwmatrix run` gives it."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _MARK = "hwmatrix"
 
 
 class Cells:
-    """The plugin proper. Under pytest-xdist each worker has one, and they share the cache of layers."""
+    """The plugin that collects and runs cells. Each pytest-xdist worker has one, and they share the cache."""
 
     def __init__(self, config: pytest.Config) -> None:
         option, here = config.option, config.invocation_params.dir
@@ -64,7 +64,7 @@ class Cells:
             self._outcomes.add("xfailed" if hasattr(report, "wasxfail") else report.outcome)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """As with `run`, it is no success if every cell was unavailable."""
+        """Fail the session if every cell was unavailable, as `hwmatrix run` does."""
         if self._outcomes == {"skipped"} and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
@@ -88,7 +88,7 @@ class CellItem(pytest.Item):
         self.add_marker(_MARK)
 
     def setup(self) -> None:
-        """The cell runs here, since pytest calls only a failed set-up an error."""
+        """Run the cell. That is done here since pytest reports an error only for a failed set-up."""
         try:
             self._result = self._cells.run(self._cell)
         except HwmatrixError as error:

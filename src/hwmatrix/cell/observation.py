@@ -1,10 +1,10 @@
-"""What happened in one run of a reproducer, before anyone says what it means."""
+"""What happened in one run of a reproducer, before it is diagnosed or judged."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hwmatrix.results import SuiteTest
+from hwmatrix.cell.suite import SuiteRecord
 
 FAULT_SIGNALS = frozenset({"SIGILL", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"})
 
@@ -16,11 +16,11 @@ class Site:
     """Where an illegal instruction was."""
 
     code: bytes
-    """From that instruction on."""
+    """The bytes of that instruction and of those after it."""
     file: str | None = None
     """The mapped file, by its path in the cell. None for generated code."""
     offset: int | None = None
-    """Into the file, which is not always the address that a disassembler shows."""
+    """The offset into the file, which is not always the address that a disassembler shows."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Death:
 @dataclass(frozen=True)
 class Observation:
     exit_code: int | None
-    """As a shell gives it: 128 + N after signal N. None if the cell was stopped at a limit."""
+    """The code as a shell gives it, so 128 + N after signal N. None if the cell was stopped at a limit."""
     output: str
     """All of stdout and stderr."""
     deaths: Sequence[Death] = ()
@@ -46,7 +46,4 @@ class Observation:
     """The JVM's hs_err files, by name."""
     seconds: float = 0
     arch: str = "x86_64"
-    tests: Sequence[SuiteTest] = ()
-
-    def tests_that(self, outcome: str) -> list[str]:
-        return [test.name for test in self.tests if test.outcome == outcome]
+    suite: SuiteRecord = field(default_factory=SuiteRecord)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
-from hwmatrix.cell.suite import read_tests
+from hwmatrix.cell.suite import read_suite_record
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Cpu
 
@@ -30,7 +30,7 @@ class Recording:
 def read_recording(
     report: Path, program: str, cpu: Cpu, crash_files: dict[str, str], seconds: float
 ) -> Recording:
-    """The events of the probe come first, and each of the two commands closes with `end`."""
+    """Read the report folder. It has the probe's events and then the command's, each closed by `end`."""
     events = [line.split("\t") for line in _read(report / "events").split("\n") if line]
     ends = [number for number, event in enumerate(events) if event[0] == "end"]
     if len(ends) != 2:
@@ -54,9 +54,9 @@ def read_recording(
         deaths.append(Death(int(main), "SIGKILL", program, is_main=True))
 
     output = _read(report / "output", _ENDS_OF_A_FLOOD if limit == "output" else None)
-    tests = read_tests(_read(report / "tests")) if (report / "tests").exists() else []
+    suite = read_suite_record(_read(report / "tests") if (report / "tests").exists() else "")
     observation = Observation(
-        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch.name, tests
+        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch.name, suite
     )
     return Recording(
         _read(report / "proof"),
@@ -66,7 +66,7 @@ def read_recording(
 
 
 def _full_disk(report: Path, output: str) -> str | None:
-    """A program that meets one often deletes what it had written, so some space is free again."""
+    """Report a full disk. A nearly full one counts, since a program often deletes what it had written."""
     free = shutil.disk_usage(report).free
     if free < _ALMOST_FULL and "No space left on device" in output:
         return f"the cell found no space left on device; the cache's disk has {free >> 20} MiB free"
@@ -100,13 +100,13 @@ def _signal_name(number: str) -> str:
 
 
 def read_crash_files(scratch: Path) -> dict[str, str]:
-    """A JVM writes its report to its working folder or to /tmp. Links could lead out of the cell."""
+    """Read the hs_err files that JVMs wrote. Links are passed over, since they could lead out of the cell."""
     found = (path for path in scratch.rglob("hs_err_pid*.log") if not path.is_symlink() and path.is_file())
     return {path.name: _read(path, _ENDS_OF_A_CRASH_FILE) for path in sorted(found)[:_MAX_CRASH_FILES]}
 
 
 def _read(path: Path, ends: int | None = None) -> str:
-    """All of it, or at most `ends` bytes from each end."""
+    """Read the whole file, or at most `ends` bytes from each end of it."""
     if path.resolve() != path or not path.is_file():
         raise CellError(f"the cell removed or replaced its own record, {path.name}")
     with path.open("rb") as stream:

@@ -38,12 +38,21 @@ def _parse_runner(text: str) -> str:
 
 
 def _parse_signal(text: str) -> str:
-    """`SIGILL`, `sigill`, `ILL` and `4` are the same."""
+    """Return the signal's usual name. `SIGILL`, `sigill`, `ILL` and `4` all give `SIGILL`."""
     names = {str(number.value): number.name for number in signal.Signals}
     name = names.get(text) or "SIG" + text.upper().removeprefix("SIG")
     valid = {*names.values(), "SIGBUS", "SIGTRAP", "SIGSYS", "SIGKILL"}  # `plan` also runs on Windows.
     if name not in valid:
         raise ValueError(unknown_name("signal", text, valid))
+    return name
+
+
+def _parse_child_signal(text: str) -> str:
+    if (name := _parse_signal(text)) == "SIGILL":
+        raise ValueError(
+            "SIGILL cannot be allowed, since it is how a missing CPU feature shows. If the cell is meant to"
+            " die of it, add a `known` entry with `signal: SIGILL`"
+        )
     return name
 
 
@@ -95,17 +104,23 @@ class KnownFailure(Section, frozen=True):
     kind: OneOrMany[Annotated[str, AfterValidator(_one_of("kind", list(Kind)))]] = []
     library: OneOrMany[Annotated[str, Field(min_length=1)]] = []
     feature: OneOrMany[Annotated[str, AfterValidator(parse_feature)]] = []
+    tests: OneOrMany[Annotated[str, Field(min_length=1)]] = []
     intermittent: bool = False
     reason: str = ""
 
     @model_validator(mode="after")
     def _has_a_signature(self) -> Self:
-        if not (self.signal or self.exit_code or self.output or self.kind or self.library or self.feature):
+        if not (self.has_diagnosis or self.exit_code or self.output or self.tests):
             raise ValueError(
-                "a known failure needs a signature: `signal`, `exit_code`, `output`, `kind`, `library`"
-                " or `feature`. Without one, any failure would pass for it"
+                "a known failure needs a signature: `signal`, `exit_code`, `output`, `kind`, `library`,"
+                " `feature` or `tests`. Without one, any failure would pass for it"
             )
         return self
+
+    @property
+    def has_diagnosis(self) -> bool:
+        """Whether the entry names a cause, and not only an exit code, some output or a test."""
+        return bool(self.signal or self.kind or self.library or self.feature)
 
     def applies_to(self, values: Values) -> bool:
         return not self.when or any(selector.matches(values) for selector in self.when)
@@ -118,7 +133,7 @@ class Agreement(Section, frozen=True):
 
 
 def _parse_switch(written: object) -> object:
-    """`true` stands for a section left at its defaults."""
+    """Read `true` as a section left at its defaults, and `false` as no section."""
     return {"true": {}, "false": None}.get(written.lower(), written) if isinstance(written, str) else written
 
 
@@ -126,6 +141,7 @@ class Suite(Section, frozen=True):
     runner: Annotated[str, AfterValidator(_parse_runner)]
     paths: Annotated[OneOrMany[Argument], Field(min_length=1)]
     args: OneOrMany[Argument] = []
+    min_passed: Annotated[int, Field(ge=1)] = 1
 
 
 class Limits(Section, frozen=True):
@@ -153,6 +169,7 @@ class ScenarioFile(Narrowing, frozen=True):
     cuda_errors: dict[
         Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Annotated[int, Field(ge=1, le=99_999)]
     ] = {}
+    allow_child_signals: OneOrMany[Annotated[str, AfterValidator(_parse_child_signal)]] = []
     known: OneOrMany[KnownFailure] = []
 
     @model_validator(mode="after")
@@ -161,4 +178,10 @@ class ScenarioFile(Narrowing, frozen=True):
             raise ErrorAt(["suite"], "a scenario has `run` or `suite`, not both")
         if not (self.run or self.suite):
             raise ValueError("the key 'run' is required, or else 'suite'")
+        for index, entry in enumerate(self.known):
+            if entry.tests and not self.suite:
+                raise ErrorAt(
+                    ["known", index, "tests"],
+                    "`tests` names tests of a `suite`, and this scenario has `run`; use `output` instead",
+                )
         return self

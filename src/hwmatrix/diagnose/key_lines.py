@@ -16,13 +16,13 @@ def add_excerpt(result: CellResult, observation: Observation, spec: ScenarioFile
     """Set a result's `output` from one repeat, and add that repeat's key lines to those it has."""
     found = [line.strip()[:_KEY_LINE_CHARACTERS] for line in _diagnosed_lines(observation, spec)]
     result.key_lines = list(dict.fromkeys(filter(None, (*result.key_lines, *found))))[:_MAX_KEY_LINES]
-    result.output = excerpt(observation.output, _EXCERPT_CHARACTERS, observation.tests, found)
+    result.output = excerpt(observation.output, _EXCERPT_CHARACTERS, observation.suite.tests, found)
 
 
 def _diagnosed_lines(observation: Observation, spec: ScenarioFile) -> Iterator[str]:
     """Yield the lines from which a diagnosis is drawn. Failed tests are explained by their tracebacks."""
     may_have_failed = observation.exit_code != 0 or spec.expect.output or spec.expect.not_output
-    if not observation.deaths and (observation.tests_that("failed") or not may_have_failed):
+    if not observation.deaths and (observation.suite.names("failed") or not may_have_failed):
         return
     log = log_of(observation.output)
     signs = weighing.find_signs(log.text)

@@ -28,14 +28,15 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
 from hwmatrix.runner.stored_results import StoredResults, cell_key
-from hwmatrix.verdict.agreement import Answer, answer_in, disagreement
+from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
+from hwmatrix.verdict.matching import Output
 
 _LOG_CHARACTERS = 1_000_000
 
 
 class CellRunner:
-    """Safe to use from many threads."""
+    """Runs the cells of one project. It is safe to use from many threads."""
 
     def __init__(self, project: Project, layers: LayerStore, engine: Engine, reuse: bool = False) -> None:
         self.project = project
@@ -62,7 +63,7 @@ class CellRunner:
         return Job(stack, cpu, command, spec.timeout, spec.limits, env, cell.scenario)
 
     def prove_software(self, cell: Cell, stack: LayerStack) -> proof.Proof:
-        """Cells with the same CPU and machine layers share this proof. Each proves its CPU for itself."""
+        """Prove the system, runtime and CUDA state, once for all cells with this CPU and these layers."""
         machine = stack.machine
 
         def prove() -> proof.Proof:
@@ -74,7 +75,7 @@ class CellRunner:
         )
 
     def run(self, cell: Cell, folder: Path) -> CellResult:
-        """Leaves the cell's output and crash files in `folder`."""
+        """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
         # The verdict is `error` until the last step says otherwise.
         result = CellResult(id=cell.id, scenario=cell.scenario.name, axes=cell.axes, verdict=Verdict.ERROR)
         try:
@@ -87,16 +88,17 @@ class CellRunner:
                 return stored
             with self.layers.progress.running(cell.id):
                 self._replay(cell, stack, folder, result)
-            if key and key == self._key(cell):  # Else the scenario was edited meanwhile.
+            if key and key == self._key(cell):  # The keys differ if the scenario was edited meanwhile.
                 self._stored.keep(key, result, folder)
         except UnavailableError as error:
             result.verdict, result.reason = Verdict.UNAVAILABLE, str(error)
         except (CellError, OSError) as error:
-            result.reason = str(error)
+            result.verdict, result.reason = Verdict.ERROR, str(error)
+            self._stored.withdraw(cell)
         return result
 
     def _key(self, cell: Cell) -> str | None:
-        """None for a real GPU, whose state no key can cover."""
+        """Return the key of the stored result, or None for a real GPU, whose state no key can cover."""
         stack = self.prepare(cell)
         if stack.devices:
             return None
@@ -119,16 +121,14 @@ class CellRunner:
             result.proof = {"cpu": proof.prove_cpu(stack.mask, job.cpu, recording.probe), **software}
             if recording.trouble:
                 raise CellError(recording.trouble)
-            attempts.append(
-                judge_attempt(observation, spec.expect, known, self._disagreement(cell, observation))
-            )
+            attempts.append(judge_attempt(observation, spec, known, self._comparison(cell)))
             observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
 
         verdict, reason, shown = judge_cell(attempts, known)
         if verdict in WORKED and (leak := proof.known_leak(stack.mask, job.cpu, recording.probe)):
             raise UnavailableError(leak)
         result.verdict, result.reason = verdict, reason
-        result.tests = list(observations[shown].tests)
+        result.tests = list(observations[shown].suite.tests)
         result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
@@ -137,16 +137,16 @@ class CellRunner:
     def _reference(self, cell: Cell) -> Cell:
         return self.layers.once(("reference", cell.id), lambda: reference_cell(self.project, cell))
 
-    def _disagreement(self, cell: Cell, observation: Observation) -> str | None:
+    def _comparison(self, cell: Cell) -> Comparison | None:
         agree = cell.scenario.spec.agree
-        if agree is None or observation.exit_code != 0:
+        if agree is None:
             return None
-        own = answer_in(observation.output, cell.axes["cpu"], agree)
         reference = self._reference(cell)
-        if reference.id == cell.id:
-            return disagreement(own, own, agree.tolerance)
-        theirs = self.layers.once(("answer", reference.id), lambda: self._answer_of(reference, agree))
-        return disagreement(own, theirs, agree.tolerance)
+
+        def answer() -> Answer:
+            return self.layers.once(("answer", reference.id), lambda: self._answer_of(reference, agree))
+
+        return Comparison(agree, cell.axes["cpu"], None if reference.id == cell.id else answer)
 
     def _answer_of(self, reference: Cell, agree: Agreement) -> Answer:
         stack = self.prepare(reference)
@@ -154,13 +154,11 @@ class CellRunner:
         job = self.job(reference, stack)
         recording = supervise(self.engine, self.workspace, job)
         proof.prove_cpu(stack.mask, job.cpu, recording.probe)
-        attempt = judge_attempt(recording.observation, reference.scenario.spec.expect, [])
-        if recording.trouble or attempt.verdict is not Verdict.PASS:
+        attempt = judge_attempt(recording.observation, reference.scenario.spec, reference.known_failures)
+        if recording.trouble or attempt.verdict is Verdict.FAIL or not attempt.reached_its_end:
             why = recording.trouble or attempt.reason
-            raise CellError(
-                f"there is no answer to agree with, since the reference {reference.id} failed: {why}"
-            )
-        return answer_in(recording.observation.output, job.cpu.name, agree)
+            return Answer(job.cpu.name, [], f"the reference {reference.id} failed: {why}")
+        return answer_in(Output(recording.observation.output), job.cpu.name, agree)
 
 
 def _keep_files(observation: Observation, folder: Path) -> None:
@@ -171,7 +169,7 @@ def _keep_files(observation: Observation, folder: Path) -> None:
 
 
 def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) -> None:
-    """Goes on past a cell that fails, and then raises one error with every distinct cause."""
+    """Apply the action to each available cell, and then raise one error with every distinct failure."""
     problems = []
     for cell in cells:
         try:
@@ -186,7 +184,7 @@ def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) 
 
 @contextmanager
 def open_store(progress: Progress, project: Project | None = None) -> Iterator[LayerStore]:
-    """It obeys the project's lock file."""
+    """Open the store of layers, with the versions that the project's lock file pins."""
     require_supported_host()
     lock = read_lock(lock_path(project.document.path)) if project else Lock()
     with Workspace() as workspace:
@@ -199,7 +197,7 @@ def open_store(progress: Progress, project: Project | None = None) -> Iterator[L
 def open_cell_runner(
     project: Project, engine: str | None, progress: Progress, reuse: bool = False
 ) -> Iterator[CellRunner]:
-    """With `reuse`, a stored result stands in for running a cell."""
+    """Open a runner and its engine. With `reuse`, a stored result stands in for running a cell."""
     with (
         open_store(progress, project) as layers,
         closing(open_engine(engine, layers, project.folder)) as opened,

@@ -1,4 +1,4 @@
-"""Stored results. A key covers everything that can change a cell's outcome."""
+"""Stores results for reuse, under a key that covers everything that can change a cell's outcome."""
 
 import contextlib
 import os
@@ -14,6 +14,8 @@ from hwmatrix.cell.stack import LayerStack
 from hwmatrix.layers.store import digest
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult, Verdict
+
+_PREFIX_CHARACTERS = 16
 
 
 @cache
@@ -31,8 +33,8 @@ def _host_cpu() -> list[str]:
 
 
 def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
-    """`engine` names the engine, its version and the image. The scenario's files hold its limits."""
-    return digest(
+    """Return the key of the cell's stored result. `engine` names the engine, its version and the image."""
+    inputs = digest(
         [
             [_own_code(), engine, platform.release(), len(os.sched_getaffinity(0))],
             [cell.id, cell.axes, stack.mask.name, _host_cpu() if cell.axes["cpu"] == "host" else None],
@@ -42,17 +44,23 @@ def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
             [layer.digest for layer in stack.layers],
         ]
     )
+    return _key_prefix(cell) + inputs[_PREFIX_CHARACTERS:]
+
+
+def _key_prefix(cell: Cell) -> str:
+    """Return how every key of this cell starts. Unlike the rest, it is known before any layer is built."""
+    return digest(cell.id)[:_PREFIX_CHARACTERS]
 
 
 class StoredResults:
-    """A convenience: whatever goes wrong here only means that a cell runs."""
+    """The results in the cache. One that cannot be read or written only means that its cell runs again."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._folder = workspace.cache / "results"
 
     def restore(self, key: str, folder: Path) -> CellResult | None:
-        """Also puts the cell's files into `folder`."""
+        """Return the stored result, if there is one, and copy the cell's files into `folder`."""
         try:
             result = CellResult.model_validate_json((self._folder / key / "result.json").read_bytes())
             shutil.copytree(self._folder / key / "files", folder, dirs_exist_ok=True)
@@ -61,8 +69,14 @@ class StoredResults:
         result.cached = True
         return result
 
+    def withdraw(self, cell: Cell) -> None:
+        """Remove every stored result of the cell, whatever its inputs were."""
+        for entry in self._folder.glob(f"{_key_prefix(cell)}*"):
+            with contextlib.suppress(OSError):
+                remove_tree(entry)
+
     def keep(self, key: str, result: CellResult, folder: Path) -> None:
-        """Any other verdict than `pass` or `known` also withdraws the result that was stored."""
+        """Store a `pass` or `known` result. Any other verdict removes what was stored under the key."""
         with contextlib.suppress(OSError):
             remove_tree(self._folder / key)
             if result.verdict in (Verdict.PASS, Verdict.KNOWN):

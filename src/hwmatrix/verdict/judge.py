@@ -1,18 +1,23 @@
-"""Holds an observation against what the scenario says is known."""
+"""Gives a verdict to each repeat of a cell, and then to the cell.
 
-import signal
+A repeat passes if verdict/checks.py finds no problem. It is `known` if known entries name each problem.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from hwmatrix.base.text import count
 from hwmatrix.cell.observation import Observation
-from hwmatrix.config.scenario import Expectation, KnownFailure
-from hwmatrix.diagnose.cell import Fault, Findings, diagnose
+from hwmatrix.config.scenario import KnownFailure, ScenarioFile
+from hwmatrix.diagnose.cell import Findings
 from hwmatrix.results import Diagnosis, Kind, Verdict
+from hwmatrix.verdict.agreement import Comparison
+from hwmatrix.verdict.checks import Problem, find_problems
+from hwmatrix.verdict.evidence import Evidence
+from hwmatrix.verdict.known import mismatch
 
-_KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
 _CLEAN = Findings((), Diagnosis(kind=Kind.NONE, summary="It ran as expected."))
+_TESTS_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -22,36 +27,45 @@ class Attempt:
     verdict: Verdict
     reason: str
     findings: Findings
-    matched: KnownFailure | None = None
+    matched: Sequence[KnownFailure] = ()
+    """The entries that excuse its problems."""
+    reached_its_end: bool = True
 
 
 def judge_attempt(
     observation: Observation,
-    expect: Expectation,
+    spec: ScenarioFile,
     known: Sequence[KnownFailure],
-    disagreement: str | None = None,
+    comparison: Comparison | None = None,
 ) -> Attempt:
-    """`known` are the entries that apply to the cell."""
-    unmet = _unmet_expectation(expect, observation.output) or disagreement
-    unmet = unmet or _unfinished_suite(observation)
-    ended_well = observation.exit_code == 0 and not observation.deaths
-    if ended_well and not unmet and not observation.crash_files:
+    """Judge one repeat. `known` are the entries that apply to the cell."""
+    run = Evidence(observation, spec)
+    mismatches = [mismatch(entry, run) for entry in known]
+    matching = [entry for entry, difference in zip(known, mismatches, strict=True) if not difference]
+    problems = []
+    for problem in find_problems(run, matching, comparison):
+        problems.append(problem)
+        if not problem.excused_by:
+            reason = _reason(run, problems[0])
+            if matching:
+                remedy = f". If it is part of that failure, {problem.remedy}" if problem.remedy else ""
+                reason = (
+                    f"{reason.rstrip('.')}. That is not the known failure: {problem.description}{remedy}."
+                )
+            elif known:
+                reason = f"{reason.rstrip('.')}. That is not the known failure: {mismatches[0]}."
+            return Attempt(Verdict.FAIL, reason, run.findings)
+    if not problems:
         return Attempt(Verdict.PASS, "", _CLEAN)
 
-    findings = diagnose(observation)
-    reason = unmet if unmet and ended_well and not findings.faults else findings.diagnosis.summary
-    reason = _naming_tests(reason, observation)
-    differences = [_difference(entry, observation, findings) for entry in known]
-    if None in differences:
-        entry = known[differences.index(None)]
-        return Attempt(Verdict.KNOWN, entry.reason or reason, findings, entry)
-    if differences:
-        reason = f"{reason.rstrip('.')}. That is not the known failure: {differences[0]}."
-    return Attempt(Verdict.FAIL, reason, findings)
+    used = [entry for entry in matching if any(entry in problem.excused_by for problem in problems)]
+    reasons = dict.fromkeys(entry.reason for entry in used if entry.reason)
+    reason = " ".join(reasons) or _reason(run, problems[0])
+    return Attempt(Verdict.KNOWN, reason, run.findings, used, run.reached_its_end)
 
 
 def judge_cell(attempts: Sequence[Attempt], known: Sequence[KnownFailure]) -> tuple[Verdict, str, int]:
-    """The verdict over all repeats, the reason for it, and which repeat shows it best."""
+    """Return the verdict over all repeats, the reason for it, and the index of the repeat to show."""
     verdicts = [attempt.verdict for attempt in attempts]
     if set(verdicts) == {Verdict.PASS}:
         if known:
@@ -65,77 +79,29 @@ def judge_cell(attempts: Sequence[Attempt], known: Sequence[KnownFailure]) -> tu
 
     worst = Verdict.FAIL if Verdict.FAIL in verdicts else Verdict.KNOWN
     shown = verdicts.index(worst)
-    matched = [attempt.matched for attempt in attempts if attempt.matched]
-    may_disagree = any(entry.intermittent for entry in matched or known)
+    matched = [entry for attempt in attempts for entry in attempt.matched]
+    may_disagree = bool(known) and all(entry.intermittent for entry in matched or known)
     if len(set(verdicts)) == 1 or may_disagree:
         return worst, attempts[shown].reason, shown
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))
     return Verdict.FLAKY, f"Its repeats disagree ({tally}). {attempts[shown].reason}", shown
 
 
-def _unmet_expectation(expect: Expectation, output: str) -> str | None:
-    for pattern in expect.not_output:
-        if pattern.search(output):
-            return f"It exited with 0, but its output matches the forbidden /{pattern.pattern}/."
-    for pattern in expect.output:
-        if not pattern.search(output):
-            return f"It exited with 0, but its output lacks the expected /{pattern.pattern}/."
-    return None
-
-
-def _unfinished_suite(observation: Observation) -> str | None:
-    """A test that calls exit(0) ends its runner with success."""
-    return "It exited with 0 before its tests had finished." if observation.tests_that("crashed") else None
-
-
-def _naming_tests(reason: str, observation: Observation) -> str:
-    if crashed := observation.tests_that("crashed"):
-        return f"{reason.rstrip('.')}. It happened in {crashed[0]}."
-    if (failed := observation.tests_that("failed")) and not observation.deaths:
-        return f"{count(len(failed), 'test')} failed: {', '.join(failed[:5])}{', …' * (len(failed) > 5)}"
-    return reason
-
-
-def _difference(known: KnownFailure, observation: Observation, findings: Findings) -> str | None:
-    """How the failure differs from the known one, or None if it is that one and nothing more."""
-    if observation.limit and _KIND_OF_LIMIT.get(observation.limit) not in known.kind:
-        return f"the entry does not account for the {observation.limit} limit"
-    if known.exit_code and observation.exit_code not in known.exit_code:
-        return f"the exit code is {observation.exit_code}, not {_either(known.exit_code)}"
-    if known.output and not any(pattern.search(observation.output) for pattern in known.output):
-        return f"the output lacks {_either([f'/{pattern.pattern}/' for pattern in known.output])}"
-    if observation.tests_that("crashed") and (failed := observation.tests_that("failed")):
-        return f"{failed[0]} failed as well"
-    if not findings.faults:
-        return _signature_difference(known, None, findings.diagnosis)
-    return next(filter(None, (_fault_difference(known, fault) for fault in findings.faults)), None)
-
-
-def _fault_difference(known: KnownFailure, fault: Fault) -> str | None:
-    """Every fault must be one that the entry describes. Matching output alone accounts for none."""
-    as_exit_code = 128 + getattr(signal, fault.ended_by or "", 1000)
-    if not (known.signal or known.kind or known.library or known.feature or as_exit_code in known.exit_code):
-        return f"the entry does not account for {fault.signal}"
-    return _signature_difference(known, fault.signal, fault.diagnosis)
-
-
-def _signature_difference(known: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:
-    for what, wanted, seen in (
-        ("signal", known.signal, cause),
-        ("kind", known.kind, diagnosis.kind),
-        ("feature", known.feature, diagnosis.feature),
-    ):
-        if wanted and seen not in wanted:
-            return f"the {what} is {seen or 'not shown'}, not {_either(wanted)}"
-    if known.library and not any(_is_library(diagnosis.library or "", name) for name in known.library):
-        return f"the library is {diagnosis.library or 'not shown'}, not {_either(known.library)}"
-    return None
-
-
-def _is_library(file_name: str, wanted: str) -> bool:
-    """`libfoo` is libfoo.so.2 and libfoo-1a2b3c.so, but not libfoo_extra.so."""
-    return bool(file_name) and any(fnmatchcase(file_name, wanted + end) for end in ("", ".*", "-*"))
-
-
-def _either(alternatives: Sequence[object]) -> str:
-    return " or ".join(map(str, alternatives))
+def _reason(run: Evidence, first: Problem) -> str:
+    """Say what went wrong, without regard to known entries."""
+    observation, suite = run.observation, run.suite
+    crashed, failed = suite.names("crashed"), suite.names("failed")
+    if observation.limit or run.findings.faults:
+        reason = run.findings.diagnosis.summary
+    elif failed and not crashed:
+        more = ", …" if len(failed) > _TESTS_LISTED else ""
+        return f"{count(len(failed), 'test')} failed: {', '.join(failed[:_TESTS_LISTED])}{more}"
+    elif observation.exit_code == 0 and crashed:
+        reason = "It exited with 0 before its tests had finished."
+    elif observation.exit_code == 0 or (suite.finished and not suite.names("passed")):
+        joint = "but" if observation.exit_code == 0 else "and"
+        clause = f"It exited with {observation.exit_code}, {joint} {first.description.rstrip('.')}."
+        reason = f"{first.description}." if first.stands_alone else clause
+    else:
+        reason = run.findings.diagnosis.summary
+    return f"{reason.rstrip('.')}. It happened in {crashed[0]}." if crashed else reason

@@ -1,12 +1,15 @@
 import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.PrintStream;
+import java.io.PrintWriter;
+import java.io.StringWriter;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Map;
 import java.util.Set;
+import java.util.StringJoiner;
 import org.junit.platform.engine.TestExecutionResult;
 import org.junit.platform.engine.discovery.DiscoverySelectors;
 import org.junit.platform.launcher.TestExecutionListener;
@@ -15,10 +18,14 @@ import org.junit.platform.launcher.TestPlan;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
-/** Runs the tests in the given class-path roots, and writes each step at once. cell/suite.py reads them. */
+/** Runs the tests in the given class-path roots, and records each step at once. cell/suite.py describes the record. */
 public class HwmatrixJUnit implements TestExecutionListener {
+    private static final int MESSAGE_CHARACTERS = 500;
+    private static final int TRACE_CHARACTERS = 16000;
+
     private final PrintStream record;
     private final Map<String, Long> started = new HashMap<>();
+    private final Set<String> reported = new HashSet<>();
     private TestPlan plan;
     private int tests;
     private int failures;
@@ -35,56 +42,112 @@ public class HwmatrixJUnit implements TestExecutionListener {
         HwmatrixJUnit listener = new HwmatrixJUnit();
         LauncherDiscoveryRequestBuilder request = LauncherDiscoveryRequestBuilder.request();
         LauncherFactory.create().execute(request.selectors(DiscoverySelectors.selectClasspathRoots(roots)).build(), listener);
-        System.out.println(listener.tests + " tests ran, " + listener.failures + " failed");
-        System.exit(listener.failures > 0 || listener.tests == 0 ? 1 : 0);
+        System.exit(listener.end());
+    }
+
+    /** Records that the run has ended, and returns its exit status. */
+    private synchronized int end() {
+        int status = failures > 0 || tests == 0 ? 1 : 0;
+        write("end", status, plan.countTestIdentifiers(this::lacksResult));
+        System.out.println(tests + " tests ran, " + failures + " failed");
+        return status;
     }
 
     @Override
-    public void testPlanExecutionStarted(TestPlan whole) {
+    public synchronized void testPlanExecutionStarted(TestPlan whole) {
         plan = whole;
     }
 
     @Override
     public synchronized void executionStarted(TestIdentifier test) {
         started.put(test.getUniqueId(), System.nanoTime());
-        write("start", name(test));
+        write("start", test.getUniqueId(), name(test), test.getParentId().orElse(""));
     }
 
     @Override
     public synchronized void executionSkipped(TestIdentifier test, String reason) {
-        write("result", name(test), "skipped", 0, reason);
+        skip(test, String.valueOf(reason));
     }
 
     @Override
     public synchronized void executionFinished(TestIdentifier test, TestExecutionResult result) {
-        boolean failed = result.getStatus() == TestExecutionResult.Status.FAILED;
-        boolean passed = result.getStatus() == TestExecutionResult.Status.SUCCESSFUL;
+        double seconds = (System.nanoTime() - started.getOrDefault(test.getUniqueId(), System.nanoTime())) / 1e9;
+        String message = result.getThrowable().map(Throwable::toString).orElse("");
         tests += test.isTest() ? 1 : 0;
-        if (failed) {
+        if (result.getStatus() == TestExecutionResult.Status.FAILED) {
             failures++;
-            result.getThrowable().ifPresent(Throwable::printStackTrace);
+            String trace = result.getThrowable().map(HwmatrixJUnit::stackTrace).orElse("");
+            writeResult(test, test.isTest() ? "failed" : "unloadable", seconds, message, trace);
+            System.err.print(trace);
+            skipTestsIn(test, name(test) + " failed before it ran");
+        } else if (result.getStatus() == TestExecutionResult.Status.ABORTED) {
+            skip(test, message);
+        } else if (test.isTest()) {
+            writeResult(test, "passed", seconds, "", "");
         }
-        if (test.isTest() || !passed) {
-            double seconds = (System.nanoTime() - started.get(test.getUniqueId())) / 1e9;
-            String message = result.getThrowable().map(Throwable::toString).orElse("");
-            write("result", name(test), failed ? "failed" : passed ? "passed" : "skipped", seconds, message);
-        }
-        write("finish", name(test));
+        write("finish", test.getUniqueId());
     }
 
-    /** Class, then method. The engine at the root is left out. */
+    /** Records a test as skipped. For a class, its tests are recorded in its place, so that counts are of tests. */
+    private void skip(TestIdentifier test, String reason) {
+        if (test.isTest() || plan.getChildren(test).isEmpty()) {
+            writeResult(test, "skipped", 0, reason, "");
+        }
+        skipTestsIn(test, reason);
+    }
+
+    private void skipTestsIn(TestIdentifier container, String reason) {
+        for (TestIdentifier test : plan.getDescendants(container)) {
+            if (lacksResult(test)) {
+                writeResult(test, "skipped", 0, reason, "");
+            }
+        }
+    }
+
+    private boolean lacksResult(TestIdentifier test) {
+        return test.isTest() && !reported.contains(test.getUniqueId());
+    }
+
+    /** Joins the names of the class and the method. The engine at the root is left out. */
     private String name(TestIdentifier test) {
         TestIdentifier parent = plan.getParent(test).orElse(null);
         boolean outermost = parent == null || !parent.getParentId().isPresent();
         return (outermost ? "" : name(parent) + "::") + test.getLegacyReportingName();
     }
 
+    private static String stackTrace(Throwable error) {
+        StringWriter text = new StringWriter();
+        error.printStackTrace(new PrintWriter(text));
+        return text.toString();
+    }
+
+    private void writeResult(TestIdentifier test, String outcome, double seconds, String message, String trace) {
+        reported.add(test.getUniqueId());
+        String line = message.substring(0, Math.min(message.length(), MESSAGE_CHARACTERS)).replaceAll("\\R", " ");
+        int half = TRACE_CHARACTERS / 2;
+        String ends = trace.length() <= TRACE_CHARACTERS
+                ? trace
+                : trace.substring(0, half) + "\n" + trace.substring(trace.length() - half);
+        write("result", test.getUniqueId(), name(test), outcome, seconds, line, ends);
+    }
+
     private void write(Object... fields) {
-        StringBuilder line = new StringBuilder();
+        StringJoiner line = new StringJoiner(",", "[", "]");
         for (Object field : fields) {
-            String text = String.valueOf(field).replaceAll("[\t\r\n]", " ");
-            line.append(line.length() == 0 ? "" : "\t").append(text, 0, Math.min(text.length(), 500));
+            line.add(field instanceof String ? quoted((String) field) : field.toString());
         }
         record.println(line);
+    }
+
+    private static String quoted(String text) {
+        StringBuilder json = new StringBuilder("\"");
+        for (char character : text.toCharArray()) {
+            if (character < ' ' || character == '"' || character == '\\') {
+                json.append(String.format("\\u%04x", (int) character));
+            } else {
+                json.append(character);
+            }
+        }
+        return json.append('"').toString();
     }
 }

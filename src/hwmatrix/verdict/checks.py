@@ -1,0 +1,172 @@
+"""Lists everything that keeps a run from passing, each with the known entries that excuse it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from hwmatrix.base.text import count
+from hwmatrix.config.scenario import KnownFailure
+from hwmatrix.verdict import known
+from hwmatrix.verdict.agreement import Comparison
+from hwmatrix.verdict.evidence import Evidence
+from hwmatrix.verdict.matching import lines_with
+
+Entries = Sequence[KnownFailure]
+
+
+@dataclass(frozen=True)
+class Problem:
+    description: str
+    """A clause that can follow "but" or a colon."""
+    excused_by: Entries = ()
+    remedy: str = ""
+    """What to change in the known entry, if the problem belongs to the known failure."""
+    stands_alone: bool = False
+    """Whether the description is a sentence of its own, which needs no exit code before it."""
+
+
+def find_problems(run: Evidence, entries: Entries, comparison: Comparison | None) -> Iterator[Problem]:
+    """Yield the problems, the most telling first. `entries` are those whose signature matches the run."""
+    yield from _crashes(run, entries)
+    if run.spec.suite:
+        yield from _failed_tests(run, entries)
+        yield from _missing_tests(run, entries, run.spec.suite.min_passed)
+    yield from _exit_status(run, entries)
+    yield from _forbidden_output(run, entries)
+    yield from _missing_output(run, entries)
+    if comparison:
+        yield from _disagreement(run, entries, comparison)
+
+
+def _one_of(entries: Iterable[KnownFailure]) -> Entries:
+    """Choose one entry to excuse a problem. An intermittent one goes first, since it also allows a pass."""
+    return sorted(entries, key=lambda entry: not entry.intermittent)[:1]
+
+
+def _crashes(run: Evidence, entries: Entries) -> Iterator[Problem]:
+    observation = run.observation
+    if observation.limit:
+        excusing = _one_of(entry for entry in entries if known.names_limit(entry, run))
+        yield Problem(f"the entry does not account for the {observation.limit} limit", excusing)
+    if not (observation.deaths or observation.crash_files):
+        return
+    for fault in run.findings.faults:
+        excusing = _one_of(entry for entry in entries if known.names_fault(entry, fault))
+        yield Problem(f"the entry does not account for {fault.signal}", excusing)
+    if not run.findings.faults:
+        excusing = _one_of(entry for entry in entries if entry.has_diagnosis or not entry.tests)
+        yield Problem(f"a JVM left the crash file {min(observation.crash_files)}", excusing)
+
+
+def _failed_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
+    for failure in run.suite.failures:
+        excusing = _one_of(entry for entry in entries if known.names_test(entry, failure, run))
+        what = {"crashed": "did not finish", "error": "failed in set-up or tear-down"}
+        yield Problem(
+            f"{failure.test[:300]} {what.get(failure.outcome, 'failed')}",
+            excusing,
+            "list the test under `tests`",
+        )
+
+
+def _missing_tests(run: Evidence, entries: Entries, min_passed: int) -> Iterator[Problem]:
+    suite, stopping = run.suite, _entries_that_stopped_the_suite(run, entries)
+    if suite.status is None:
+        remedy = "give its cause as `output` or `kind`" if run.observation.exit_code else ""
+        yield Problem("the test runner ended before its tests had finished", stopping, remedy)
+    elif suite.not_run:
+        yield Problem(
+            f"the test runner stopped early, and {count(suite.not_run, 'test')} never ran",
+            stopping,
+            "let the others run: drop -x and --maxfail, or add --continue-on-collection-errors",
+        )
+    passed, skipped = len(suite.names("passed")), [test for test in suite.tests if test.outcome == "skipped"]
+    if passed < min_passed:
+        description = f"only {count(passed, 'test')} passed" if passed else "no test passed"
+        description += f", and `min_passed` is {min_passed:,}" if min_passed > 1 else ""
+        if skipped:
+            description += f" ({len(skipped):,} skipped; {skipped[0].name}: {skipped[0].message})"
+        elif not suite.tests:
+            description += ": the runner found none to run"
+        yield Problem(description, stopping)
+
+
+def _entries_that_stopped_the_suite(run: Evidence, entries: Entries) -> Entries:
+    """Find an entry for a failure that no runner can go on from: its own death, or tests that cannot load.
+
+    The entry must name the cause. An exit code or a test's name alone does not explain the lost tests.
+    """
+    suite, failures = run.suite, run.suite.failures
+    giving_a_cause = [entry for entry in entries if known.gives_a_cause(entry)]
+    if suite.status is None:
+        if run.observation.limit or any(death.is_main for death in run.observation.deaths):
+            return _one_of(entry for entry in entries if known.names_crash(entry, run))
+        if any(failure.outcome != "crashed" for failure in failures):
+            giving_a_cause = [entry for entry in giving_a_cause if known.names_crash(entry, run)]
+        return _one_of(entry for entry in giving_a_cause if known.names_early_end(entry, run))
+    if suite.names("passed") or not failures:
+        return ()
+    if all(failure.outcome == "crashed" for failure in failures):  # Its workers died.
+        return _one_of(entry for entry in entries if known.names_crash(entry, run))
+    if all(failure.outcome == "unloadable" for failure in failures):
+        return _one_of(entry for entry in giving_a_cause if known.names_test(entry, failures[0], run))
+    return ()
+
+
+def _exit_status(run: Evidence, entries: Entries) -> Iterator[Problem]:
+    code, suite = run.observation.exit_code, run.suite
+    if code == 0 and suite.status and not suite.failures:
+        yield Problem(f"the test runner's own exit status was {suite.status}")
+    elif code and suite.failures and suite.finished and code != 1:  # Failed tests explain only a 1.
+        excusing = _one_of(entry for entry in entries if entry.exit_code or entry.has_diagnosis)
+        excusing = excusing or _entries_that_stopped_the_suite(run, entries)
+        yield Problem(f"it exited with {code}", excusing, "add `exit_code`")
+    elif code and not (suite.failures and code == 1):
+        yield Problem(f"it exited with {code}", _one_of(entries))
+
+
+def _forbidden_output(run: Evidence, entries: Entries) -> Iterator[Problem]:
+    """Excuse a forbidden pattern only if the entries name every line on which it is found."""
+    for pattern in run.spec.expect.not_output:
+        if text := run.output.form_with(pattern):
+            forbidden = lines_with(text, pattern) if entries else set()
+            named = [(entry, known.named_lines(entry, text, forbidden)) for entry in entries]
+            unnamed = forbidden.difference(*(lines for _, lines in named))
+            yield Problem(
+                f"its output matches the forbidden /{pattern.pattern}/",
+                () if unnamed else [entry for entry, lines in named if lines],
+                "make the entry's `output` match each such line",
+            )
+
+
+def _missing_output(run: Evidence, entries: Entries) -> Iterator[Problem]:
+    """Excuse a missing line only if the known failure ended the run before it could be printed."""
+    for pattern in run.spec.expect.output:
+        if not run.output.contains(pattern):
+            could_be_excused = run.observation.exit_code and not run.spec.suite
+            yield Problem(
+                f"its output lacks the expected /{pattern.pattern}/",
+                _entries_that_ended_the_run(run, entries),
+                "add `exit_code`" if could_be_excused else "",
+            )
+
+
+def _entries_that_ended_the_run(run: Evidence, entries: Entries) -> Entries:
+    if run.spec.suite:
+        return _entries_that_stopped_the_suite(run, entries)
+    return _one_of(entry for entry in entries if known.names_early_end(entry, run))
+
+
+def _disagreement(run: Evidence, entries: Entries, comparison: Comparison) -> Iterator[Problem]:
+    if not (run.reached_its_end or entries):  # It fails anyway, so the reference need not run.
+        return
+    partial = not run.reached_its_end or bool(_entries_that_ended_the_run(run, entries))
+    if difference := comparison.difference(run.output, partial):
+        naming = [entry for entry in entries if entry.output]
+        patterns = [pattern for entry in naming for pattern in entry.output]
+        is_named = patterns and not comparison.difference(run.output, partial, patterns)
+        yield Problem(
+            difference,
+            naming if is_named else (),
+            "make the entry's `output` match the answer that differs",
+            stands_alone=True,
+        )

@@ -1,0 +1,165 @@
+"""Decides whether a known entry matches a run, and which parts of the run's failure it names."""
+
+import itertools
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from hwmatrix.cell.suite import Failure
+from hwmatrix.config.scenario import KnownFailure
+from hwmatrix.diagnose.cell import Fault
+from hwmatrix.results import Diagnosis, Kind
+from hwmatrix.verdict.evidence import Evidence
+from hwmatrix.verdict.matching import Output, Text, line_ranges
+
+_KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
+_VAGUE_KINDS = (Kind.EXCEPTION, Kind.UNKNOWN)
+_START_OF_A_TRACE = re.compile(r"Traceback \(most recent call last\)|Exception in thread ")
+
+
+def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
+    """Say which part of the entry's signature the run lacks, or return None if it has them all."""
+    if entry.exit_code and run.observation.exit_code not in entry.exit_code:
+        if run.observation.limit:
+            return f"the entry does not account for the {run.observation.limit} limit"
+        return f"the exit code is {run.observation.exit_code}, not {_either(entry.exit_code)}"
+    if entry.output and not run.output.contains(*entry.output):
+        return f"the output lacks {_either([f'/{pattern.pattern}/' for pattern in entry.output])}"
+    if entry.tests and not any(_lists_test(entry, failure.test) for failure in run.suite.failures):
+        return f"no test that failed is {_either(entry.tests)}"
+    differences = (_diagnosis_difference(entry, *cause) for cause in _causes(run, not entry.signal))
+    first = next(differences)
+    return first if first and all(differences) else None
+
+
+def _causes(run: Evidence, of_tests_too: bool) -> Iterator[tuple[str | None, Diagnosis]]:
+    """Yield the signal and the diagnosis of each thing that went wrong. There is at least one."""
+    yield from ((fault.signal, fault.diagnosis) for fault in run.findings.faults)
+    if run.observation.limit or not run.findings.faults:
+        yield None, run.findings.diagnosis
+    if of_tests_too:
+        yield from ((None, run.diagnosis_of(failure)) for failure in run.suite.failures if failure.traceback)
+
+
+def gives_a_cause(entry: KnownFailure) -> bool:
+    """Tell whether the entry says more than that something failed."""
+    has_specific_kind = any(kind not in _VAGUE_KINDS for kind in entry.kind)
+    return bool(entry.output or entry.signal or entry.library or entry.feature or has_specific_kind)
+
+
+def names_limit(entry: KnownFailure, run: Evidence) -> bool:
+    return _KIND_OF_LIMIT.get(run.observation.limit or "") in entry.kind
+
+
+def names_fault(entry: KnownFailure, fault: Fault) -> bool:
+    """Tell whether the entry describes the fault. `output` and `tests` alone describe none."""
+    as_exit_code = 128 + getattr(signal, fault.ended_by or "", 1000)
+    describes_one = entry.has_diagnosis or as_exit_code in entry.exit_code
+    return describes_one and not _diagnosis_difference(entry, fault.signal, fault.diagnosis)
+
+
+def names_crash(entry: KnownFailure, run: Evidence) -> bool:
+    """Tell whether the entry describes the limit that stopped the run, or one of its faults."""
+    return names_limit(entry, run) or any(names_fault(entry, fault) for fault in run.findings.faults)
+
+
+def names_early_end(entry: KnownFailure, run: Evidence) -> bool:
+    """Tell whether the entry describes why the run stopped, and not just something that it printed before.
+
+    An entry with only `output` must match the last line, or else in or after a stack trace.
+    """
+    if run.observation.exit_code == 0:
+        return False
+    if entry.exit_code or entry.has_diagnosis or entry.tests:
+        return True
+    text = run.output.visible
+    trace = _START_OF_A_TRACE.search(text.content)
+    last_words = trace.start() if trace else text.content.rstrip().rfind("\n") + 1
+    return any(end > last_words for pattern in entry.output for (_, end), *_ in text.matches(pattern))
+
+
+def names_test(entry: KnownFailure, failure: Failure, run: Evidence) -> bool:
+    """Tell whether the entry names this failure of a test, by `tests` or else by what the failure says."""
+    if entry.tests:
+        return _lists_test(entry, failure.test)
+    if failure.outcome == "crashed":
+        return _names_crashed_test(entry, run)
+    if entry.signal:  # A test fails, without crashing, when its child dies.
+        return any(name in failure.report for name in entry.signal)
+    return _describes_report(entry, failure, run) or _describes_only_failure(entry, run)
+
+
+def _names_crashed_test(entry: KnownFailure, run: Evidence) -> bool:
+    """Tell whether the entry describes what cut a test short: a fault, a limit, or a call of `exit`."""
+    crashes = [failure for failure in run.suite.failures if failure.outcome == "crashed"]
+    if run.suite.status is not None:  # Only a worker died, so each crash needs a fault of its own.
+        return sum(names_fault(entry, fault) for fault in run.findings.faults) >= len(crashes)
+    return names_crash(entry, run) or (len(run.suite.failures) == 1 and names_early_end(entry, run))
+
+
+def _describes_report(entry: KnownFailure, failure: Failure, run: Evidence) -> bool:
+    if entry.output and not Output(failure.report).contains(*entry.output):
+        return False
+    if not entry.has_diagnosis:
+        return bool(entry.output)
+    diagnosis = run.diagnosis_of(failure)
+    is_specific = entry.output or diagnosis.kind not in _VAGUE_KINDS
+    return bool(is_specific) and not _diagnosis_difference(entry, None, diagnosis)
+
+
+def _describes_only_failure(entry: KnownFailure, run: Evidence) -> bool:
+    """Tell whether just one thing failed, so that an entry for the suite's exit code or kind is about it.
+
+    An entry whose `output` matches the name of a test that did not fail is about that other test.
+    """
+    if len(run.suite.failures) != 1 or run.observation.exit_code != 1 or run.findings.faults:
+        return False
+    others = (test for test in run.suite.tests if test.outcome != "failed")
+    lines = "\n".join(f"{test.name} {test.outcome.upper()}" for test in others)
+    return bool(entry.exit_code or entry.kind) and not Output(lines).contains(*entry.output)
+
+
+def named_lines(entry: KnownFailure, text: Text, forbidden: set[int]) -> set[int]:
+    """Return those of the forbidden lines that the entry's `output` names.
+
+    A pattern such as `(?s)first.*last` runs over lines that it does not name. The lines inside a match count
+    only if the pattern does not match without them.
+    """
+    named: set[int] = set()
+    for pattern in entry.output:
+        matches = list(line_ranges(text, pattern))
+        named |= forbidden & {line for lines in matches for line in (lines[0], lines[-1])}
+        if inner := forbidden.intersection(itertools.chain.from_iterable(lines[1:-1] for lines in matches)):
+            lines = text.content.split("\n")
+            rest = "\n".join("" if number in forbidden else line for number, line in enumerate(lines))
+            named |= set() if Text(rest).contains(pattern) else inner
+    return named
+
+
+def _lists_test(entry: KnownFailure, name: str) -> bool:
+    """Only `*` and `?` are wildcards, since brackets are part of many names. JUnit's `()` may be left out."""
+    patterns = [pattern.replace("[", "[[]") for pattern in entry.tests]
+    return any(fnmatchcase(name, pattern + end) for pattern in patterns for end in ("", "()"))
+
+
+def _diagnosis_difference(entry: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:
+    for what, wanted, seen in (
+        ("signal", entry.signal, cause),
+        ("kind", entry.kind, diagnosis.kind),
+        ("feature", entry.feature, diagnosis.feature),
+    ):
+        if wanted and seen not in wanted:
+            return f"the {what} is {seen or 'not shown'}, not {_either(wanted)}"
+    if entry.library and not any(_is_library(diagnosis.library or "", name) for name in entry.library):
+        return f"the library is {diagnosis.library or 'not shown'}, not {_either(entry.library)}"
+    return None
+
+
+def _is_library(file_name: str, wanted: str) -> bool:
+    """Tell whether the file is that library: `libfoo` is libfoo.so.2 and libfoo-1a2b.so, not libfoo_x.so."""
+    return bool(file_name) and any(fnmatchcase(file_name, wanted + end) for end in ("", ".*", "-*"))
+
+
+def _either(alternatives: Sequence[object]) -> str:
+    return " or ".join(map(str, alternatives))

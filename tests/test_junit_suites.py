@@ -1,0 +1,91 @@
+"""A JUnit suite is judged from its tests, through the command line."""
+
+import subprocess
+from collections import Counter
+
+import pytest
+from support import planned, run, shell, write_files, write_project
+
+from hwmatrix.base.progress import Progress
+from hwmatrix.config.project import load_project
+from hwmatrix.layers.paths import FRAMEWORK
+from hwmatrix.runner.cell_runner import open_cell_runner
+
+pytestmark = pytest.mark.engine
+
+FRAMEWORKS = {"junit": {"maven": "org.junit.platform:junit-platform-console-standalone:1.10.2"}}
+OK = "@Test void ok() {}"
+OLD = '@Test void old() { Assertions.fail("the \\"old\\"\\tbug"); }'
+NEW = '@Test void recent() { Assertions.fail("a new bug"); }'
+NO_LIBRARY = '@BeforeAll static void load() { System.loadLibrary("absent"); }'
+HALTS_WITH_0 = """@BeforeAll static void hook() {
+    Runtime.getRuntime().addShutdownHook(new Thread(() -> Runtime.getRuntime().halt(0)));
+}"""
+BY_OUTPUT = {"exit_code": 1, "output": '"old"\\sbug'}
+TWO = "@Test void one() {} @Test void two() {}"
+
+# Each case has a verdict, the counts of its tests, the body of its class, and more keys of its scenario.
+CASES = {
+    "Passes": ("pass", {"passed": 1, "skipped": 2}, f"{OK} @Disabled @Nested class In {{ {TWO} }}", {}),
+    "Disabled": ("fail", {"skipped": 1}, f"@Disabled {OK}", {}),
+    "Aborted": ("fail", {"skipped": 1}, "@Test void a() { Assumptions.assumeTrue(false); }", {}),
+    "ClassAborted": (
+        "fail",
+        {"skipped": 2},
+        f"@BeforeAll static void a() {{ Assumptions.assumeTrue(false); }} {TWO}",
+        {},
+    ),
+    "Exits": ("fail", {"crashed": 1}, "@Test void a() { System.exit(0); }", {}),
+    "HaltHidesAFailure": ("fail", {"passed": 1, "failed": 1}, HALTS_WITH_0 + OK + OLD, {}),
+    "HaltHidesAClass": (
+        "fail",
+        {"passed": 1, "failed": 1},
+        f"{HALTS_WITH_0} {OK} @AfterAll static void a() {{ throw new Error(); }}",
+        {},
+    ),
+    "ByName": ("known", {"passed": 1, "failed": 1}, OK + OLD, {"known": {"tests": "*::old"}}),
+    "ByNameAndNew": ("fail", {"passed": 1, "failed": 2}, OK + OLD + NEW, {"known": {"tests": "*::old()"}}),
+    "ByOutput": ("known", {"passed": 1, "failed": 1}, OK + OLD, {"known": BY_OUTPUT}),
+    "ByOutputAndNew": ("fail", {"passed": 1, "failed": 2}, OK + OLD + NEW, {"known": BY_OUTPUT}),
+    "CannotLoad": (
+        "known",
+        {"failed": 1, "skipped": 1},
+        NO_LIBRARY + OK,
+        {"known": {"kind": "missing-library"}},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("junit")
+    axes = {"framework": "junit", "jdk": 8}
+    write_project(folder / "tools", {"s": shell("true", frameworks="junit")}, FRAMEWORKS, **axes)
+    with open_cell_runner(load_project(folder / "tools" / "matrix.yaml"), "sandbox", Progress()) as runner:
+        stack = runner.prepare(planned(folder / "tools")[0])
+    (jar,) = stack.mounted[FRAMEWORK].files.rglob("*standalone*.jar")
+    sources = {
+        f"{name}/Tests.java": f"package {name}; import org.junit.jupiter.api.*; class Tests {{ {body} }}"
+        for name, (_, _, body, _) in CASES.items()
+    }
+    write_files(folder, sources)
+    javac = [stack.root.runtime.files / "bin" / "javac", "-cp", jar]
+    subprocess.run([*javac, *sources], cwd=folder, check=True, timeout=300)
+
+    scenarios = {
+        name: {
+            "frameworks": "junit",
+            "suite": {"runner": "junit", "paths": "classes"},
+            "files": {f"classes/{name}/{path.name}": path for path in (folder / name).glob("*.class")},
+            **keys,
+        }
+        for name, (*_, keys) in CASES.items()
+    }
+    return run(write_project(folder / "project", scenarios, FRAMEWORKS, **axes), "sandbox")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_verdict_and_counts(outcome, name):
+    cell = outcome.cell(name)
+    counts = Counter(test["outcome"] for test in cell["tests"])
+    assert (cell["verdict"], counts) == CASES[name][:2], cell["reason"]
