@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import IO
 
+from hwmatrix.binaries import class_file
 from hwmatrix.errors import InputError
 
 MAX_UNPACKED = 4 << 30
@@ -17,7 +18,7 @@ MAX_RATIO, _RATIO_FROM = 200, 256 << 20
 MAX_MEMBERS = 200_000
 MAX_NESTING = 3
 
-CLASS_MAGIC, ZIP_MAGIC = b"\xca\xfe\xba\xbe", b"PK"
+ZIP_MAGIC = b"PK"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError, ValueError)
 
 
@@ -41,7 +42,7 @@ class Member:
     @property
     def class_version(self) -> int | None:
         """None also for those that an older JVM never reads."""
-        if not (self.path.endswith(".class") and self.head.startswith(CLASS_MAGIC)):
+        if not (self.path.endswith(".class") and self.head.startswith(class_file.MAGIC)):
             return None
         optional = "META-INF/versions/" in self.path or self.path.endswith("module-info.class")
         return None if optional else int.from_bytes(self.head[6:8])

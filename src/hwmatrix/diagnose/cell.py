@@ -29,7 +29,7 @@ class Fault:
     """One process's abnormal end."""
 
     signal: str
-    """The cause: SIGILL for a JVM that caught it and then aborted."""
+    """The signal that caused it: SIGILL for a process that caught that signal and then aborted."""
     ended_by: str | None
     """The signal that the process died of, if any."""
     diagnosis: Diagnosis
@@ -62,7 +62,7 @@ def diagnose(observation: Observation) -> Findings:
     reports = {_pid(text) or name: text for name, text in observation.crash_files.items()}
     deaths = sorted(observation.deaths, key=lambda death: not death.is_main)
     faults = [_fault(death, reports.pop(death.pid, ""), output, observation.arch) for death in deaths]
-    # A JVM told not to dump core exits with 1 after its report.
+    # A runtime that is told not to dump core exits with 1 after it has written its crash file.
     faults += [
         _fault(None, report, output, observation.arch)
         for report in reports.values()
@@ -87,7 +87,7 @@ def _pid(report: str) -> int | None:
 
 
 def _header(report: str) -> Sign | None:
-    """What an hs_err file gives as the reason for its writing."""
+    """Find the reason that a crash file gives in its header."""
     signs = weighing.find_signs(report[:_HEADER_CHARACTERS])
     return next((sign for sign in signs if sign.role == "death"), None)
 
@@ -99,7 +99,7 @@ def _fault(death: Death | None, report: str, output: _Output, arch: str) -> Faul
         cause = cause_of_sign(header)
     else:
         crash = read_crash(report, 0, len(report), arch) if header else _crash_at(death, arch)
-        program = file_name(death.program) if death else "java"
+        program = file_name(death.program) if death else header.rule.program if header else None
         cause = output.last_words(signal) or cause_of_crash(signal, crash, program)
         if cause.kind == "heap-corruption":
             cause = dataclasses.replace(

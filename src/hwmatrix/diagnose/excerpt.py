@@ -7,8 +7,9 @@ explain most are the last to go.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from hwmatrix.diagnose.tracebacks import GAP, Span, Traceback, find_tracebacks, opening_words, traceback_of
+from hwmatrix.diagnose.tracebacks import find_tracebacks, opening_words, traceback_of
 from hwmatrix.results import CellResult, SuiteTest
+from hwmatrix.runtimes.tracebacks import GAP, Span, Traceback
 
 MAX_TESTS = 10
 """The tracebacks of this many failed tests are looked for."""

@@ -1,6 +1,5 @@
 """Adds what only the cell's files can tell: the nearest symbol, and the package that shipped a library."""
 
-import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -10,16 +9,14 @@ from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
-from hwmatrix.layers.store import Layer
 from hwmatrix.results import CellResult, Diagnosis, Kind
-from hwmatrix.runtimes.jvm.jars import installed_jars
-
-_TEMPORARY = re.compile(r"[0-9a-f]{8}")
+from hwmatrix.runtimes.runtime import PackedLibrary
 
 
 def add_origin(
     result: CellResult, observation: Observation, stack: LayerStack, scenario_folder: Path
 ) -> None:
+    """Complete a result's diagnosis from the files of its cell."""
     before = result.diagnosis
     if not before or not before.library or before.kind is Kind.MISSING_LIBRARY:
         return
@@ -39,8 +36,10 @@ def add_origin(
         if before.offset and not before.symbol:
             with suppress(OSError), path.open("rb") as stream:
                 changes |= _place(stream, int(before.offset, 16), in_file=site is not None)
-    elif not site:
-        changes = _from_jars(before, stack.mounted[paths.FRAMEWORK])
+    elif not site and (
+        packed := stack.runtime.packed_library(stack.mounted[paths.FRAMEWORK], before.library)
+    ):
+        changes = _from_archive(before, packed)
 
     after = before.model_copy(update=changes)
     summary = before.summary.replace(f"+{before.offset}", f"+{after.offset}")
@@ -52,7 +51,7 @@ def add_origin(
 
 
 def _place(stream: IO[bytes], offset: int, in_file: bool) -> dict[str, str | None]:
-    """An offset into the file becomes the address that objdump, addr2line and hs_err use."""
+    """Find the symbol at a place. An offset into the file becomes the address that objdump shows."""
     from hwmatrix.binaries.elf import DAMAGE, Elf
 
     with suppress(*DAMAGE):
@@ -71,7 +70,7 @@ def _on_host(path_in_cell: str, roots: dict[str, Path]) -> Path | None:
 
 
 def _find(name: str, stack: LayerStack) -> Path | None:
-    """Find a library by its name alone. A JVM framework's libraries are looked for in its jars instead."""
+    """Find a library by its name alone. A framework that comes in archives is not searched here."""
     framework = stack.mounted[paths.FRAMEWORK]
     layers = [stack.root.runtime] if framework.manifest.class_path else [framework, stack.root.runtime]
     return next((path for layer in layers for path in layer.files.rglob("*.so*") if path.name == name), None)
@@ -88,25 +87,16 @@ def _owner(path: Path, stack: LayerStack) -> str | None:
     return next(iter(layer.manifest.packages)) if len(layer.manifest.packages) == 1 else None
 
 
-def _from_jars(diagnosis: Diagnosis, framework: Layer) -> dict[str, str | None]:
-    """A library that was unpacked from a jar, perhaps under a name with a suffix of its own."""
-    library = diagnosis.library or ""
-    found = []
-    for name, jar in installed_jars(framework):
-        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(jar) as archive:
-            for entry in archive.namelist():
-                stem, is_library, _ = (base := PurePosixPath(entry).name).partition(".so")
-                if is_library and len(stem) > len("lib") and stem.removeprefix("lib") in library:
-                    found.append((base == library, len(stem), name, jar, entry))
-    if not found:
-        return {}
-    best = is_exact, _, name, jar, entry = max(found)
-    if not (is_exact or _TEMPORARY.search(library)):
-        return {}
-    changes: dict[str, str | None] = {"package": name}
-    if diagnosis.offset and not diagnosis.symbol and sum(each[:2] == best[:2] for each in found) == 1:
-        from hwmatrix.binaries.archive import unpacked
+def _from_archive(diagnosis: Diagnosis, packed: PackedLibrary) -> dict[str, str | None]:
+    """Name the package and the symbol for a library that the cell unpacked from an archive."""
+    from hwmatrix.binaries.archive import unpacked
 
-        with suppress(InputError), zipfile.ZipFile(jar) as archive, unpacked(archive, entry) as stream:
+    changes: dict[str, str | None] = {"package": packed.package}
+    if diagnosis.offset and not diagnosis.symbol and packed.entry:
+        with (
+            suppress(InputError),
+            zipfile.ZipFile(packed.archive) as archive,
+            unpacked(archive, packed.entry) as stream,
+        ):
             changes |= _place(stream, int(diagnosis.offset, 16), in_file=False)
     return changes

@@ -19,8 +19,6 @@ from hwmatrix.errors import InputError
 MAX_CHARACTERS = 1 << 30
 _MAX_EVIDENCE = 300
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]([A-Za-z]\w*)")
-_ASK_JVM = "the whole hs_err_pid*.log file, which has the instruction's bytes"
-_ASK_DEBUGGER = "the output of `gdb -batch -ex run -ex bt -ex 'x/i $pc' --args COMMAND`"
 
 
 @dataclass(frozen=True)
@@ -139,12 +137,12 @@ def _not_shown(cause: Cause) -> list[str]:
 def _ask(sign: Sign, incomplete: bool, text: str) -> list[str]:
     ask = [sign.rule.ask or knowledge().kinds[sign.kind].ask]
     if sign.signal and (incomplete or sign.kind == "unknown"):
-        ask.insert(0, _ASK_JVM if sign.rule.name == "jvm-signal" else _ASK_DEBUGGER)
+        ask.insert(0, sign.rule.ask_for_place)
     return list(filter(None, ask))
 
 
 def _replay(cause: Cause, scenario: str | None, text: str) -> str | None:
-    """A shipped scenario where one matches. Else `check` tries the package on old CPUs, JDKs and no CUDA."""
+    """Give the command that runs a matching scenario, or else one that checks the package."""
     if scenario:
         return shlex.join(["hwmatrix", "run", "--profile", "nightly", "--scenario", scenario])
     if cause.kind not in ("illegal-instruction", "cpu-check", "missing-library", "jdk-version"):

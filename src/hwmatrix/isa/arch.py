@@ -1,10 +1,11 @@
 """The `Arch` type, and the values that an architecture hands back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _TRAPS = ("ud0", "ud1", "ud2", "udf", "brk")
 
@@ -35,6 +36,34 @@ class Instruction(NamedTuple):
     def is_trap(self) -> bool:
         """Say whether this is an instruction that no CPU runs, which a compiler uses to stop a program."""
         return self.text.split()[0] in _TRAPS
+
+
+Flow = Literal["next", "call", "branch", "jump", "return", "stop"]
+Destination = int | str | None
+"""Where a call or a jump leads: an address, an imported name, or None if only a run can tell."""
+LinkTable = Callable[[int], Destination]
+"""A function that returns what the dynamic loader writes at an address."""
+
+
+class Step(NamedTuple):
+    """One instruction, with the feature that it needs and where control goes next."""
+
+    address: int
+    next_address: int
+    feature: str | None
+    flow: Flow
+    target: Destination
+
+
+class CodeDump(NamedTuple):
+    """The bytes from a faulting instruction on, as a crash report prints them."""
+
+    code: bytes
+    platform: str | None
+    """The report's name for the architecture, if it gives one."""
+    address: int | None = None
+    in_words: bool = False
+    """Whether the report groups the bytes into words."""
 
 
 class Match(NamedTuple):
@@ -113,6 +142,18 @@ class Arch(ABC):
     def decode(self, code: bytes) -> Instruction | None:
         """Decode the instruction at the start of `code`."""
         return None
+
+    def decode_dump(self, dump: CodeDump) -> Instruction | None:
+        """Decode a crash report's bytes. Return None unless the report shows that they are its own."""
+        return self.decode(dump.code) if dump.platform in (self.name, *self.other_names) else None
+
+    def steps(self, code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
+        """Decode instructions in order from the start of `code`. It may stop before the end."""
+        return iter(())
+
+    def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
+        """Count the instructions that need each feature."""
+        return Counter()
 
     def parse_instruction(self, text: str) -> Instruction | None:
         """Read an instruction as a debugger prints it. Return None if it is of another architecture."""

@@ -2,17 +2,18 @@
 
 import re
 
-from hwmatrix.isa.arch import Instruction
+from hwmatrix.isa.arch import CodeDump, Instruction
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 
 
 def decode(code: bytes, arch: str) -> Instruction | None:
-    """Decode the instruction at the start of `code`. `arch` may also be i386, which crash logs still show."""
-    if arch == "i386":
-        from hwmatrix.isa.x86_64 import decoding
-
-        return decoding.decode(code, bits=32)
+    """Decode the instruction at the start of `code`."""
     return ARCHES[arch].decode(code)
+
+
+def decode_dump(dump: CodeDump) -> Instruction | None:
+    """Decode the bytes in a crash report, if the report shows of which architecture they are."""
+    return next(filter(None, (arch.decode_dump(dump) for arch in ARCHES.values())), None)
 
 
 def parse(text: str) -> Instruction:

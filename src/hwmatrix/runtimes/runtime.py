@@ -10,6 +10,7 @@ from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.tracebacks import Traceback
 
 
 class SuiteRunner(NamedTuple):
@@ -17,6 +18,15 @@ class SuiteRunner(NamedTuple):
     """The value of `suite.runner` in a scenario."""
     package: str
     """The package that a recipe must install for it."""
+
+
+class PackedLibrary(NamedTuple):
+    """A native library that a package holds inside a zip archive."""
+
+    package: str
+    archive: Path
+    entry: str | None
+    """Its path in the archive. It is None if several entries fit equally well."""
 
 
 @dataclass(frozen=True)
@@ -85,4 +95,12 @@ class Runtime(ABC):
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         """Yield the name of each package in a framework's layer, with the files that it brought."""
+        return iter(())
+
+    def packed_library(self, framework: Layer, name: str) -> PackedLibrary | None:
+        """Find the package from which a cell unpacked a native library that it loaded under this name."""
+        return None
+
+    def find_tracebacks(self, output: str) -> Iterator[Traceback]:
+        """Yield the tracebacks and crash dumps in an output that are of its own formats."""
         return iter(())

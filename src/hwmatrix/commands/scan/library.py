@@ -10,6 +10,7 @@ from hwmatrix.binaries.elf import Elf
 from hwmatrix.commands.scan.load_time import follow_initialisers
 from hwmatrix.commands.scan.steps import count_features
 from hwmatrix.isa.instruction import decode
+from hwmatrix.isa.registry import ARCHES
 
 _CPU_IN_NAME = re.compile(
     r"(?i)(?<![a-z])(?:avx|s?sse\d|fma|sve|x86.64.v[2-4]|haswell|skylake|sandybridge|icelake|sapphirerapids)"
@@ -61,7 +62,7 @@ def read_library(elf: Elf, path: str) -> Library:
     versions = newest_versions(elf.needed_versions())
     library = Library(path=path, arch=elf.arch, soname=elf.soname, needed=elf.needed, versions=versions)
     if not elf.is_supported:
-        library.note = "Its instructions were not read: only x86_64 and aarch64 are."
+        library.note = f"Its instructions were not read: only {' and '.join(ARCHES)} are."
         return library
 
     def described(uses: dict[str, int]) -> list[Use]:

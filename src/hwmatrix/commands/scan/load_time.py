@@ -98,7 +98,9 @@ class _Walk:
             if leaves or step.flow in ("return", "stop"):
                 return _Block(uses, [], returns=step.flow != "stop")
             if step.flow in ("jump", "branch") and isinstance(step.target, int):
-                return _Block(uses, [step.target] + [step.after] * (step.flow == "branch"), returns=False)
+                return _Block(
+                    uses, [step.target] + [step.next_address] * (step.flow == "branch"), returns=False
+                )
         return _Block(uses, [], returns=True)
 
 

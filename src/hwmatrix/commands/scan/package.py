@@ -8,6 +8,7 @@ from typing import IO, Literal
 from pydantic import BaseModel
 
 from hwmatrix.binaries import archive, elf
+from hwmatrix.binaries.class_file import release_of_class_version
 from hwmatrix.commands.scan.library import (
     Library,
     is_cpu_variant,
@@ -16,7 +17,6 @@ from hwmatrix.commands.scan.library import (
     read_library,
     version_key,
 )
-from hwmatrix.diagnose.logs.cause import jdk_of_class_version
 from hwmatrix.errors import InputError
 
 CUDA_LIBRARY = re.compile(
@@ -109,7 +109,7 @@ def _sum_up(scan: Scan) -> None:
     )
     scan.glibc = versions.get("GLIBC")
     scan.glibcxx = versions.get("GLIBCXX") if "libstdc++.so.6" in scan.needed else None
-    scan.jdk = str(jdk_of_class_version(scan.class_version)) if scan.class_version else None
+    scan.jdk = str(release_of_class_version(scan.class_version)) if scan.class_version else None
     scan.tag_glibc = _promised_glibc(scan.file)
     scan.problems += _broken_promises(scan)
 

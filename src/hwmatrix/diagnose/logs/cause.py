@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from hwmatrix.binaries.class_file import release_of_class_version
 from hwmatrix.diagnose.logs.crash import Crash, file_name
 from hwmatrix.diagnose.logs.rules import knowledge
 from hwmatrix.diagnose.logs.weighing import Sign, kind_of_signal
 from hwmatrix.isa.features import parse_feature
 
 _MAX_SUMMARY = 400
-_CLASS_VERSION_OF_JDK_0 = 44
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,6 @@ class Cause:
     advice: str | None = None
 
 
-def jdk_of_class_version(version: int) -> int:
-    return version - _CLASS_VERSION_OF_JDK_0
-
-
 def plain_cause(kind: str, summary: str) -> Cause:
     return Cause(kind, summary, advice=knowledge().kinds[kind].advice)
 
@@ -41,7 +37,7 @@ def cause_of_sign(sign: Sign) -> Cause:
     fields = defaultdict(str, {name: text for name, text in sign.match.groupdict().items() if text})
     fields["library"] = file_name(fields["library"]) or rule.library or ""
     if fields["class_version"]:
-        fields["jdk"] = str(jdk_of_class_version(int(fields["class_version"])))
+        fields["release"] = str(release_of_class_version(int(fields["class_version"])))
     summary = " ".join((rule.summary or "").format_map(fields).split()).rstrip(":")
     if fields["library"] not in summary and not rule.library:
         summary = f"{summary.rstrip('.')} ({fields['library']})."

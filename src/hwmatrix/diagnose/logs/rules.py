@@ -20,6 +20,8 @@ class Rule:
     kind: str | None = None
     explains: Sequence[str] = ()
     library: str | None = None
+    program: str | None = None
+    ask_for_place: str = "the output of `gdb -batch -ex run -ex bt -ex 'x/i $pc' --args COMMAND`"
     summary: str | None = None
     advice: str | None = None
     ask: str | None = None
@@ -46,7 +48,21 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class ReportFormat:
+    """How one kind of crash report says where a process faulted. reports.toml explains the fields."""
+
+    name: str
+    place: Sequence[str] = ()
+    instruction: Sequence[str] = ()
+    code: Sequence[str] = ()
+    pc: Sequence[str] = ()
+    platform: Sequence[str] = ()
+    assumed_platform: str | None = None
+
+
+@dataclass(frozen=True)
 class Knowledge:
+    formats: Sequence[ReportFormat]
     rules: Sequence[Rule]
     kinds: dict[str, KindNotes]
     scenarios: Sequence[Signature]
@@ -71,6 +87,7 @@ def knowledge() -> Knowledge:
     rules = [Rule(**rule) for rule in _load("rules.toml")["rule"]]
     needles = {*context.pop("needles"), *(needle for rule in rules for needle in rule.needles)}
     return Knowledge(
+        formats=[ReportFormat(**each) for each in _load("reports.toml")["format"]],
         rules=rules,
         kinds={kind: KindNotes(**notes) for kind, notes in context.pop("kinds").items()},
         scenarios=[Signature(**scenario) for scenario in context.pop("scenario")],

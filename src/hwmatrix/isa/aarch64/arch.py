@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from hwmatrix.isa.aarch64 import decoding
 from hwmatrix.isa.aarch64.features import ARM_FEATURES, OTHER_SPELLINGS, decode_hwcaps
-from hwmatrix.isa.arch import Arch, Cpu, Identity, Instruction, Match
+from hwmatrix.isa.arch import Arch, CodeDump, Cpu, Identity, Instruction, LinkTable, Match, Step
 
 _REGISTER = re.compile(r"(?<![\w%])(?:[wxvzphsdq]\d+|[wx]zr)\b")
 _FOR_THE_KERNEL = frozenset({"evtstrm", "ssbs"})
@@ -59,6 +60,22 @@ class Aarch64(Arch):
 
     def decode(self, code: bytes) -> Instruction | None:
         return decoding.decode(code)
+
+    def decode_dump(self, dump: CodeDump) -> Instruction | None:
+        """Decode a crash report's bytes. Only Arm has code at 48-bit addresses."""
+        if not dump.platform and dump.address and dump.address.bit_length() == 48:
+            return self.decode(dump.code)
+        return super().decode_dump(dump)
+
+    def steps(self, code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
+        from hwmatrix.isa.aarch64 import code_flow
+
+        return code_flow.steps(code, address, linked_at)
+
+    def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
+        from hwmatrix.isa.aarch64 import code_flow
+
+        return code_flow.count_features(pieces)
 
     def parse_instruction(self, text: str) -> Instruction | None:
         feature = decoding.feature_of_text(text)

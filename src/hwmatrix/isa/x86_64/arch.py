@@ -1,9 +1,10 @@
 """x86-64 as an `Arch`. The disassembler is loaded only when an instruction is decoded."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hwmatrix.isa.arch import Arch, Cpu, Identity, Instruction, Match
+from hwmatrix.isa.arch import Arch, CodeDump, Cpu, Identity, Instruction, LinkTable, Match, Step
 from hwmatrix.isa.x86_64 import models, nearest_model
 from hwmatrix.isa.x86_64.features import OTHER_SPELLINGS, TRAPPING_FEATURES, X86_FEATURES, decode_cpuid
 
@@ -64,6 +65,27 @@ class X86_64(Arch):
         from hwmatrix.isa.x86_64 import decoding
 
         return decoding.decode(code)
+
+    def decode_dump(self, dump: CodeDump) -> Instruction | None:
+        """Decode 64-bit or 32-bit code. Only x86 has code at odd addresses, or at 47-bit ones."""
+        from hwmatrix.isa.x86_64 import decoding
+
+        if dump.platform in ("x86", "i386"):
+            return decoding.decode(dump.code, bits=32)
+        if dump.platform or not dump.address or dump.in_words:
+            return super().decode_dump(dump)
+        bits = dump.address.bit_length()
+        return self.decode(dump.code) if bits == 47 or (32 < bits < 47 and dump.address % 4) else None
+
+    def steps(self, code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
+        from hwmatrix.isa.x86_64 import code_flow
+
+        return code_flow.steps(code, address, linked_at)
+
+    def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
+        from hwmatrix.isa.x86_64 import code_flow
+
+        return code_flow.count_features(pieces)
 
     def parse_instruction(self, text: str) -> Instruction:
         from hwmatrix.isa.x86_64 import decoding

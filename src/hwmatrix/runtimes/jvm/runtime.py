@@ -14,9 +14,12 @@ from hwmatrix.runtimes.jvm import classes, javacpp
 from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
 from hwmatrix.runtimes.jvm.maven import Maven
+from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
+from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
-from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.runtime import PackedLibrary, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.tracebacks import Traceback
 
 
 def _parse_version(text: str) -> str:
@@ -76,3 +79,9 @@ class Jvm(Runtime):
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return ((name, [jar]) for name, jar in installed_jars(framework))
+
+    def packed_library(self, framework: Layer, name: str) -> PackedLibrary | None:
+        return find_packed_library(framework, name)
+
+    def find_tracebacks(self, output: str) -> Iterator[Traceback]:
+        return find_tracebacks(output)

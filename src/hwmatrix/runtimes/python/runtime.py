@@ -13,9 +13,11 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
+from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
 from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.tracebacks import Traceback
 
 _RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
 
@@ -74,3 +76,6 @@ class Python(Runtime):
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return installed_wheels(framework)
+
+    def find_tracebacks(self, output: str) -> Iterator[Traceback]:
+        return find_tracebacks(output)
