@@ -9,13 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import compile_c, hwmatrix, make_wheel, python, write_project
 
+from hwmatrix.commands.ad_hoc.packages import parse_package, recipe_for
 from hwmatrix.commands.bisect.search import search
-from hwmatrix.commands.bisect.versions import between, versions_in
-from hwmatrix.commands.check.preparation import require_runnable
-from hwmatrix.commands.check.python_package import import_names
-from hwmatrix.commands.check.subject import parse_subject
-from hwmatrix.commands.check.survey import Survey, regressions
+from hwmatrix.commands.bisect.versions import between
+from hwmatrix.commands.check.comparison import added_needs
+from hwmatrix.commands.check.needs import Needs
 from hwmatrix.errors import HwmatrixError, InputError
+from hwmatrix.runtimes.jvm.runtime import Jvm
+from hwmatrix.runtimes.python.import_names import import_names
+from hwmatrix.runtimes.python.index import versions_in
 
 LOADER = "import ctypes, os; ctypes.CDLL(os.path.dirname(__file__) + '/libcore.so')"
 
@@ -38,7 +40,7 @@ def test_import_names(name, files, modules):
 @pytest.mark.parametrize(
     ("package", "code", "complaint"),
     [
-        ("numpy=2", None, "is not a .whl or .jar file, a requirement"),
+        ("numpy=2", None, "is not .* a .whl file, .*a requirement"),
         ("missing-1-py3-none-any.whl", None, "does not exist"),
         ("org.example:thing", None, "needs a version"),
         ("numpy", "import numpy as", "not Python code"),
@@ -47,28 +49,31 @@ def test_import_names(name, files, modules):
 )
 def test_mistakes_are_refused_before_anything_runs(package, code, complaint):
     with pytest.raises(InputError, match=complaint):
-        require_runnable(parse_subject(package), code) or parse_subject(package).recipe()
+        parse_package(package).support.require_runnable(code) if code else recipe_for(parse_package(package))
 
 
 def test_the_gate_names_all_that_is_newly_needed():
-    def survey(cpu, requires="", jdks="8 11", cuda=True):
+    def needs(cpu, requires="", jdks="8 11", cuda=True):
         facts = {
             "oldest_cpu": cpu,
             "requires": requires.split(),
             "jdks": jdks.split(),
             "loads_without_cuda": cuda,
         }
-        return Survey(package="p", arch="x86_64", evidence="", import_only=True, **facts)
+        return Needs(package="p", arch="x86_64", evidence="", import_only=True, **facts)
 
-    old = survey("Nehalem", "sse4_2")
-    assert regressions(old, old) == regressions(survey("qemu64", jdks="8 11 17"), old) == []
-    assert regressions(survey("Nehalem", "sse4_2 popcnt"), old) == ["popcnt"]
-    assert regressions(survey("Haswell", "avx2", "11", cuda=False), old) == [
+    def regressions(new, old):
+        return added_needs(new, old, Jvm.axis)
+
+    old = needs("Nehalem", "sse4_2")
+    assert regressions(old, old) == regressions(needs("qemu64", jdks="8 11 17"), old) == []
+    assert regressions(needs("Nehalem", "sse4_2 popcnt"), old) == ["popcnt"]
+    assert regressions(needs("Haswell", "avx2", "11", cuda=False), old) == [
         *("Haswell rather than Nehalem", "avx2", "a JDK other than 8", "CUDA")
     ]
-    assert regressions(survey(None), old)
+    assert regressions(needs(None), old)
     with pytest.raises(HwmatrixError, match="cannot be compared"):
-        regressions(survey(None), survey(None))
+        regressions(needs(None), needs(None))
 
 
 @given(st.integers(2, 60), st.data())

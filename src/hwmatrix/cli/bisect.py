@@ -13,9 +13,10 @@ from hwmatrix.cli import options
 from hwmatrix.errors import InputError
 
 if TYPE_CHECKING:
-    from hwmatrix.commands.bisect.hunt import Bisection
+    from hwmatrix.commands.bisect.bisection import Bisection
 
 _MACHINE = ("cpu", "cuda", "jdk", "python", "os")
+"""The flags that fix an axis of the machine."""
 
 
 @click.command("bisect")
@@ -57,12 +58,12 @@ def command(
     """
     import json
 
-    from hwmatrix.commands.bisect.hunt import Hunt
+    from hwmatrix.commands.ad_hoc.display import show_trials
+    from hwmatrix.commands.ad_hoc.harness import open_harness
+    from hwmatrix.commands.ad_hoc.packages import parse_package, runtime_for
+    from hwmatrix.commands.bisect.bisection import Bisector
     from hwmatrix.commands.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
-    from hwmatrix.commands.check.display import show_trials
-    from hwmatrix.commands.check.lab import open_lab
-    from hwmatrix.commands.check.preparation import require_runnable
-    from hwmatrix.commands.check.subject import parse_subject
+    from hwmatrix.runtimes.registry import RUNTIMES, runtime_of
 
     fixed = {name: _value(name, value) for name, value in machine.items() if value}
     framework = framework and _value("framework", framework)
@@ -70,26 +71,27 @@ def command(
         if run or extras:
             raise InputError(f"{package} is a scenario, which takes neither --run nor --with")
         axes = starting_axes(*found, framework, {good, bad})
-        runtime, pinned = "jdk" if "jdk" in axes else "python", "@" in (framework or "")
+        runtime, pinned = runtime_of(axes), "@" in (framework or "")
     else:
-        subject = parse_subject(package, extras)
-        require_runnable(subject, run)
-        runtime, pinned = subject.runtime, bool(subject.version) or subject.form == "jar"
+        named = parse_package(package, extras)
+        if run is not None:
+            named.support.require_runnable(run)
+        runtime, pinned = runtime_for(named), bool(named.version or named.file)
         if framework:
             raise InputError(f"--framework is for a scenario, and {matrix} has none named {package}")
 
-    axis = axis or _guess_axis(good, bad, runtime if pinned else "framework")
+    axis = axis or _guess_axis(good, bad, runtime.name if pinned else "framework")
     if axis in fixed:
         raise InputError(f"--{axis} fixes the axis that --good and --bad are on")
-    if unused := {"jdk", "python"}.difference([runtime]).intersection([axis, *fixed]):
+    if unused := (RUNTIMES.keys() - {runtime.name}) & {axis, *fixed}:
         raise InputError(f"{package} does not run on a {unused.pop()}")
-    if axis == "framework" and not found and subject.form in ("wheel", "jar"):
+    if axis == "framework" and not found and named.file:
         raise InputError("a file has no other versions; name the published package")
     good, bad = (_version(value) if axis == "framework" else _value(axis, value) for value in (good, bad))
 
-    with show_trials() as progress, open_lab(engine, progress) as lab:
-        target = ScenarioTarget(lab, *found, axes) if found else PackageTarget(lab, subject, run)
-        bisection = Hunt(target, axis, fixed).run(good, bad)
+    with show_trials() as progress, open_harness(engine, progress) as harness:
+        target = ScenarioTarget(harness, *found, axes) if found else PackageTarget(harness, named, run)
+        bisection = Bisector(target, axis, fixed).run(good, bad)
     click.echo(
         json.dumps(bisection.model_dump(mode="json"))
         if as_json
@@ -99,6 +101,7 @@ def command(
 
 
 def _value(axis: str, text: str) -> str:
+    """Return the one spelling of a value of an axis, or raise InputError."""
     from hwmatrix.config.known_axes import known_axes
 
     try:
@@ -113,13 +116,14 @@ def _version(text: str) -> str:
     return version
 
 
-def _guess_axis(good: str, bad: str, of_numbers: str) -> str:
+def _guess_axis(good: str, bad: str, otherwise: str) -> str:
+    """Return the axis that one of the two ends names a value of."""
     for axis in ("cpu", "cuda", "os"):
         for value in (good, bad):
             with suppress(InputError):
                 _value(axis, value)
                 return axis
-    return of_numbers
+    return otherwise
 
 
 def _lines(found: "Bisection") -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.package import PackageSupport
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.tracebacks import Traceback
 
@@ -58,6 +59,8 @@ class Runtime(ABC):
     """The axes that decide, with the framework's version, whether a registry has packages for a cell."""
     relative_cost: float = 1
     """How long its cells tend to take, for ordering cells that have never run."""
+    package_support: PackageSupport | None = None
+    """With it, `check` and `bisect` take this runtime's packages."""
 
     @property
     def name(self) -> str:

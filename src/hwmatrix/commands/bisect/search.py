@@ -10,11 +10,11 @@ class Boundary(NamedTuple):
     last_good: str
     first_bad: str
     skipped: list[str]
-    """Those between the two. Any of them could be the first bad one."""
+    """The values between the two. Any of them could be the first bad one."""
 
 
 def search(values: Sequence[str], judge: Callable[[str], Outcome]) -> Boundary:
-    """The first value is known to be good, and the last to be bad."""
+    """Find where good turns to bad, given that the first value is good and the last is bad."""
     good, bad = 0, len(values) - 1
     skipped: set[int] = set()
     while untried := [number for number in range(good + 1, bad) if number not in skipped]:

@@ -1,1 +1,1 @@
-"""Tries a package with no config: on which CPUs and JDKs it works."""
+"""Tries packages without a matrix file, to find the machines that they work on."""

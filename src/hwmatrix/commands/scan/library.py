@@ -12,10 +12,6 @@ from hwmatrix.commands.scan.steps import count_features
 from hwmatrix.isa.instruction import decode
 from hwmatrix.isa.registry import ARCHES
 
-_CPU_IN_NAME = re.compile(
-    r"(?i)(?<![a-z])(?:avx|s?sse\d|fma|sve|x86.64.v[2-4]|haswell|skylake|sandybridge|icelake|sapphirerapids)"
-)
-
 
 class Use(BaseModel):
     feature: str
@@ -36,11 +32,6 @@ class Library(BaseModel):
     present: dict[str, int] = {}
     """How many of its instructions need each feature."""
     note: str | None = None
-
-
-def is_cpu_variant(path: str, others: Iterable[str]) -> bool:
-    """Named for a CPU, beside a library that is not: the package's own loader chooses between them."""
-    return bool(_CPU_IN_NAME.search(path)) and not all(map(_CPU_IN_NAME.search, others))
 
 
 def names_of(library: Library) -> set[str]:

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from hwmatrix.binaries import archive, elf
 from hwmatrix.binaries.class_file import release_of_class_version
+from hwmatrix.binaries.cpu_variants import is_cpu_variant
 from hwmatrix.commands.scan.library import (
     Library,
-    is_cpu_variant,
     names_of,
     newest_versions,
     read_library,

@@ -14,6 +14,7 @@ from hwmatrix.runtimes.jvm import classes, javacpp
 from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
 from hwmatrix.runtimes.jvm.maven import Maven
+from hwmatrix.runtimes.jvm.package_support import JvmPackages
 from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
 from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
@@ -44,6 +45,7 @@ class Jvm(Runtime):
     sources = (LocalJars, Maven, UnpackedLibraries)
     suite_runner = SuiteRunner("junit", package="org.junit.platform:junit-platform-console-standalone")
     version_command = "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version"
+    package_support = JvmPackages()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         return jdk_layer(layers, version, arch)

@@ -13,6 +13,7 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
+from hwmatrix.runtimes.python.package_support import PythonPackages
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
 from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
@@ -44,6 +45,7 @@ class Python(Runtime):
     version_command = "python -c 'import sys; print(\"python version\", sys.version.split()[0])'"
     framework_depends_on = ("python", "os")
     relative_cost = 0.3
+    package_support = PythonPackages()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         return python_layer(layers, version, arch)

@@ -1,4 +1,4 @@
-"""Progress for commands that do not know beforehand how many cells they will run."""
+"""Shows progress for commands that do not know beforehand how many cells they will run."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,7 +11,7 @@ from hwmatrix.reports.terminal.progress import show_progress
 from hwmatrix.results import CellResult
 
 
-class _Trials(Progress):
+class _LinePerCell(Progress):
     def __init__(self, console: Console, usual: Progress) -> None:
         self._console, self._usual = console, usual
 
@@ -34,13 +34,14 @@ class _Trials(Progress):
 
 @contextmanager
 def show_trials() -> Iterator[Progress]:
-    """On standard error, which leaves standard output to the answer."""
+    """Print a line for each finished cell. It goes to standard error, away from the answer."""
     console = make_console(stderr=True)
     with show_progress(console) as usual:
-        yield _Trials(console, usual)
+        yield _LinePerCell(console, usual)
 
 
 def explain(result: CellResult) -> str:
+    """Say in one sentence why a cell failed, and in whose code."""
     diagnosis = result.diagnosis
     if diagnosis is None:
         return result.reason

@@ -29,7 +29,7 @@ public class Load {
         System.exit(0); // A thread that an initialiser started must not keep the cell alive.
     }
 
-    /** JNI_OnLoad may refuse a caller other than the jar's own loader. By then the library has loaded. */
+    /** Loads a library. JNI_OnLoad may refuse an unknown caller, but by then the library has loaded. */
     private static void loadLibrary(String path) {
         try {
             System.load(path);

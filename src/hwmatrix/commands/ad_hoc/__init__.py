@@ -1,0 +1,1 @@
+"""Runs cells that no matrix file describes. `check` and `bisect` are built on it."""

@@ -1,0 +1,92 @@
+"""Runs one scenario on machines that are chosen along the way, just as a matrix's cells are run."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from hwmatrix.base.progress import Progress
+from hwmatrix.config.known_axes import axes_for, default_values
+from hwmatrix.config.project import Project, Scenario
+from hwmatrix.engines.base import Engine
+from hwmatrix.engines.choice import open_engine
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.plan.cell import Cell
+from hwmatrix.results import CellResult, Verdict
+from hwmatrix.runner.cell_runner import CellRunner, open_store
+from hwmatrix.runner.schedule import default_jobs
+from hwmatrix.runtimes.runtime import Runtime
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Harness:
+    """The layer cache and the engine that one command uses for all its cells."""
+
+    layers: LayerStore
+    engine: Engine
+
+    def temporary_folder(self) -> Path:
+        """Make a temporary folder that is deleted with the workspace."""
+        return Path(tempfile.mkdtemp(dir=self.layers.workspace.folder))
+
+    def in_parallel(self, action: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+        """Apply an action to several items at a time. If it raises for one, stop all the others."""
+        with ThreadPoolExecutor(default_jobs()) as pool:
+            try:
+                return list(pool.map(action, items))
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.layers.workspace.cancel()
+                raise
+
+
+@contextmanager
+def open_harness(engine: str | None, progress: Progress) -> Iterator[Harness]:
+    with open_store(progress) as layers, closing(open_engine(engine, layers, Path.cwd())) as opened:
+        yield Harness(layers, opened)
+
+
+@dataclass(frozen=True)
+class CellTemplate:
+    """One scenario on one version of a framework. It becomes a cell when the machine is filled in."""
+
+    harness: Harness
+    project: Project
+    scenario: Scenario
+    runtime: Runtime
+    axes: Mapping[str, str]
+    """The framework, and whatever else differs from the defaults."""
+
+    @property
+    def runner(self) -> CellRunner:
+        return CellRunner(self.project, self.harness.layers, self.harness.engine)
+
+    def with_axes(self, changes: Mapping[str, str]) -> Self:
+        return replace(self, axes={**self.axes, **changes})
+
+    def cell(self, machine: Mapping[str, str]) -> Cell:
+        values = default_values(self.runtime) | dict(self.axes) | dict(machine)
+        return Cell(self.scenario, {axis: values[axis] for axis in axes_for(self.runtime)})
+
+    def run(self, machine: Mapping[str, str]) -> CellResult:
+        result = self.runner.run(self.cell(machine), self.harness.temporary_folder())
+        self.harness.layers.progress.finished(result)
+        return result
+
+    def run_all(self, machines: Sequence[Mapping[str, str]]) -> list[CellResult]:
+        return self.harness.in_parallel(self.run, machines)
+
+
+def passed(result: CellResult) -> bool:
+    return result.verdict is Verdict.PASS
+
+
+def ran(result: CellResult) -> bool:
+    """Say whether a cell was set up and run, so that its verdict is about the package."""
+    return result.verdict not in (Verdict.ERROR, Verdict.UNAVAILABLE)

@@ -1,0 +1,101 @@
+"""Reads the name of a package, installs it, and writes the scenario that tries it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from hwmatrix.commands.ad_hoc.harness import CellTemplate, Harness
+from hwmatrix.config.project import Project, load_project
+from hwmatrix.config.recipe import Recipe
+from hwmatrix.errors import InputError
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers.store import Layer
+from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM
+from hwmatrix.runtimes.package import Installed, Installer, NamedPackage
+from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.runtime import Runtime
+
+_MAX_LENGTH = 1000
+_SCENARIO = "check"
+_TIMEOUT = 900
+
+
+class PreparedPackage(NamedTuple):
+    template: CellTemplate
+    installed: Installed
+    evidence: str
+    """What a passing cell has done."""
+
+
+def parse_package(text: str, companions: Sequence[str] = ()) -> NamedPackage:
+    """Read a package with whichever runtime recognises it, first as a file and then as a name."""
+    text = text.strip()
+    if len(text) > _MAX_LENGTH or re.search(r"[{}\n]", text):
+        raise InputError(f"a package is one line of at most {_MAX_LENGTH} characters, without braces")
+    supports = [runtime.package_support for runtime in RUNTIMES.values() if runtime.package_support]
+    for support in supports if "://" not in text else ():
+        if package := support.parse_file(Path(text).expanduser()):
+            return replace(package, companions=tuple(companions))
+    for support in supports:
+        if package := support.parse_name(text):
+            return replace(package, companions=tuple(companions))
+    *others, last = (form for each in supports for form in (each.file_forms, each.name_forms) if form)
+    raise InputError(f"'{text}' is not {', '.join(others)}, or {last}")
+
+
+def runtime_for(package: NamedPackage) -> Runtime:
+    return next(runtime for runtime in RUNTIMES.values() if runtime.package_support is package.support)
+
+
+def recipe_for(package: NamedPackage) -> Recipe:
+    """Return the recipe that installs a package and its companions."""
+    companions = (text.replace("{version}", package.version or "") for text in package.companions)
+    entries: dict[str, list[str]] = {}
+    for each in (package, *map(parse_package, companions)):
+        if each.support is not package.support:
+            raise InputError(f"{each.entry} and {package.entry} do not run on the same runtime")
+        each.support.require_installable(each)
+        entries.setdefault(each.recipe_key, []).append(each.entry)
+    return Recipe.model_validate(entries)
+
+
+def prepare(
+    harness: Harness, package: NamedPackage, code: str | None, arch: Arch, runtime_version: str | None = None
+) -> PreparedPackage:
+    """Install a package, and write a scenario that runs `code` or else just loads it."""
+    system = DEFAULT_SYSTEM
+
+    def layer(each: NamedPackage, version: str) -> Layer:
+        glibc = system.glibc or ""
+        return recipe_for(each).layer(harness.layers, each.framework, version, arch, glibc, Path.cwd())
+
+    support, runtime = package.support, runtime_for(package)
+    installed = support.install(Installer(harness.layers, arch, system, layer), package, runtime_version)
+    root = harness.temporary_folder()
+    folder = root / "scenarios" / _SCENARIO
+    folder.mkdir(parents=True)
+    program = support.write_program(installed, code, arch, folder)
+    project = _write_project(root, installed.package, program.file)
+
+    axes = {"framework": installed.package.framework}
+    if installed.runtime_version:
+        axes[runtime.name] = installed.runtime_version
+    template = CellTemplate(harness, project, project.scenarios[_SCENARIO], runtime, axes)
+    return PreparedPackage(template, installed, program.evidence)
+
+
+def _write_project(root: Path, package: NamedPackage, program: Path) -> Project:
+    """Write a matrix file and a scenario around the program, and load them."""
+    name = package.framework.partition("@")[0]
+    recipe = recipe_for(package).model_dump(exclude_unset=True)
+    documents = {
+        root / "matrix.yaml": {"frameworks": {name: recipe}, "matrix": {"framework": package.framework}},
+        program.with_name("scenario.yaml"): {"frameworks": name, "run": program.name, "timeout": _TIMEOUT},
+    }
+    for path, document in documents.items():
+        path.write_text(yaml.safe_dump(document), encoding="utf-8")
+    return load_project(root / "matrix.yaml")

@@ -1,0 +1,127 @@
+"""What a runtime offers so that `check` and `bisect` can try its packages without a matrix file."""
+
+import re
+import tempfile
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hwmatrix.errors import InputError
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers.build import Build, Manifest
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.layers.systems.system import System
+
+
+@dataclass(frozen=True)
+class NamedPackage:
+    """A package as the command line names it, such as a wheel, a requirement or a Maven coordinate."""
+
+    support: "PackageSupport"
+    name: str
+    """Its name in a result's `resolved`, without any classifier."""
+    recipe_key: str
+    entry: str
+    """What a recipe lists under `recipe_key` to install it."""
+    version: str | None = None
+    """Its version, if it stands for exactly one."""
+    file: Path | None = None
+    """Where it is, if it is one of the user's own files."""
+    arch: Arch | None = None
+    """The architecture that it is built for, if it says so."""
+    companions: tuple[str, ...] = ()
+    """The packages to install beside it, as typed. In them, `{version}` stands for its own version."""
+
+    @property
+    def framework(self) -> str:
+        """Return its value on the `framework` axis."""
+        name = re.sub(r"[^\w.-]+", "-", self.name.rpartition(":")[2], flags=re.ASCII).strip("._-")
+        return "@".join(filter(None, (name or "package", self.version)))
+
+
+@dataclass(frozen=True)
+class Installer:
+    """Installs packages for one kind of machine."""
+
+    layers: LayerStore
+    arch: Arch
+    system: System
+    layer: Callable[[NamedPackage, str], Layer]
+    """Return the layer with a package and its companions, given a version of the runtime."""
+
+
+class Installed(NamedTuple):
+    package: NamedPackage
+    """The package, now with the version and the companions that were chosen for it."""
+    layer: Layer
+    runtime_version: str | None = None
+    """The version of the runtime that the layer was built for. It is None if any version can use it."""
+
+
+class Program(NamedTuple):
+    """The program that tries a package in a cell."""
+
+    file: Path
+    evidence: str
+    """What the program has done when it passes, such as "import numpy"."""
+
+
+class PackageSupport(ABC):
+    """Recognises, installs and loads the packages of one runtime."""
+
+    file_forms: str
+    """The files that it recognises, as an error message lists them: "a .whl file"."""
+    name_forms: str = ""
+    """The names that it recognises, likewise: "a requirement such as numpy==2.3.5"."""
+    runtime_versions: Sequence[str] = ()
+    """The versions of the runtime that are worth trying, oldest first."""
+    runtime_binaries: tuple[str, ...] = ()
+    """How the names of the runtime's own binaries begin. A package is not blamed for a crash in them."""
+
+    def parse_file(self, path: Path) -> NamedPackage | None:
+        """Read a path as a package, or return None if it is not a file of this runtime's kind."""
+        return None
+
+    def parse_name(self, text: str) -> NamedPackage | None:
+        """Read the name of a published package, or return None if this runtime does not write names so."""
+        return None
+
+    def require_installable(self, package: NamedPackage) -> None:
+        """Raise InputError if the package is not named fully enough to be installed."""
+        return
+
+    def require_runnable(self, code: str) -> None:
+        """Raise InputError for a mistake in `--run`. It would fail on every CPU, and look like an answer."""
+        return
+
+    def install(self, installer: Installer, package: NamedPackage, runtime_version: str | None) -> Installed:
+        """Install a package. `runtime_version` is the one that the user asked for, if any."""
+        return Installed(package, installer.layer(package, runtime_version or ""), runtime_version)
+
+    @abstractmethod
+    def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
+        """Write a program into `folder` that runs the code given with `--run`, or else loads the package."""
+
+    def at_version(self, package: NamedPackage, version: str) -> NamedPackage:
+        """Return another version of a published package."""
+        raise InputError(f"{package.entry} has no other versions")
+
+    def published_versions(self, layers: LayerStore, package: NamedPackage, known: str) -> set[str]:
+        """List a package's versions, withdrawn ones included. `known` is one version that exists."""
+        return {known}
+
+
+def require_archive(path: Path) -> None:
+    """Raise InputError unless the path is a whole zip archive."""
+    if not zipfile.is_zipfile(path):
+        problem = "is cut off, or is not an archive" if path.is_file() else "does not exist"
+        raise InputError(f"{path} {problem}")
+
+
+def uncached_build(layers: LayerStore) -> Build:
+    """Return a `Build` for running a tool whose answer must be fresh, and so is not kept as a layer."""
+    folder = Path(tempfile.mkdtemp(dir=layers.workspace.folder))
+    return Build("query", folder, folder, Manifest(), layers.workspace, lambda detail: None)
