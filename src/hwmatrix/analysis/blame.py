@@ -1,57 +1,86 @@
-"""Which axis matters: the smallest condition that sets each failure's cells apart from the rest."""
+"""Finds which axes matter: the smallest condition that sets each failure's cells apart from the rest."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
+from hwmatrix.analysis.provenance import cpu_proof
+from hwmatrix.analysis.wording import join_words
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult, Diagnosis, Kind, Verdict
 
 _NOUNS = {"cpu": "the CPU", "jdk": "the JDK", "cuda": "CUDA", "python": "the Python version", "os": "the OS"}
+_MAX_AXES_IN_A_CONDITION = 4
 
 Condition = dict[str, set[str | None]]
+"""The values that each of some axes may have. None stands for a cell that lacks the axis."""
 
 
 @dataclass(frozen=True)
 class Separation:
+    """One distinct failure of a scenario, and what sets its cells apart."""
+
     scenario: str
     failure: str
-    cells: Sequence[str]
-    sentence: str
-    """Such as "cpu lacks avx; the JDK makes no difference"."""
+    failed: Sequence[CellResult]
+    ran: Sequence[CellResult]
+    """All the cells of the scenario that were judged."""
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell.id for cell in self.failed]
+
+    @property
+    def is_unexpected(self) -> bool:
+        return any(cell.verdict.fails_the_run for cell in self.failed)
+
+    @cached_property
+    def sentence(self) -> str:
+        """Say which axes matter, as in "cpu lacks avx; the JDK makes no difference".
+
+        This reads every cell of the scenario, so it is worked out only for the failures that are shown.
+        """
+        return _sentence(self.failed, self.ran)
 
 
 def separate_failures(cells: Sequence[CellResult]) -> list[Separation]:
-    """One for each distinct failure of each scenario. Cells that did not run count for nothing."""
+    """List the distinct failures of each scenario. Cells that did not run are ignored."""
     ran: dict[str, list[CellResult]] = defaultdict(list)
     groups: dict[tuple[str, str], list[tuple[CellResult, str]]] = defaultdict(list)
     for cell in cells:
         if cell.verdict in OBSERVED:
             ran[cell.scenario].append(cell)
         if cell.verdict in BROKE and cell.diagnosis:
-            failure = _failure(cell.diagnosis)
-            groups[cell.scenario, _known_reason(cell, cell.diagnosis) or failure].append((cell, failure))
-    separations = []
-    for (scenario, _), group in groups.items():
-        failed, name = [cell for cell, _ in group], " or ".join(sorted({failure for _, failure in group}))
-        separations.append(
-            Separation(scenario, name, [cell.id for cell in failed], _sentence(failed, ran[scenario]))
+            name = _name_failure(cell, cell.diagnosis)
+            groups[cell.scenario, _known_reason(cell, cell.diagnosis) or name].append((cell, name))
+    return [
+        Separation(
+            scenario=scenario,
+            failure=" or ".join(sorted({name for _, name in group})),
+            failed=[cell for cell, _ in group],
+            ran=ran[scenario],
         )
-    return separations
+        for (scenario, _), group in groups.items()
+    ]
 
 
 def _known_reason(cell: CellResult, diagnosis: Diagnosis) -> str:
-    """One known entry is one failure, however it shows: a corrupted heap may abort or segfault."""
+    """Return the reason of the cell's known entry. One entry is one failure, even if it shows in two ways."""
     explained = cell.verdict is Verdict.KNOWN and diagnosis.summary.rstrip(".") not in cell.reason
     return cell.reason if explained else ""
 
 
-def _failure(diagnosis: Diagnosis) -> str:
-    """The same across versions and CPUs, which move the offset and change the first fault."""
+def _name_failure(cell: CellResult, diagnosis: Diagnosis) -> str:
+    """Name a failure without the addresses and offsets that differ between versions and CPUs."""
     if diagnosis.kind in (Kind.EXCEPTION, Kind.UNKNOWN):
-        return re.sub(r"0x[0-9a-f]+|(?<=\w)@[0-9a-f]+", "…", diagnosis.summary)
+        # An exit status of 0 is not the failure: an expectation was, and the reason names it.
+        summary = (
+            cell.reason if cell.exit_code == 0 and not cell.signal and cell.reason else diagnosis.summary
+        )
+        return re.sub(r"0x[0-9a-f]+|(?<=\w)@[0-9a-f]+", "…", summary)
     if diagnosis.library and diagnosis.kind not in (Kind.HEAP_CORRUPTION, Kind.SEGFAULT):
         name = re.sub(r"(-[0-9a-f]{8}\S*|\.cpython-\S*|\.abi3)?\.so\b.*", "", diagnosis.library)
         return f"{diagnosis.kind}{':' if diagnosis.kind is Kind.MISSING_LIBRARY else ' in'} {name}"
@@ -61,36 +90,44 @@ def _failure(diagnosis: Diagnosis) -> str:
 def _sentence(failed: Sequence[CellResult], ran: Sequence[CellResult]) -> str:
     ids = {cell.id for cell in failed}
     rest = [cell for cell in ran if cell.id not in ids]
-    axes = list(dict.fromkeys(axis for cell in ran for axis in cell.axes))
-    conditions, opening = _smallest_conditions(failed, rest, axes), ""
-    if not conditions:  # Another failure may have come first in some cells, and hidden this one.
-        rest, opening = [cell for cell in rest if cell.verdict in WORKED], "other failures aside, "
-        conditions = _smallest_conditions(failed, rest, axes)
+    passed = [cell for cell in rest if cell.verdict in WORKED]
+    all_axes = dict.fromkeys(axis for cell in ran for axis in cell.axes)
+    axes = [axis for axis in all_axes if len({cell.axes.get(axis) for cell in ran}) > 1]
+
+    # Where another failure came first, it may have hidden this one. So only a pass speaks against an axis.
+    conditions = _smallest_conditions(failed, passed or rest, axes)
+    if not conditions and not passed:
+        conditions = [{}]
     if not conditions:
         return "no simple condition on the axes sets these cells apart"
+    if exact := [each for each in conditions if not any(_holds(each, cell) for cell in rest)]:
+        conditions = exact
 
-    described = [" and ".join(_describe(axis, each, failed, rest) for axis in each) for each in conditions]
+    described = [
+        " and ".join(_describe(axis, each, failed, passed or rest) for axis in each) for each in conditions
+    ]
+    opening = "" if exact else "other failures aside, "
     parts = [opening + (", or else ".join(described) or "it fails in every cell that ran")]
     if len(conditions) > 1:
         parts.append("the cells that ran do not tell which")
     idle = [
         _NOUNS.get(axis, f"the {axis} version")
         for axis in axes
-        if not any(axis in each for each in conditions) and _was_varied(axis, failed, ran)
+        if not any(axis in each for each in conditions) and _makes_no_difference(axis, failed, passed)
     ]
     if idle:
-        subjects = " and ".join(filter(None, (", ".join(idle[:-1]), idle[-1])))
-        parts.append(f"{subjects} {'makes' if len(idle) == 1 else 'make'} no difference")
+        parts.append(f"{join_words(idle)} {'makes' if len(idle) == 1 else 'make'} no difference")
     return "; ".join(parts)
 
 
 def _smallest_conditions(
-    failed: Sequence[CellResult], rest: Sequence[CellResult], axes: list[str]
+    failed: Sequence[CellResult], others: Sequence[CellResult], axes: list[str]
 ) -> list[Condition]:
+    """Find the conditions on the fewest axes that hold for all the failed cells and for no other."""
     values = {axis: {cell.axes.get(axis) for cell in failed} for axis in axes}
-    for size in range(len(axes) + 1):
+    for size in range(min(len(axes), _MAX_AXES_IN_A_CONDITION) + 1):
         candidates = ({axis: values[axis] for axis in chosen} for chosen in combinations(axes, size))
-        if found := [each for each in candidates if not any(_holds(each, cell) for cell in rest)]:
+        if found := [each for each in candidates if not any(_holds(each, cell) for cell in others)]:
             return [each for each in found if all(None not in allowed for allowed in each.values())]
     return []
 
@@ -99,37 +136,49 @@ def _holds(condition: Condition, cell: CellResult) -> bool:
     return all(cell.axes.get(axis) in allowed for axis, allowed in condition.items())
 
 
-def _was_varied(axis: str, failed: Sequence[CellResult], ran: Sequence[CellResult]) -> bool:
-    """It failed on several values, and no change of this axis alone ever changed the outcome."""
+def _makes_no_difference(axis: str, failed: Sequence[CellResult], passed: Sequence[CellResult]) -> bool:
+    """Tell whether it failed on several values, and no change of this axis alone ever made it pass."""
 
-    def others(cell: CellResult) -> frozenset[tuple[str, str]]:
+    def other_axes(cell: CellResult) -> frozenset[tuple[str, str]]:
         return frozenset(item for item in cell.axes.items() if item[0] != axis)
 
-    ids, failing = {cell.id for cell in failed}, set(map(others, failed))
-    changed = any(others(cell) in failing for cell in ran if cell.id not in ids and cell.verdict in WORKED)
-    return len({cell.axes[axis] for cell in failed if axis in cell.axes}) > 1 and not changed
+    if len({cell.axes[axis] for cell in failed if axis in cell.axes}) < 2:
+        return False
+    return set(map(other_axes, failed)).isdisjoint(map(other_axes, passed))
 
 
 def _describe(
-    axis: str, condition: Condition, failed: Sequence[CellResult], rest: Sequence[CellResult]
+    axis: str, condition: Condition, failed: Sequence[CellResult], others: Sequence[CellResult]
 ) -> str:
     if axis == "cpu":
-        others = {name: allowed for name, allowed in condition.items() if name != axis}
-        spared = [_features(cell) for cell in rest if _holds(others, cell)]
-        lacking = frozenset.intersection(*spared).difference(*map(_features, failed))
-        # Models differ in many features. Name one only if it is the only one, or if a fault shows it.
-        shown = lacking & {cell.diagnosis.feature for cell in failed if cell.diagnosis}
-        if shown or len(lacking) == 1:
-            return f"cpu lacks {' and '.join(sorted(shown or lacking))}"
-    return f"{axis} is {' or '.join(dict.fromkeys(cell.axes[axis] for cell in failed))}"
+        rest_of_condition = {name: allowed for name, allowed in condition.items() if name != axis}
+        spared = [cell for cell in others if _holds(rest_of_condition, cell)]
+        if features := _separating_features(failed, spared):
+            return f"cpu lacks {' and '.join(sorted(features))}"
+    values = list(dict.fromkeys(cell.axes[axis] for cell in failed))
+    listed = values if len(values) <= 12 else [*values[:10], f"{len(values) - 10:,} more"]
+    return f"{axis} is {' or '.join(listed)}"
+
+
+def _separating_features(failed: Sequence[CellResult], spared: Sequence[CellResult]) -> frozenset[str]:
+    """Return the features that every spared cell has, that no failed cell has, and that fit the crash."""
+    failed_features = set(map(_features, failed))
+    if not all(failed_features):  # A CPU whose features are not known might have any of them.
+        return frozenset()
+    lacking = frozenset.intersection(*set(map(_features, spared))).difference(*failed_features)
+    if crashed_on := {cell.diagnosis.feature for cell in failed if cell.diagnosis} - {None}:
+        return lacking & crashed_on
+    # CPU models differ in many features, so without a crash to go by only a sole difference is named.
+    return lacking if len(lacking) == 1 else frozenset()
 
 
 def _features(cell: CellResult) -> frozenset[str]:
-    """From the proof, since the results may come from another host."""
-    proof = cell.proof.get("cpu")
-    if isinstance(proof, dict) and isinstance(seen := proof.get("cpuinfo"), str):
-        return frozenset(seen.split())
+    """Return the features of a cell's CPU. The proof comes first: the results may be from another host."""
+    proof = cpu_proof(cell)
+    if seen := [names for key in ("cpuid", "cpuinfo") if isinstance(names := proof.get(key), str)]:
+        return frozenset(" ".join(seen).split())
+    name = cell.axes.get("cpu", "host")
     try:
-        return frozenset() if cell.axes["cpu"] == "host" else parse_cpu(cell.axes["cpu"]).features
+        return frozenset() if name == "host" else parse_cpu(name).features
     except ValueError:
         return frozenset()
