@@ -1,10 +1,12 @@
 """index.html and signoff.html, in a real Chromium."""
 
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from reporting import call_on, hostile_results, make_results, name, save, small_project, with_cells
+from support import write_files
 
 pytestmark = pytest.mark.engine
 
@@ -59,7 +61,7 @@ def reports(tmp_path_factory):
 
 def test_the_verdict_comes_first_then_news_causes_and_grids(visit, reports):
     page = visit(reports / "index.html")
-    expect(page.locator("h1")).to_have_text("Failed: 2 surprises in 6 cells")
+    expect(page.locator("h1")).to_have_text("Failed: 2 unexpected verdicts in 6 cells")
     sections = page.locator("main > section").evaluate_all("all => all.map(each => each.id)")
     assert sections == ["new", "causes", "grids", "history", "tested"]
     expect(page.locator("#new li")).to_have_text([f"pass → fail {OLD}"])
@@ -92,6 +94,61 @@ def test_filters(visit, reports):
     expect(shown).to_have_count(6)
     page.get_by_role("searchbox").fill("WHY known")
     expect(shown).to_have_text(["known"])
+
+
+def filter_and_open(page):
+    page.locator("#verdict").select_option("fail")
+    page.get_by_role("searchbox").fill("py3.11")
+    page.locator(".piece button:visible").click()
+    expect(page.locator("#cell-id")).to_have_text(OLD)
+
+
+def expect_the_filtered_list(page):
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    expect(page).to_have_url(re.compile(r"index\.html$"))
+    expect(page.locator("#verdict")).to_have_value("fail")
+    expect(page.get_by_role("searchbox")).to_have_value("py3.11")
+    expect(page.locator(".piece button:visible")).to_have_count(1)
+
+
+def test_back_returns_to_the_list_with_its_filter_and_forward_to_the_cell(visit, reports):
+    page = visit(reports / "index.html")
+    filter_and_open(page)
+    page.go_back()
+    expect_the_filtered_list(page)
+    page.go_forward()
+    expect(page.get_by_role("dialog")).to_contain_text(OLD)
+    page.reload()
+    expect(page.get_by_role("dialog")).to_contain_text(OLD)
+    page.go_back()
+    expect_the_filtered_list(page)
+
+
+def test_the_filter_survives_a_visit_to_another_page(visit, reports):
+    page = visit(reports / "index.html")
+    filter_and_open(page)
+    page.get_by_role("button", name="Close").click()
+    expect_the_filtered_list(page)
+    page.goto("about:blank")
+    page.go_back()
+    expect_the_filtered_list(page)
+
+
+def test_closed_cells_leave_nothing_to_go_back_through(visit, reports):
+    page = visit(reports / "index.html")
+    filter_and_open(page)
+    for key in ("Escape", "Enter", "Escape", "Enter", "Escape"):
+        page.keyboard.press(key)
+    expect_the_filtered_list(page)
+    page.go_back()
+    expect(page).to_have_url("about:blank")
+
+
+def test_a_linked_cell_closes_to_the_list(visit, reports):
+    page = visit(reports / "index.html", f"#{OLD}")
+    page.get_by_role("button", name="Close").click()
+    expect(page).to_have_url((reports / "index.html").as_uri())
+    expect(page.locator(".piece button:visible")).to_have_count(6)
 
 
 def test_the_keyboard_alone_is_enough(visit, reports):
@@ -140,6 +197,43 @@ def test_it_fits_a_phone(visit, reports, file):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+LONG = "W" * 400
+OVERFLOWING = """() => [...document.querySelectorAll("html, dialog[open], dialog[open] *, .verdict, .card")]
+  .filter((each) => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
+  .map((each) => each.outerHTML.slice(0, 80))"""
+
+
+@pytest.fixture(scope="module")
+def long_words(tmp_path_factory):
+    """Reports in which every text that a user can choose is one long word."""
+    project = small_project(tmp_path_factory.mktemp("long"))
+    texts = dict.fromkeys(("reason", "output", "rerun"), LONG) | {"notes": [LONG]}
+    texts["tests"] = [{"name": LONG, "outcome": "failed", "message": LONG}]
+    texts["resolved"] = {LONG: dict.fromkeys(("version", "layer", "file"), LONG) | {"sha256": "a" * 64}}
+    results = make_results(project, {OLD: CRASH | texts, NEW: {"verdict": "known", **texts}}, night=1)
+    cells = [
+        cell | {"id": cell["id"] + LONG, "axes": cell["axes"] | {"framework": LONG, LONG: cell["id"]}}
+        for cell in results["cells"]
+    ]
+    results = with_cells(results, cells) | {"scenarios": {"load": {"title": LONG}}, "notes": [LONG]}
+    waiver = {"when": {"cpu": "Nehalem"}, "reason": LONG, "owner": LONG, "expires": "2099-01-01"}
+    write_files(project, {"waivers.yaml": {"waivers": [waiver]}})
+    earlier = save(project / "earlier.json", make_results(project))
+    assert call_on(project, "signoff", [results], "--waivers", "waivers.yaml", "--baseline", earlier).code < 2
+    return call_on(project, "report", [results], "--history", earlier).reports
+
+
+@pytest.mark.parametrize("width", [360, 700, 1200])
+def test_long_words_break_no_layout(visit, long_words, width):
+    signoff = visit(long_words / "signoff.html", viewport={"width": width, "height": 800})
+    expect(signoff.locator("#waivers")).to_contain_text(LONG)
+    assert signoff.evaluate(OVERFLOWING) == []
+    index = visit(long_words / "index.html", viewport={"width": width, "height": 800})
+    index.locator(".piece .fail").click()
+    assert index.evaluate(OVERFLOWING) == []
+    assert index.locator("dialog form").bounding_box()["height"] < 200
+
+
 def test_the_signoff_prints_on_white_within_the_page(visit, reports):
     page = visit(reports / "signoff.html", color_scheme="dark", viewport={"width": 690, "height": 1000})
     page.emulate_media(media="print")
@@ -164,7 +258,40 @@ def test_hostile_text_stays_text(visit, tmp_path):
         assert page.evaluate("window.owned") is None
 
 
-def test_a_large_page_shows_every_cell_and_keeps_the_output_of_surprises(visit, tmp_path):
+def test_a_cell_shows_its_counts_notes_and_files(visit, tmp_path):
+    tests = [{"name": f"t{n}", "outcome": each} for n, each in enumerate(("passed", "skipped", "crashed"))]
+    wheel = {"version": "1", "sha256": "d" * 64, "layer": "own", "file": "mine-1.whl", "path": "mine-1.whl"}
+    cell = CRASH | {"tests": tests, "notes": ["It fell back to 1.0."], "resolved": {"mine": wheel}}
+    reports = call_on(tmp_path, "report", [make_results(small_project(tmp_path), {OLD: cell})]).reports
+    page = visit(reports / "index.html", f"#{OLD}")
+    for text in ("1 passed, 0 failed, 1 skipped, 1 crashed", "It fell back to 1.0.", "mine-1.whl", "d" * 64):
+        expect(page.get_by_role("dialog")).to_contain_text(text)
+        expect(page.locator("header, main").get_by_text(text)).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("cell", "untrue"),
+    [
+        ({"verdict": "unavailable", "output": "", "seconds": 0}, "printed nothing|in cells/"),
+        ({"verdict": "error", "output": "", "seconds": 0}, "printed nothing|in cells/|First failed"),
+        (
+            {"verdict": "fixed", "diagnosis": {"kind": "none", "summary": "It ran as expected."}},
+            "as expected|First failed",
+        ),
+    ],
+)
+def test_a_cell_says_nothing_that_is_untrue_of_its_verdict(visit, tmp_path, cell, untrue):
+    earlier = save(tmp_path / "earlier.json", make_results(small_project(tmp_path)))
+    results = make_results(tmp_path, {OLD: cell}, night=1)
+    page = visit(
+        call_on(tmp_path, "report", [results], "--history", earlier).reports / "index.html", f"#{OLD}"
+    )
+    expect(page.locator("#cell-state")).to_have_text(cell["verdict"])
+    expect(page.get_by_role("dialog")).not_to_contain_text(re.compile(untrue))
+    expect(page.locator("#causes h2")).not_to_contain_text("Failures")
+
+
+def test_a_large_page_shows_every_cell_and_keeps_the_output_of_failures(visit, tmp_path):
     results = make_results(small_project(tmp_path))
     cells = [
         results["cells"][0]

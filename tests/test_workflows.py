@@ -125,7 +125,7 @@ def test_the_nightly_commands_equal_one_run_and_gate_the_release(tmp_path, avx_p
         assert code == 0, log
     code, log, checkout = runner.job("nightly.yml", "report")
     assert code == 0, log
-    assert "As expected: no surprise in 6 cells" in (checkout / "step.md").read_text()
+    assert "As expected: no unexpected verdict in 6 cells" in (checkout / "step.md").read_text()
 
     published = runner.artifacts / "reports"
     assert verdicts(published) == verdicts(run(project, "docker", "--out", tmp_path / "whole").reports)

@@ -1,4 +1,4 @@
-"""What differs between earlier results and these."""
+"""Finds the verdicts and the packages that differ between two sets of results."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class Change(BaseModel):
 class Dependency(BaseModel):
     name: str
     layer: str | None
-    """None where the layer itself is new or gone, as after a framework's upgrade."""
+    """It is None if the layer itself is new or gone, as after a framework's upgrade."""
     before: list[str]
     after: list[str]
 

@@ -1,17 +1,19 @@
 """Lays a scenario's cells out in rows and columns."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hwmatrix.analysis.wording import axis_value
-from hwmatrix.results import PlannedCell, ScenarioInfo
+from hwmatrix.analysis.wording import axis_value, count_tests, first_lines, name_cells
+from hwmatrix.results import CellResult, PlannedCell, ScenarioInfo
 
-_MAX_COLUMNS = 8
+_MAX_COLUMNS, _MAX_TEST_COUNTS = 8, 12
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The cells of one scenario, as a table."""
+
     scenario: str
     info: ScenarioInfo
     cells: Sequence[PlannedCell]
@@ -20,15 +22,33 @@ class Grid:
     constant: list[str]
     """The values that all cells share, and that no row or column names."""
 
+    @property
+    def results(self) -> list[CellResult]:
+        return [cell for cell in self.cells if isinstance(cell, CellResult)]
+
+    @property
+    def test_counts(self) -> list[str]:
+        """A line for each distinct count of a suite's outcomes. Those with the fewest passes are first."""
+        suites = [cell for cell in self.results if cell.tests]
+        by_counts: dict[str, list[CellResult]] = defaultdict(list)
+        for cell in sorted(suites, key=lambda cell: sum(test.outcome == "passed" for test in cell.tests)):
+            by_counts[count_tests(cell)].append(cell)
+        lines = [
+            f"Tests in {'each of ' * (len(cells) > 1)}{name_cells(cells)}: {counts}"
+            for counts, cells in by_counts.items()
+        ]
+        return first_lines(lines, _MAX_TEST_COUNTS)
+
 
 def make_grid(cells: Sequence[PlannedCell], info: ScenarioInfo | None) -> Grid:
-    """One axis runs across. Each combination of the others that vary is a row."""
+    """Choose one axis for the columns. Each combination of the other axes that vary is a row."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in cells:
         for axis, value in cell.axes.items():
             values[axis][value] = None
     varying = [axis for axis in values if len(values[axis]) > 1 and axis != "framework"]
-    everywhere = [axis for axis in values if all(axis in cell.axes for cell in cells)]
+    cells_with = Counter(axis for cell in cells for axis in cell.axes)
+    everywhere = [axis for axis in values if cells_with[axis] == len(cells)]
     fitting = [axis for axis in (*varying, "cpu") if axis in everywhere and len(values[axis]) <= _MAX_COLUMNS]
     across = fitting[0] if fitting else ""
     down = ["framework", *(axis for axis in varying if axis != across)]

@@ -1,95 +1,38 @@
-"""One reading of the results for every report, so that no two of them can disagree."""
+"""Works out once what the reports say about a run, so that no two of them can disagree."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from hwmatrix.analysis import history
-from hwmatrix.analysis.blame import separate_failures
+from hwmatrix.analysis.blame import Separation, separate_failures
+from hwmatrix.analysis.causes import Cause, group_by_cause
 from hwmatrix.analysis.changes import Changes
 from hwmatrix.analysis.consistency import Problem, problems
 from hwmatrix.analysis.grid import Grid, make_grid
 from hwmatrix.analysis.merging import WORST_FIRST
 from hwmatrix.analysis.provenance import Tested, what_was_tested
-from hwmatrix.analysis.wording import SIMULATED, axis_value, clip, first_lines, flags, join_words
+from hwmatrix.analysis.tested_files import files_run_by
+from hwmatrix.analysis.wording import SIMULATED, clip, first_lines, flags, name_cells
 from hwmatrix.base.text import count
-from hwmatrix.results import CellResult, Kind, PlannedCell, Results, Verdict, exit_code
+from hwmatrix.results import BROKE, CellResult, Package, PlannedCell, Results, Verdict, exit_code
 
 MISSING = "missing"
-"""In place of a verdict, for a planned cell with no result."""
+"""It is shown in place of a verdict for a planned cell that has no result."""
 
 Tone = Literal["good", "partial", "bad"]
-_MAX_SEPARATIONS = 8
-
-
-@dataclass(frozen=True)
-class Cause:
-    """Cells that went the same way for the same reason."""
-
-    cells: list[CellResult]
-
-    @property
-    def example(self) -> CellResult:
-        return self.cells[0]
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.example.verdict
-
-    @property
-    def reason(self) -> str:
-        return self.example.reason.strip() or self.evidence or "No reason is recorded."
-
-    @property
-    def evidence(self) -> str:
-        """The diagnosis, where the reason does not already give it."""
-        diagnosis = self.example.diagnosis
-        if (
-            not diagnosis
-            or diagnosis.kind is Kind.NONE
-            or diagnosis.summary.rstrip(".") in self.example.reason
-        ):
-            return ""
-        alike = all(cell.diagnosis and cell.diagnosis.summary == diagnosis.summary for cell in self.cells)
-        return diagnosis.summary if alike else f"For example: {diagnosis.summary}"
-
-    @property
-    def advice(self) -> str:
-        return (self.example.diagnosis and self.example.diagnosis.advice) or ""
-
-    @property
-    def where(self) -> str:
-        values: dict[str, list[str]] = defaultdict(list)
-        for cell in self.cells:
-            for axis, value in cell.axes.items():
-                values[axis].append(value)
-        scenarios = join_words((cell.scenario for cell in self.cells), 4)
-        return " · ".join(
-            [scenarios, *(axis_value(axis, join_words(each, 6)) for axis, each in values.items())]
-        )
-
-
-def group_by_cause(cells: Iterable[CellResult]) -> list[Cause]:
-    """The worst first. A crash in one library is one cause, whatever its offset in each version."""
-    groups: dict[object, list[CellResult]] = defaultdict(list)
-    for cell in cells:
-        found = cell.diagnosis
-        if cell.verdict is Verdict.FAIL and found and (found.library or found.feature):
-            groups[cell.verdict, found.kind, found.library, found.feature].append(cell)
-        elif cell.verdict is not Verdict.PASS:
-            groups[cell.verdict, cell.reason].append(cell)
-    causes = map(Cause, groups.values())
-    return sorted(causes, key=lambda cause: (WORST_FIRST.index(cause.verdict), -len(cause.cells)))
+_MAX_SEPARATIONS, _MAX_NOTES = 8, 10
 
 
 class Overview:
+    """The results of a run, with everything that the reports derive from them."""
+
     def __init__(self, results: Results) -> None:
         self.results = results
         done = {cell.id: cell for cell in results.cells}
         self.cells: list[PlannedCell] = [done.get(cell.id, cell) for cell in results.due]
-        """Each cell that is due: its result, where it has one."""
+        """The result of each cell that is due, or the planned cell if it has none."""
         self.problems: list[Problem] = problems(results)
         self.counts = tally(self.cells)
 
@@ -106,23 +49,23 @@ class Overview:
 
     @property
     def headline(self) -> str:
-        surprises = sum(cell.verdict.fails_the_run for cell in self.results.cells)
+        unexpected = sum(cell.verdict.fails_the_run for cell in self.results.cells)
         unavailable, total = self.counts.get(Verdict.UNAVAILABLE, 0), count(len(self.cells), "cell")
         if missing := self.counts.get(MISSING):
-            more = f", and {count(surprises, 'surprise')}" if surprises else ""
+            more = f", and {count(unexpected, 'unexpected verdict')}" if unexpected else ""
             return f"Incomplete: no result for {missing:,} of {total}{more}"
         if self.problems:
             unsound = "Not to be trusted: these results do not fit together"
             return unsound if self.results.finished else "Incomplete: the run did not finish"
-        if surprises:
-            return f"Failed: {count(surprises, 'surprise')} in {total}"
+        if unexpected:
+            return f"Failed: {count(unexpected, 'unexpected verdict')} in {total}"
         if not self.cells:
             return "This shard has no cell"
         if unavailable == len(self.cells):
             return "Nothing was tested: this host can provide no cell"
         if unavailable:
             return f"As expected, but {unavailable:,} of {total} could not run here"
-        return f"As expected: no surprise in {total}"
+        return f"As expected: no unexpected verdict in {total}"
 
     @property
     def caveats(self) -> list[str]:
@@ -137,19 +80,28 @@ class Overview:
             notes.append(f"{count(stored, 'result')} came from the store, and did not run again.")
         if simulated := sum(cell.simulated for cell in results.cells):
             notes.append(f"In {count(simulated, 'cell')}, {SIMULATED}")
-        return notes
+        cells_by_note: dict[str, list[CellResult]] = defaultdict(list)
+        for cell in results.cells:
+            for note in dict.fromkeys(cell.notes):
+                cells_by_note[note].append(cell)
+        of_cells = [f"In {name_cells(cells)}: {clip(note, 600)}" for note, cells in cells_by_note.items()]
+        return notes + first_lines(of_cells, _MAX_NOTES)
 
     @cached_property
     def causes(self) -> list[Cause]:
         return group_by_cause(self.results.cells)
 
+    @property
+    def causes_title(self) -> str:
+        return title_of(self.causes)
+
     @cached_property
     def separations(self) -> dict[str, list[str]]:
         """For each scenario, a sentence on which axes matter to each of its failures."""
-        found: dict[str, list[str]] = defaultdict(list)
+        found: dict[str, list[Separation]] = defaultdict(list)
         for each in separate_failures(self.results.cells):
-            found[each.scenario].append(f"{clip(each.failure, 200).rstrip('.')}: {each.sentence}")
-        return {scenario: first_lines(lines, _MAX_SEPARATIONS) for scenario, lines in found.items()}
+            found[each.scenario].append(each)
+        return {scenario: _describe_first(separations) for scenario, separations in found.items()}
 
     @cached_property
     def grids(self) -> list[Grid]:
@@ -168,19 +120,39 @@ class Overview:
 
     @property
     def watched(self) -> dict[str, history.Trend]:
-        """The cells whose history is worth a look: those that flip, and then those that fail."""
-        found = [item for item in self.trends.items() if item[1].unsteady or item[1].first_failed]
+        """The trends worth a look: those that flip, and then those that end in an unexpected verdict."""
+        found = [item for item in self.trends.items() if item[1].unsteady or item[1].since]
         return dict(sorted(found, key=lambda item: not item[1].unsteady))
 
     @cached_property
     def tested(self) -> Tested:
         return what_was_tested(self.results)
 
+    @cached_property
+    def files(self) -> list[Package]:
+        return files_run_by(self.results.cells)
+
+
+def title_of(causes: Iterable[Cause]) -> str:
+    """Choose the heading of a list of causes. A cell that is fixed or did not run is not a failure."""
+    are_failures = all(cause.verdict in BROKE for cause in causes)
+    return "Failures, by cause" if are_failures else "Verdicts other than pass, by cause"
+
+
+def _describe_first(separations: list[Separation]) -> list[str]:
+    """Describe a scenario's first failures. Each sentence reads all its cells, so the rest are counted."""
+    shown = sorted(separations, key=lambda each: not each.is_unexpected)[:_MAX_SEPARATIONS]
+    lines = [f"{clip(each.failure, 200).rstrip('.')}: {each.sentence}" for each in shown]
+    rest = len(separations) - len(shown)
+    return [*lines, f"and {count(rest, 'more failure')}"] if rest else lines
+
 
 def state(cell: PlannedCell) -> str:
+    """Return the cell's verdict, or MISSING."""
     return cell.verdict.value if isinstance(cell, CellResult) else MISSING
 
 
 def tally(cells: Iterable[PlannedCell]) -> dict[str, int]:
+    """Count the cells in each state, with the worst first."""
     counts = Counter(map(state, cells))
     return {name: counts[name] for name in (MISSING, *map(str, WORST_FIRST)) if counts[name]}

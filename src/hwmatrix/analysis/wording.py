@@ -1,23 +1,25 @@
-"""Phrases that every report spells alike."""
+"""Words and phrases that all the reports share."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from hwmatrix.results import CellResult, Selection
 
-SIMULATED = "CUDA is simulated: stand-in libraries answered, and no GPU took part."
-STORED = "This result came from the store."
+SIMULATED = "CUDA is simulated: stand-in libraries replace NVIDIA's, and no GPU takes part."
+STORED = "This result came from the store: the cell did not run again."
 
 _FLAGS = {"scenarios": "scenario", "cells": "cell"}
 
 
 def clip(text: str, limit: int) -> str:
+    """Cut a text to `limit` characters, with an ellipsis if anything is lost."""
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
 def join_words(items: Iterable[str], limit: int = 12) -> str:
-    """`a, b and c`, each once."""
+    """Join distinct items as in "a, b and c". Those beyond the limit are counted."""
     unique = list(dict.fromkeys(items))
     if len(unique) > limit:
         unique[limit:] = [f"{len(unique) - limit:,} more"]
@@ -25,11 +27,12 @@ def join_words(items: Iterable[str], limit: int = 12) -> str:
 
 
 def first_lines(lines: Sequence[str], limit: int) -> list[str]:
-    """The first lines, and one that counts the rest."""
+    """Keep the first lines, and add one that counts the rest."""
     return [*lines[:limit], f"and {len(lines) - limit:,} more"] if len(lines) > limit else list(lines)
 
 
 def axis_value(axis: str, value: str) -> str:
+    """Show a value, with the name of its axis unless the value speaks for itself."""
     return value if axis in ("framework", "cpu", "os") else f"{axis} {value}"
 
 
@@ -37,12 +40,25 @@ def format_time(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def caveats(cell: CellResult) -> str:
-    return " ".join([SIMULATED] * cell.simulated + [STORED] * cell.cached)
+def cell_notes(cell: CellResult) -> list[str]:
+    """List what a reader should know about how this cell ran."""
+    return [*[SIMULATED] * cell.simulated, *[STORED] * cell.cached, *cell.notes]
+
+
+def count_tests(cell: CellResult) -> str:
+    """Count the outcomes of a suite, as in "3 passed, 1 failed, 0 skipped". Crashes are added if any."""
+    counts = Counter(test.outcome for test in cell.tests)
+    crashes = f", {counts['crashed']:,} crashed" if counts["crashed"] else ""
+    return f"{counts['passed']:,} passed, {counts['failed']:,} failed, {counts['skipped']:,} skipped{crashes}"
+
+
+def name_cells(cells: Sequence[CellResult]) -> str:
+    """Name one or two cells by their ids, and more by their number."""
+    return join_words(cell.id for cell in cells) if len(cells) <= 2 else f"{len(cells):,} cells"
 
 
 def flags(selection: Selection) -> str:
-    """The selection as it was typed, without its shard."""
+    """Spell a selection as command-line flags, without its shard."""
     words = []
     for name, value in selection.model_dump(exclude={"shard"}, exclude_defaults=True).items():
         flag = f"--{_FLAGS.get(name, name)}"

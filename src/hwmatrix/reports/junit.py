@@ -1,21 +1,30 @@
-"""junit.xml, in the shape that pytest's junit-10.xsd allows and every CI server reads."""
+"""Writes junit.xml, in the shape that pytest's junit-10.xsd allows and every CI server reads."""
+
+# junitparser leaves most of its methods without annotations.
+# mypy: allow-untyped-calls
 
 import io
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped, TestCase, TestSuite
 
+from hwmatrix.analysis.causes import Cause
 from hwmatrix.analysis.merging import WORST_FIRST
-from hwmatrix.analysis.overview import Cause, Overview
-from hwmatrix.analysis.wording import caveats, clip
+from hwmatrix.analysis.overview import MISSING, Overview
+from hwmatrix.analysis.tested_files import files_run_by
+from hwmatrix.analysis.wording import cell_notes, clip, count_tests
 from hwmatrix.base.text import count, escape_controls, head_and_tail
-from hwmatrix.results import CellResult, SuiteTest, Verdict
+from hwmatrix.diagnose.excerpt import excerpt, tracebacks_by_test
+from hwmatrix.results import CellResult, Package, PlannedCell, SuiteTest, Verdict
 
 MAX_BYTES = 29_000_000
 """GitLab drops a file over 30 MB."""
 
-_MOST_TEXT, _LEAST_TEXT, _MOST_MESSAGE = 16_000, 120, 1000
+_LONGEST_TEXT, _SHORTEST_TEXT, _LONGEST_MESSAGE = 16_000, 120, 1000
+_FILE_PROPERTY_LENGTH = 160
+_NO_RESULT = "The run is incomplete: this cell never ran, or its result was not given."
 
 _ELEMENTS: dict[Verdict, type[Error | Failure | Skipped]] = {
     Verdict.KNOWN: Skipped,
@@ -27,94 +36,157 @@ _ELEMENTS: dict[Verdict, type[Error | Failure | Skipped]] = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class _Case:
+    """What becomes a <testcase>: a cell, a test in a cell, or a problem of the results as a whole."""
+
+    name: str
+    scenario: str
+    verdict: Verdict
+    """It chooses the element."""
+    reason: str
+    label: str = ""
+    """The word for the outcome, where the verdict is not the right one."""
+    simulated: bool = False
+    seconds: float = 0
+    details: str = ""
+    output: str = ""
+    tests: Sequence[SuiteTest] = ()
+    key_lines: Sequence[str] = ()
+    notes: str = ""
+    noun: str = "cell"
+
+
 def junit_xml(overview: Overview) -> bytes:
-    """To stay within the limit, texts are shortened first. After that, cells share a case."""
-    cells = _cases(overview)
-    with_text = sum(cell.verdict is not Verdict.PASS for cell in cells)
-    room, cases = max(_LEAST_TEXT, min(_MOST_TEXT, MAX_BYTES // (with_text + 1))), len(cells)
-    while len(document := _document(_folded(cells, cases), room)) > MAX_BYTES:
-        if room > _LEAST_TEXT:
-            room = max(_LEAST_TEXT, int(room * 0.7 * MAX_BYTES / len(document)))
+    """Write the document within MAX_BYTES: first by shortening texts, and then by merging cases."""
+    cases, files = list(_cases(overview)), _files_by_scenario(overview)
+    with_text = sum(case.verdict is not Verdict.PASS and bool(case.output) for case in cases)
+    room, keep = max(_SHORTEST_TEXT, min(_LONGEST_TEXT, MAX_BYTES // (with_text + 1))), len(cases)
+    while len(document := _document(_merge_last(cases, keep), files, room)) > MAX_BYTES:
+        if room > _SHORTEST_TEXT:
+            room = max(_SHORTEST_TEXT, int(room * 0.7 * MAX_BYTES / len(document)))
         else:
-            cases = int(cases * 0.9 * MAX_BYTES / len(document))
+            keep = int(keep * 0.9 * MAX_BYTES / len(document))
     return document
 
 
-def _cases(overview: Overview) -> list[CellResult]:
-    """A planned cell with no result is an error, as is a problem of the whole, so that neither is green."""
-    never_ran = "The run is incomplete: this cell never ran."
-    cells = [
-        cell
-        if isinstance(cell, CellResult)
-        else CellResult(**dict(cell), verdict=Verdict.ERROR, reason=never_ran)
-        for cell in overview.cells
-    ]
-    cells += [_test_case(cell, test) for cell in overview.results.cells for test in cell.tests]
-    shown = ("missing", "unfinished") if "missing" in overview.counts else ()
-    return cells + [
-        _stand_in(problem.kind, Verdict.ERROR, "\n".join([problem.summary, *problem.lines]))
-        for problem in overview.problems
-        if problem.kind not in shown
-    ]
+def _cases(overview: Overview) -> Iterator[_Case]:
+    """Yield every case. A cell with no result is an error, as is a problem, so that neither is green."""
+    yield from map(_cell_case, overview.cells)
+    for cell in overview.results.cells:
+        tracebacks = tracebacks_by_test(cell)
+        yield from (_test_case(cell, test, tracebacks.get(test.name, "")) for test in cell.tests)
+    already_shown = ("missing", "unfinished") if MISSING in overview.counts else ()
+    for problem in overview.problems:
+        if problem.kind not in already_shown:
+            reason = "\n".join([problem.summary, *problem.lines])
+            yield _Case(problem.kind, "_results", Verdict.ERROR, reason, noun="problem")
 
 
-def _test_case(cell: CellResult, test: SuiteTest) -> CellResult:
-    """One of the project's own tests. Where its cell's failure is known, so is its own."""
-    broken = Verdict.KNOWN if cell.verdict is Verdict.KNOWN else Verdict.FAIL
-    return CellResult(
-        id=f"{cell.id}::{test.name}",
-        scenario=cell.scenario,
-        axes=cell.axes,
-        verdict={"passed": Verdict.PASS, "skipped": Verdict.UNAVAILABLE}.get(test.outcome, broken),
-        reason=f"the test {test.outcome.replace('skipped', 'was skipped')}: {test.message or cell.reason}",
-        seconds=test.seconds,
+def _cell_case(cell: PlannedCell) -> _Case:
+    if not isinstance(cell, CellResult):
+        return _Case(cell.id, cell.scenario, Verdict.ERROR, _NO_RESULT, simulated=cell.simulated)
+    cause, counts = Cause([cell]), f"Tests: {count_tests(cell)}" if cell.tests else ""
+    return _Case(
+        cell.id,
+        cell.scenario,
+        cell.verdict,
+        cell.reason,
+        simulated=cell.simulated,
+        seconds=cell.seconds,
+        details="\n\n".join(filter(None, (counts, cause.evidence, cause.advice, cell.rerun))),
+        output=cell.output,
+        tests=cell.tests,
+        key_lines=cell.key_lines,
+        notes="\n".join(filter(None, (counts, *cell_notes(cell)))),
     )
 
 
-def _stand_in(name: str, verdict: Verdict, reason: str) -> CellResult:
-    return CellResult(id=name, scenario="_results", axes={}, verdict=verdict, reason=reason)
+def _test_case(cell: CellResult, test: SuiteTest, traceback: str) -> _Case:
+    """Make the case of one of the project's own tests. If its cell's failure is known, so is its own."""
+    broken = Verdict.KNOWN if cell.verdict is Verdict.KNOWN else Verdict.FAIL
+    verdict = {"passed": Verdict.PASS, "skipped": Verdict.UNAVAILABLE}.get(test.outcome, broken)
+    why = test.message or (cell.reason if test.outcome == "crashed" else "")
+    outcome = f"the test {test.outcome.replace('skipped', 'was skipped')}"
+    return _Case(
+        f"{cell.id}::{test.name}",
+        cell.scenario,
+        verdict,
+        f"{outcome}: {why}" if why else outcome,
+        label="skipped" if test.outcome == "skipped" else "",
+        simulated=cell.simulated,
+        seconds=test.seconds,
+        output=traceback,
+        tests=[test],
+        notes="\n".join(cell_notes(cell)) if cell.simulated else "",
+        noun="test",
+    )
 
 
-def _folded(cells: Sequence[CellResult], keep: int) -> Sequence[CellResult]:
-    if keep >= len(cells):
-        return cells
-    ordered = sorted(cells, key=lambda cell: WORST_FIRST.index(cell.verdict))
-    rest = Counter(cell.verdict for cell in ordered[keep:])
+def _files_by_scenario(overview: Overview) -> dict[str, list[Package]]:
+    return {grid.scenario: files_run_by(grid.results) for grid in overview.grids}
+
+
+def _merge_last(cases: Sequence[_Case], keep: int) -> Sequence[_Case]:
+    """Keep the `keep` worst cases, and replace the others by one case for each outcome."""
+    if keep >= len(cases):
+        return cases
+    ordered = sorted(cases, key=lambda case: WORST_FIRST.index(case.verdict))
+    rest = Counter((case.verdict, case.label, case.noun) for case in ordered[keep:])
     return ordered[:keep] + [
-        _stand_in(count(number, f"more {verdict} cell"), verdict, "They are listed in results.json.")
-        for verdict, number in rest.items()
+        _Case(
+            count(number, f"more {label or verdict} {noun}"), "_results", verdict, "See results.json.", label
+        )
+        for (verdict, label, noun), number in rest.items()
     ]
 
 
-def _document(cells: Sequence[CellResult], room: int) -> bytes:
+def _document(cases: Sequence[_Case], files: dict[str, list[Package]], room: int) -> bytes:
     by_scenario: dict[str, list[TestCase]] = defaultdict(list)
-    for cell in cells:
-        by_scenario[cell.scenario].append(_case(cell, room))
+    for case in cases:
+        by_scenario[case.scenario].append(_element(case, room))
     document = JUnitXml("hwmatrix")
-    for scenario, cases in by_scenario.items():
+    for scenario, elements in by_scenario.items():
         suite = TestSuite(escape_controls(scenario))
-        suite.add_testcases(cases)
-        document.add_testsuite(suite)
-    document.update_statistics()  # type: ignore[no-untyped-call]
+        if listed := files.get(scenario, [])[: room // _FILE_PROPERTY_LENGTH]:
+            suite.append(_file_properties(listed))
+        suite.extend(elements)
+        document.append(suite)  # add_testsuite would compare it with every earlier suite.
+    document.update_statistics()
     del document._elem.attrib["skipped"]  # The schema has no such attribute here.
     stream = io.BytesIO()
     document.write(stream)
     return stream.getvalue()
 
 
-def _case(cell: CellResult, room: int) -> TestCase:
+def _file_properties(files: Sequence[Package]) -> Properties:
+    properties = Properties()
+    for each in files:
+        name, value = escape_controls(f"file {each.file}"), escape_controls(f"sha256:{each.sha256}")
+        properties.add_property(Property(name, value))
+    return properties
+
+
+def _element(case: _Case, room: int) -> TestCase:
     # Jenkins splits the class name at its last dot.
-    case = TestCase(
-        escape_controls(cell.id), f"hwmatrix.{escape_controls(cell.scenario).replace('.', '_')}", cell.seconds
-    )
-    if element := _ELEMENTS.get(cell.verdict):
-        kind = "pytest.xfail" if cell.verdict is Verdict.KNOWN else cell.verdict.value
-        message = f"{cell.verdict}{' (simulated)' if cell.simulated else ''}: {cell.reason}"
-        outcome = element(clip(escape_controls(message), min(room, _MOST_MESSAGE)), kind)
-        cause = Cause([cell])
-        parts = (cell.reason, cause.evidence, cause.advice, cell.rerun, cell.output)
-        outcome.text = escape_controls(head_and_tail("\n\n".join(filter(None, parts)), room))
-        case.result = [outcome]
-    if notes := caveats(cell):
-        case.system_out = notes
-    return case
+    class_name = f"hwmatrix.{escape_controls(case.scenario).replace('.', '_')}"
+    element = TestCase(escape_controls(case.name), class_name, case.seconds)
+    if make_outcome := _ELEMENTS.get(case.verdict):
+        label = case.label or case.verdict.value
+        message = f"{label}{' (simulated)' * case.simulated}: {case.reason}"
+        kind = "pytest.xfail" if case.verdict is Verdict.KNOWN else label
+        longest = min(max(room // 3, _SHORTEST_TEXT), _LONGEST_MESSAGE)
+        outcome = make_outcome(clip(escape_controls(message), longest), kind)
+        outcome.text = escape_controls(_text(case, room))
+        element.result = [outcome]
+    if case.notes:
+        element.system_out = escape_controls(clip(case.notes, room))
+    return element
+
+
+def _text(case: _Case, room: int) -> str:
+    """Join the explanation and the output. They are shortened apart, so that a traceback stays whole."""
+    explanation = "\n\n".join(filter(None, (case.reason, case.details)))
+    explanation = head_and_tail(explanation, max(room // 4, room - len(case.output)))
+    output = excerpt(case.output, max(room - len(explanation), room * 3 // 4), case.tests, case.key_lines)
+    return "\n\n".join(filter(None, (explanation, output)))

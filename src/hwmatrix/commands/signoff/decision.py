@@ -6,9 +6,10 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel
 
+from hwmatrix.analysis.causes import group_by_cause
 from hwmatrix.analysis.changes import Changes, Dependency, changed_cells, changed_dependencies, verdicts_of
 from hwmatrix.analysis.consistency import Problem, inconsistencies, missing_cells
-from hwmatrix.analysis.overview import group_by_cause, tally
+from hwmatrix.analysis.overview import tally
 from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, flags, format_time, join_words
 from hwmatrix.base.text import count

@@ -1,28 +1,29 @@
-"""index.html. The grids are in its markup; what a cell opens to is data, shown on demand."""
+"""Writes index.html. The grids are markup; the details of a cell are data that a script shows."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from markupsafe import Markup
 from pydantic import JsonValue
 
-from hwmatrix.analysis.merging import WORST_FIRST
+from hwmatrix.analysis.causes import diagnosis_of
 from hwmatrix.analysis.overview import Overview, state
-from hwmatrix.analysis.wording import caveats, clip, format_time
-from hwmatrix.base.text import count, escape_controls, head_and_tail
+from hwmatrix.analysis.wording import cell_notes, clip, count_tests, format_time
+from hwmatrix.base.text import count, escape_controls
+from hwmatrix.diagnose.excerpt import failed_tests
+from hwmatrix.reports.excerpts import share_excerpts
 from hwmatrix.reports.html.rendering import render
-from hwmatrix.results import CellResult, PlannedCell, Results
+from hwmatrix.results import OBSERVED, CellResult, Package, PlannedCell
 
-_OUTPUT_IN_ALL, _OUTPUT_EACH, _FACT = 3_000_000, 8000, 4000
-"""In characters. Surprises are served first."""
-_TESTS = 50
+_ROOM_FOR_OUTPUT, _LONGEST_FACT = 3_000_000, 4000
+"""In characters."""
+_MAX_FAILED_TESTS, _MAX_SKIPPED_TESTS = 50, 10
 
 Facts = tuple[tuple[str, str], ...]
 
 
 class _Pool:
-    """Most cells share their axes' values, proof and packages with others, so each is stored once."""
+    """Stores each distinct value once, since most cells share their axes, proof and packages."""
 
     def __init__(self) -> None:
         self.places: dict[str | Facts, int] = {}
@@ -34,7 +35,7 @@ class _Pool:
         return [
             escape_controls(value)
             if isinstance(value, str)
-            else [[escape_controls(a), escape_controls(clip(b, _FACT))] for a, b in value]
+            else [[escape_controls(a), escape_controls(clip(b, _LONGEST_FACT))] for a, b in value]
             for value in self.places
         ]
 
@@ -56,21 +57,26 @@ def index_html(overview: Overview) -> bytes:
 
 
 def _data(overview: Overview) -> dict[str, object]:
-    pool, outputs = _Pool(), _outputs(overview.results)
+    pool, outputs = _Pool(), share_excerpts(overview, _ROOM_FOR_OUTPUT)
     cells = []
     for cell in overview.cells:
         entry = _entry(cell, pool)
-        if isinstance(cell, CellResult):
+        if isinstance(cell, CellResult) and _was_started(cell):
             entry["output"] = pool.add(outputs[cell.id]) if cell.id in outputs else None
         if trend := overview.trends.get(cell.id):
             entry["nights"] = pool.add(" ".join(verdict or "missing" for verdict in trend.verdicts))
-            entry |= {"firstFailed": trend.first_failed, "flips": trend.flips}
+            entry |= {"since": trend.sentence, "flips": trend.flips}
         cells.append(entry)
     nights = [
         escape_controls(f"{format_time(night.started)} {(night.commit or '')[:8]}")
         for night in overview.results.history.nights
     ]
     return {"cells": cells, "pool": pool.values(), "nights": [*nights, "this run"]}
+
+
+def _was_started(cell: CellResult) -> bool:
+    """Tell whether the cell's program ran at all. One that could not be built has no output to show."""
+    return cell.verdict in OBSERVED or bool(cell.output or cell.seconds)
 
 
 def _entry(cell: PlannedCell, pool: _Pool) -> dict[str, object]:
@@ -85,26 +91,32 @@ def _entry(cell: PlannedCell, pool: _Pool) -> dict[str, object]:
         return entry | {"reason": pool.add("This cell was planned, but has no result.")}
     ending = {"signal": cell.signal, "exit code": cell.exit_code}
     repeats = {"repeats": ", ".join(cell.repeats) if len(cell.repeats) > 1 else None}
-    diagnosis = cell.diagnosis.model_dump(mode="python") if cell.diagnosis else {}
+    diagnosis = found.model_dump(mode="python") if (found := diagnosis_of(cell)) else {}
     return entry | {
-        "reason": pool.add(clip(cell.reason, _FACT)),
-        "note": pool.add(caveats(cell)),
+        "reason": pool.add(clip(cell.reason, _LONGEST_FACT)),
+        "note": pool.add(clip("\n".join(cell_notes(cell)), _LONGEST_FACT)),
         "seconds": cell.seconds,
         "diagnosis": pool.add(tuple(_flatten({"summary": None} | diagnosis | ending | repeats))),
         "tests": pool.add(_tests(cell)),
         "proof": pool.add(tuple(_flatten(cell.proof))),
-        "packages": pool.add(
-            tuple((name, f"{p.version} sha256:{p.sha256}") for name, p in cell.resolved.items())
-        ),
+        "packages": pool.add(tuple((name, _describe(each)) for name, each in cell.resolved.items())),
         "rerun": escape_controls(cell.rerun),
     }
 
 
+def _describe(package: Package) -> str:
+    return "\n".join(filter(None, (package.version, package.file, f"sha256:{package.sha256}")))
+
+
 def _tests(cell: CellResult) -> Facts:
-    """Those that went wrong by name, and the others by number."""
-    fine = Counter(test.outcome for test in cell.tests if test.outcome in ("passed", "skipped"))
-    wrong = [(test.outcome, f"{test.name} {test.message}") for test in cell.tests if test.outcome not in fine]
-    return (*sorted(wrong)[:_TESTS], *((outcome, count(number, "test")) for outcome, number in fine.items()))
+    """Count a suite's outcomes, and name the first tests that did not pass."""
+    skipped = [test for test in cell.tests if test.outcome == "skipped"]
+    facts = [("in all", count_tests(cell))] if cell.tests else []
+    for tests, limit in ((failed_tests(cell.tests), _MAX_FAILED_TESTS), (skipped, _MAX_SKIPPED_TESTS)):
+        facts += [(test.outcome, f"{test.name}\n{test.message}".strip()) for test in tests[:limit]]
+        if len(tests) > limit:
+            facts.append(("", f"and {count(len(tests) - limit, 'more test')}, in results.json"))
+    return tuple(facts)
 
 
 def _flatten(values: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -113,15 +125,3 @@ def _flatten(values: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tupl
             yield from _flatten(value, f"{prefix}{key} ")
         elif value is not None:
             yield prefix + key, str(value) if isinstance(value, str) else json.dumps(value)
-
-
-def _outputs(results: Results) -> dict[str, str]:
-    kept, seen, room = {}, {""}, _OUTPUT_IN_ALL
-    for cell in sorted(results.cells, key=lambda cell: WORST_FIRST.index(cell.verdict)):
-        output = head_and_tail(cell.output, _OUTPUT_EACH)
-        if output not in seen and len(output) <= room:
-            seen.add(output)
-            room -= len(output)
-        if output in seen:
-            kept[cell.id] = output
-    return kept

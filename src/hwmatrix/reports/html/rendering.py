@@ -1,4 +1,4 @@
-"""Renders the templates. Whatever they print is escaped, and its control characters are spelled out."""
+"""Renders the templates. Everything that they print is escaped, with control characters spelled out."""
 
 from functools import cache
 from pathlib import Path

@@ -1,19 +1,21 @@
-"""summary.md, for a job summary or a pull request."""
+"""Writes summary.md, for a job summary or a pull request."""
 
 from collections.abc import Iterator, Sequence
 
+from hwmatrix.analysis.causes import Cause
 from hwmatrix.analysis.changes import TITLES, Changes
 from hwmatrix.analysis.consistency import Problem
 from hwmatrix.analysis.grid import Grid
-from hwmatrix.analysis.overview import Cause, Overview, state
+from hwmatrix.analysis.overview import Overview, state, title_of
 from hwmatrix.analysis.provenance import Tested
 from hwmatrix.analysis.wording import format_time
 from hwmatrix.base.text import count
+from hwmatrix.diagnose.excerpt import excerpt_of
 from hwmatrix.reports.markdown import blocks as md
 from hwmatrix.results import Verdict
 
 _MARKS = {"good": "✅", "partial": "⚠️", "bad": "❌"}
-_MAX_CAUSES, _MAX_LISTED, _MAX_ROWS, _OUTPUT = 15, 10, 40, 800
+_MAX_CAUSES, _MAX_LISTED, _MAX_ROWS, _LONGEST_OUTPUT = 15, 10, 40, 1500
 
 
 def summary_md(overview: Overview) -> bytes:
@@ -23,29 +25,34 @@ def summary_md(overview: Overview) -> bytes:
 def _blocks(overview: Overview) -> Iterator[str]:
     yield f"## {_MARKS[overview.tone]} {overview.headline}"
     yield " · ".join(f"**{number:,}** {name}" for name, number in overview.counts.items())
-    yield md.bullets([md.text(caveat) for caveat in overview.caveats], _MAX_LISTED)
+    yield md.bullets([md.text(caveat, 800) for caveat in overview.caveats], _MAX_ROWS)
     yield from problem_blocks(overview.problems)
     if overview.news is not None:
         yield f"### New since {format_time(overview.results.history.nights[-1].started)}"
         yield from change_blocks(overview.news)
-    if surprises := [cause for cause in overview.causes if cause.verdict is not Verdict.KNOWN]:
-        yield "### Failures, by cause"
-        for cause in surprises[:_MAX_CAUSES]:
+    if others := [cause for cause in overview.causes if cause.verdict is not Verdict.KNOWN]:
+        yield f"### {title_of(others)}"
+        for cause in others[:_MAX_CAUSES]:
             yield from _cause_blocks(cause)
-        if len(surprises) > _MAX_CAUSES:
-            yield f"index.html has {count(len(surprises) - _MAX_CAUSES, 'more cause')}."
+        if len(others) > _MAX_CAUSES:
+            yield f"And {count(len(others) - _MAX_CAUSES, 'more cause')}. index.html has every cell."
+    if counts := [f"{grid.scenario}: {line}" for grid in overview.grids for line in grid.test_counts]:
+        yield "### Test suites"
+        yield md.bullets([md.text(line, 800) for line in counts], _MAX_ROWS)
     if watched := overview.watched:
         yield "### History"
         rows = [
             [
                 md.code(name),
                 " ".join(verdict or "-" for verdict in trend.verdicts[-7:]),
-                trend.first_failed or "",
+                trend.since or "",
                 f"flips ({trend.flips} times)" if trend.unsteady else "",
             ]
             for name, trend in watched.items()
         ]
-        yield md.table(["Cell", "Recent nights, oldest first", "First failed", "Unsteady"], rows, _MAX_LISTED)
+        yield md.table(
+            ["Cell", "Recent nights, oldest first", "Like this since", "Unsteady"], rows, _MAX_LISTED
+        )
     if known := [cause for cause in overview.causes if cause.verdict is Verdict.KNOWN]:
         yield "### Known failures"
         rows = [[md.text(cause.reason), md.text(cause.where), f"{len(cause.cells):,}"] for cause in known]
@@ -55,6 +62,9 @@ def _blocks(overview: Overview) -> Iterator[str]:
         lines = [f"{name}, {line}" for name, own in overview.separations.items() for line in own]
         yield md.bullets([md.text(line) for line in lines], _MAX_CAUSES)
     yield md.folded("What was tested", facts_table(overview.tested))
+    if overview.files:
+        rows = [[md.code(each.file or ""), md.code(each.sha256)] for each in overview.files]
+        yield md.folded("Files that ran", md.table(["File", "SHA-256"], rows, _MAX_ROWS))
     yield from map(_grid_block, overview.grids)
 
 
@@ -86,10 +96,16 @@ def _cause_blocks(cause: Cause) -> Iterator[str]:
     yield f"**{cause.verdict}**, {count(len(cause.cells), 'cell')}: {md.text(cause.reason)}"
     yield md.bullets([md.text(line) for line in (cause.where, cause.evidence, cause.advice) if line], 3)
     example = cause.example
+    parts = {"Rerun": example.rerun, "Output": excerpt_of(example, _LONGEST_OUTPUT)}
+    of_which = " of the first cell" * (len(cause.cells) > 1)
     yield md.folded(
-        "Cells, rerun command and output",
+        "Cells and details",
         md.bullets([md.code(cell.id) for cell in cause.cells], _MAX_LISTED),
-        *(md.preformatted(part, _OUTPUT) for part in (example.rerun, example.output) if part.strip()),
+        *(
+            f"{title}{of_which}:\n\n{md.preformatted(part, _LONGEST_OUTPUT)}"
+            for title, part in parts.items()
+            if part.strip()
+        ),
     )
 
 

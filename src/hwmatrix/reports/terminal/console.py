@@ -18,7 +18,7 @@ STYLES = {
 
 
 def make_console(stderr: bool = False) -> Console:
-    """Lines are never folded, so that a command can be copied and a log can be searched."""
+    """Make a console that never wraps lines, so that a command can be copied and a log searched."""
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 400
@@ -26,5 +26,5 @@ def make_console(stderr: bool = False) -> Console:
 
 
 def terminal_text(text: str, style: str = "") -> Text:
-    """Holds nothing that a terminal or a GitHub Actions runner would obey."""
+    """Make styled text that holds nothing that a terminal or a GitHub Actions runner would obey."""
     return Text(safe_for_terminal(text), style)

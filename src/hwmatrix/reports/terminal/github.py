@@ -1,4 +1,4 @@
-"""Annotations and the job summary, when running on GitHub Actions."""
+"""Writes annotations and the job summary when running on GitHub Actions."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from hwmatrix.reports.terminal.console import terminal_text
 from hwmatrix.results import Verdict
 
 _MAX_ANNOTATIONS = 10
-"""Of each level. A step shows no more."""
+"""GitHub shows no more than this many annotations of each level for one step."""
 
 Note = tuple[str, str]
 """A title and a message."""

@@ -1,4 +1,4 @@
-"""Progress while a run goes on: a live display on a terminal, plain lines elsewhere."""
+"""Shows the progress of a run: as a live display on a terminal, and as plain lines elsewhere."""
 
 import time
 from collections.abc import Iterator
@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
+from hwmatrix.analysis.wording import count_tests
 from hwmatrix.base.progress import Progress, ShowDetail
 from hwmatrix.base.text import count
 from hwmatrix.reports.terminal.console import STYLES, terminal_text
 from hwmatrix.results import CellResult
 
 
-class _Lines(Progress):
+class _PlainProgress(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
         self._total = self._done = 0
@@ -49,12 +50,13 @@ class _Lines(Progress):
                 result.id,
                 (" (simulated)" * result.simulated, "yellow"),
                 (" (stored)" if result.cached else f" {result.seconds:.1f} s", "dim"),
+                f", {count_tests(result)}" if result.tests else "",
             )
         )
 
 
-class _Live(_Lines):
-    """Below the lines, a row for each thing under way."""
+class _LiveProgress(_PlainProgress):
+    """Prints the same lines, and keeps a row below them for each build or cell that is under way."""
 
     def __init__(self, console: Console) -> None:
         super().__init__(console)
@@ -99,8 +101,8 @@ class _Live(_Lines):
 @contextmanager
 def show_progress(console: Console) -> Iterator[Progress]:
     if not console.is_interactive:
-        yield _Lines(console)
+        yield _PlainProgress(console)
         return
-    live = _Live(console)
+    live = _LiveProgress(console)
     with live.rows:
         yield live

@@ -1,4 +1,4 @@
-"""What a run prints at its end: a grid for each scenario, each surprise, and the tally."""
+"""Prints the end of a run: a grid for each scenario, the unexpected verdicts, and the totals."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -8,16 +8,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hwmatrix.analysis.causes import Cause
 from hwmatrix.analysis.changes import TITLES
 from hwmatrix.analysis.consistency import Problem
 from hwmatrix.analysis.grid import Grid
-from hwmatrix.analysis.overview import MISSING, Cause, Overview
+from hwmatrix.analysis.overview import MISSING, Overview
 from hwmatrix.analysis.wording import first_lines, format_time
 from hwmatrix.base.text import count
 from hwmatrix.reports.terminal.console import STYLES, terminal_text
 from hwmatrix.results import CellResult, PlannedCell, Verdict
 
-_MAX_LISTED, _MAX_ROWS = 20, 200
+_MAX_LISTED, _MAX_ROWS, _MAX_REASONS = 20, 200, 200
 
 
 def print_summary(console: Console, overview: Overview) -> None:
@@ -27,11 +28,14 @@ def print_summary(console: Console, overview: Overview) -> None:
         console.print(_table(grid), soft_wrap=False)
         if len(grid.rows) > _MAX_ROWS:
             console.print(f" and {len(grid.rows) - _MAX_ROWS:,} more rows, in index.html")
-        for line in overview.separations.get(grid.scenario, ()):
+        for line in (*overview.separations.get(grid.scenario, ()), *grid.test_counts):
             console.print(terminal_text(f" {line}"))
-    _print_surprises(console, overview.results.cells)
+    _print_reasons(console, overview.results.cells)
     print_problems(console, overview.problems, _MAX_LISTED)
     console.print()
+    own_files = [f"Tested {each.file} sha256:{each.sha256}" for each in overview.files if each.path]
+    for line in first_lines(own_files, _MAX_LISTED):
+        console.print(terminal_text(line))
     for caveat in overview.caveats:
         console.print(terminal_text(caveat, "yellow"))
     console.print(_tally(overview))
@@ -68,7 +72,7 @@ def _print_list(console: Console, lines: Sequence[str], limit: int) -> None:
 
 def _table(grid: Grid) -> Table:
     def label(text: str) -> Text:
-        """A table folds its text, so any part of it may come to start a line."""
+        """Escape every `::`, since a table wraps its text and any part of it can start a line."""
         return terminal_text(text.replace("::", "\\x3a\\x3a"))
 
     table = Table("", box=None, pad_edge=True)
@@ -85,12 +89,13 @@ def _mark(cell: PlannedCell | None) -> Text:
     return Text(cell.verdict + " (simulated)" * cell.simulated, STYLES[cell.verdict])
 
 
-def _print_surprises(console: Console, cells: Sequence[CellResult]) -> None:
+def _print_reasons(console: Console, cells: Sequence[CellResult]) -> None:
+    """Print each reason for a verdict other than pass and known, with the cells that have it."""
     by_cause: dict[tuple[Verdict, str], list[CellResult]] = defaultdict(list)
     for cell in cells:
         if cell.verdict not in (Verdict.PASS, Verdict.KNOWN):
             by_cause[cell.verdict, cell.reason].append(cell)
-    for (verdict, reason), alike in by_cause.items():
+    for (verdict, reason), alike in list(by_cause.items())[:_MAX_REASONS]:
         console.print()
         console.print(
             Text(verdict, STYLES[verdict]),
@@ -100,13 +105,12 @@ def _print_surprises(console: Console, cells: Sequence[CellResult]) -> None:
         if advice := Cause(alike).advice:
             console.print(terminal_text(f"  {advice}"))
         for cell in alike[:_MAX_LISTED]:
-            console.print(
-                terminal_text(
-                    f"  {cell.id}" if verdict is Verdict.UNAVAILABLE else f"  rerun: {cell.rerun}", "dim"
-                )
-            )
+            can_rerun = cell.rerun and verdict is not Verdict.UNAVAILABLE
+            console.print(terminal_text(f"  rerun: {cell.rerun}" if can_rerun else f"  {cell.id}", "dim"))
         if len(alike) > _MAX_LISTED:
             console.print(f"  and {len(alike) - _MAX_LISTED:,} more, listed in results.json")
+    if len(by_cause) > _MAX_REASONS:
+        console.print(f"\nand {count(len(by_cause) - _MAX_REASONS, 'more reason')}, in index.html")
 
 
 def _tally(overview: Overview) -> Text:
@@ -115,8 +119,8 @@ def _tally(overview: Overview) -> Text:
     parts = [
         Text(f"{counts[verdict]:,} {verdict}", STYLES[verdict]) for verdict in Verdict if counts[verdict]
     ]
-    seconds = ((results.ended or results.started) - results.started).total_seconds()
-    tally = Text.assemble(count(len(results.cells), "cell"), f" in {seconds:.0f} s", ": " if parts else "")
+    took = f" in {(results.ended - results.started).total_seconds():.0f} s" if results.ended else ""
+    tally = Text.assemble(count(len(results.cells), "cell"), took, ": " if parts else "")
     tally += Text(", ").join(parts)
     if not results.finished or MISSING in overview.counts:
         tally += Text(". The run is incomplete.", "bold red")

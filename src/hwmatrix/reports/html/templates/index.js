@@ -3,6 +3,7 @@
 const { cells, pool, nights } = JSON.parse(document.getElementById("data").textContent);
 const dialog = document.getElementById("cell");
 const filters = document.getElementById("filters");
+const fields = [...filters.querySelectorAll("input, select")];
 const scenarios = [...document.querySelectorAll(".scenario")];
 
 function element(tag, properties, ...children) {
@@ -32,9 +33,10 @@ function rerun(cell) {
 }
 
 function output(cell) {
-  if (cell.state === "missing") return [];
+  if (cell.output === undefined) return []; // Its program never started.
   const text = cell.output === null ? "Left out, to keep this page small." : pool[cell.output] || "It printed nothing.";
-  return titled("Output", element("pre", {}, text), element("p", { className: "muted" }, `More is in cells/${cell.id}/`));
+  const where = element("p", { className: "muted" }, `The run saved its log in cells/${cell.id}/`);
+  return titled("Output", element("pre", {}, text), where);
 }
 
 function recentNights(cell) {
@@ -43,11 +45,11 @@ function recentNights(cell) {
     const title = `${nights[night]}: ${state}`;
     return element("span", { className: `chip ${state}`, role: "img", title, ariaLabel: title });
   });
-  const notes = [cell.flips > 1 && `Flips: ${cell.flips} times.`, cell.firstFailed && `First failed ${cell.firstFailed}.`];
+  const notes = [cell.flips > 1 && `Flips: ${cell.flips} times.`, cell.since];
   return titled("Recent nights", element("span", { className: "nights" }, ...marks), element("p", {}, notes.filter(Boolean).join(" ")));
 }
 
-function openCell(cell) {
+function showCell(cell) {
   const time = cell.seconds ? [["time", `${cell.seconds} s`]] : [];
   Object.assign(document.getElementById("cell-state"), { className: `chip ${cell.state}`, textContent: cell.state });
   document.getElementById("cell-id").textContent = cell.id;
@@ -65,13 +67,55 @@ function openCell(cell) {
   );
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
-  history.replaceState(null, "", `#${encodeURIComponent(cell.id)}`);
 }
 
-function openLinkedCell() {
+// An open cell has an entry of its own in the browser's history, so Back returns to the list. Every entry
+// also holds the filters, so they survive a reload or a visit to another page.
+let closing = false; // The page has gone back to close a cell, and the browser has not arrived yet.
+let openedCell;
+
+const pageState = (fromList = history.state?.fromList) => ({ fromList, filters: fields.map((field) => field.value) });
+
+function linkedCell() {
   const hash = location.hash.slice(1);
-  const cell = hash && cells.find(({ id }) => id === hash || encodeURIComponent(id) === hash);
-  if (cell) openCell(cell);
+  return hash && cells.find(({ id }) => id === hash || encodeURIComponent(id) === hash);
+}
+
+function openCell(cell) {
+  showCell((openedCell = cell));
+  if (closing) return;
+  const link = `#${encodeURIComponent(cell.id)}`;
+  if (linkedCell()) history.replaceState(pageState(), "", link);
+  else history.pushState(pageState(true), "", link);
+}
+
+function leaveCell() {
+  if (dialog.open || closing || !linkedCell()) return;
+  closing = Boolean(history.state?.fromList);
+  if (closing) history.back();
+  else history.replaceState(pageState(), "", location.href.split("#")[0]);
+}
+
+function followHistory() {
+  if (closing) {
+    closing = false;
+    history.replaceState(pageState(), "");
+    if (dialog.open) openCell(openedCell);
+    return;
+  }
+  const saved = history.state?.filters ?? [];
+  if (saved.length === fields.length && fields.some((field, number) => field.value !== saved[number])) {
+    fields.forEach((field, number) => (field.value = saved[number]));
+    applyFilters();
+  }
+  const cell = linkedCell();
+  if (cell) showCell(cell);
+  else dialog.close();
+}
+
+function changeFilters() {
+  applyFilters();
+  history.replaceState(pageState(), "");
 }
 
 // Each grid is one stop for the Tab key.
@@ -121,11 +165,11 @@ document.addEventListener("click", ({ target }) => {
   else if (target === dialog) dialog.close();
 });
 document.addEventListener("keydown", moveInGrid);
-dialog.addEventListener("close", () => dialog.open || history.replaceState(null, "", location.href.split("#")[0]));
-filters.addEventListener("input", applyFilters);
-filters.addEventListener("reset", () => setTimeout(applyFilters));
+dialog.addEventListener("close", leaveCell);
+filters.addEventListener("input", changeFilters);
+filters.addEventListener("reset", () => setTimeout(changeFilters));
 filters.addEventListener("submit", (event) => event.preventDefault());
-addEventListener("hashchange", openLinkedCell);
+addEventListener("popstate", followHistory);
 scenarios.forEach((scenario) => setTabStop(scenario));
 filters.hidden = false;
-openLinkedCell();
+followHistory();
