@@ -9,10 +9,11 @@ from itertools import combinations
 
 from hwmatrix.analysis.provenance import cpu_proof
 from hwmatrix.analysis.wording import join_words
+from hwmatrix.axes.cpu import CPU_AXIS
+from hwmatrix.config.known_axes import axis_named
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult, Diagnosis, Kind, Verdict
 
-_NOUNS = {"cpu": "the CPU", "jdk": "the JDK", "cuda": "CUDA", "python": "the Python version", "os": "the OS"}
 _MAX_AXES_IN_A_CONDITION = 4
 
 Condition = dict[str, set[str | None]]
@@ -111,7 +112,7 @@ def _sentence(failed: Sequence[CellResult], ran: Sequence[CellResult]) -> str:
     if len(conditions) > 1:
         parts.append("the cells that ran do not tell which")
     idle = [
-        _NOUNS.get(axis, f"the {axis} version")
+        axis_named(axis).noun
         for axis in axes
         if not any(axis in each for each in conditions) and _makes_no_difference(axis, failed, passed)
     ]
@@ -150,7 +151,7 @@ def _makes_no_difference(axis: str, failed: Sequence[CellResult], passed: Sequen
 def _describe(
     axis: str, condition: Condition, failed: Sequence[CellResult], others: Sequence[CellResult]
 ) -> str:
-    if axis == "cpu":
+    if axis == CPU_AXIS.name:
         rest_of_condition = {name: allowed for name, allowed in condition.items() if name != axis}
         spared = [cell for cell in others if _holds(rest_of_condition, cell)]
         if features := _separating_features(failed, spared):
@@ -177,7 +178,7 @@ def _features(cell: CellResult) -> frozenset[str]:
     proof = cpu_proof(cell)
     if seen := [names for key in ("cpuid", "cpuinfo") if isinstance(names := proof.get(key), str)]:
         return frozenset(" ".join(seen).split())
-    name = cell.axes.get("cpu", "host")
+    name = cell.axes.get(CPU_AXIS.name, "host")
     try:
         return frozenset() if name == "host" else parse_cpu(name).features
     except ValueError:

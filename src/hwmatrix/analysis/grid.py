@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hwmatrix.analysis.wording import axis_value, count_tests, first_lines, name_cells
+from hwmatrix.axes.cpu import CPU_AXIS
+from hwmatrix.axes.framework import FRAMEWORK_AXIS
 from hwmatrix.results import CellResult, PlannedCell, ScenarioInfo
 
 _MAX_COLUMNS, _MAX_TEST_COUNTS = 8, 12
@@ -46,12 +48,14 @@ def make_grid(cells: Sequence[PlannedCell], info: ScenarioInfo | None) -> Grid:
     for cell in cells:
         for axis, value in cell.axes.items():
             values[axis][value] = None
-    varying = [axis for axis in values if len(values[axis]) > 1 and axis != "framework"]
+    varying = [axis for axis in values if len(values[axis]) > 1 and axis != FRAMEWORK_AXIS.name]
     cells_with = Counter(axis for cell in cells for axis in cell.axes)
     everywhere = [axis for axis in values if cells_with[axis] == len(cells)]
-    fitting = [axis for axis in (*varying, "cpu") if axis in everywhere and len(values[axis]) <= _MAX_COLUMNS]
+    fitting = [
+        axis for axis in (*varying, CPU_AXIS.name) if axis in everywhere and len(values[axis]) <= _MAX_COLUMNS
+    ]
     across = fitting[0] if fitting else ""
-    down = ["framework", *(axis for axis in varying if axis != across)]
+    down = [FRAMEWORK_AXIS.name, *(axis for axis in varying if axis != across)]
     columns = {value: number for number, value in enumerate(values[across] if across else [""])}
 
     rows: dict[str, list[PlannedCell | None]] = {}
