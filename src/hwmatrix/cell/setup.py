@@ -15,6 +15,8 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.paths import HOME, REPORT, WORKING_FOLDER
 from hwmatrix.runtimes.runtime import Runtime
 
+_OTHER_USERS = "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
+_OTHER_GROUPS = "root:x:0:\nnogroup:x:65534:\nnobody:x:65534:\n"
 _SEARCH_PATHS = ("PATH", "CLASSPATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
@@ -31,9 +33,9 @@ def lay_out_files(scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario
         _copy_scenario(scenario, on_host(scratch, WORKING_FOLDER))
 
     files = {
-        "/etc/passwd": f"cell:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/bash\n",
-        "/etc/group": f"cell:x:{os.getgid()}:\n",
-        "/etc/hosts": f"127.0.0.1 {HOSTNAME}\n",
+        "/etc/passwd": f"cell:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/bash\n{_OTHER_USERS}",
+        "/etc/group": f"cell:x:{os.getgid()}:\n{_OTHER_GROUPS}",
+        "/etc/hosts": f"127.0.0.1 {HOSTNAME}\n::1 ip6-localhost ip6-loopback\n",
         "/etc/resolv.conf": "",
     }
     if cpuinfo := cpu.cpuinfo(os.cpu_count() or 1):

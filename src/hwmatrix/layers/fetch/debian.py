@@ -30,15 +30,17 @@ def qemu_layer(layers: LayerStore) -> Layer:
     return layers.layer("qemu", "QEMU", [QEMU_SUITE, programs], fill)
 
 
-def fetch_package(build: Build, suite: str, arch: Arch, package: str, recorded_as: str) -> Path:
-    """Unpack one package, and return the root that it lies in."""
+def fetch_package(
+    build: Build, suite: str, arch: Arch, package: str, recorded_as: str, also: Sequence[str] = ()
+) -> Path:
+    """Unpack a package and any that are `also` named, and return the root that they lie in."""
     root = build.scratch / "root"
     if shutil.which("mmdebstrap"):
-        debs = unpack_packages(build, suite, arch, [package], root)
+        debs = unpack_packages(build, suite, arch, [package, *also], root)
     else:
         from hwmatrix.layers.fetch.image_export import unpack_in_official_image
 
-        debs = unpack_in_official_image(build, suite, arch, package, root)
+        debs = unpack_in_official_image(build, suite, arch, [package, *also], root)
     (deb,) = (deb for deb in debs if deb.name.startswith(f"{package}_"))
     build.record(recorded_as, deb.name.split("_")[1].rpartition("%3a")[2], file_hash(deb))
     return root

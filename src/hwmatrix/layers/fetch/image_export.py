@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from docker.errors import ImageNotFound
 from docker.models.images import Image
 
 from hwmatrix.base.docker_client import build_image, connect, container, docker_errors, run_to_end
+from hwmatrix.base.logs import log_command
 from hwmatrix.errors import CellError, NotPublishedError, PrerequisiteError, UnavailableError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
@@ -69,13 +70,16 @@ def export_official_image(build: Build, suite: str, arch: Arch) -> str:
     return str(image.id).removeprefix("sha256:")
 
 
-def unpack_in_official_image(build: Build, suite: str, arch: Arch, package: str, root: Path) -> list[Path]:
-    """Have the image's apt fetch one package, and unpack it into `root`. Returns the .deb file."""
+def unpack_in_official_image(
+    build: Build, suite: str, arch: Arch, packages: Sequence[str], root: Path
+) -> list[Path]:
+    """Have the image's apt fetch packages without their dependencies, and unpack them into `root`."""
+    names = shlex.join(f"{package}:{arch.debian_name}" for package in packages)
     script = (
         f"mkdir /fetched && cd /fetched && dpkg --add-architecture {arch.debian_name}"
         " && apt-get --error-on=any -qq update"
-        f" && apt-get -qq -o APT::Sandbox::User=root download {shlex.quote(package)}:{arch.debian_name}"
-        " && dpkg-deb -x *.deb root"
+        f" && apt-get -qq -o APT::Sandbox::User=root download {names}"
+        ' && for deb in *.deb; do dpkg-deb -x "$deb" root; done'
     )
     proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     archive = build.scratch / "fetched.tar"
@@ -116,6 +120,7 @@ def _get_or_pull(client: DockerClient, names: list[str], arch: Arch) -> Image:
         except ImageNotFound:
             continue
     else:
+        log_command(["docker", "pull", f"--platform=linux/{arch.debian_name}", names[0]])
         image = client.images.pull(names[0], platform=f"linux/{arch.debian_name}")
     if image.attrs["Architecture"] != arch.debian_name:
         raise NotPublishedError(f"the image {names[0]} is for {image.attrs['Architecture']}, not for {arch}")

@@ -9,6 +9,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths, store
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.layers.systems.common_files import add_common_files, common_files_layer
 from hwmatrix.layers.systems.system import System
 
 _MOUNT_POINTS = (
@@ -21,13 +22,17 @@ def system_layer(layers: LayerStore, system: System, arch: Arch, project_folder:
     version = layers.once(
         ("system", system, arch), lambda: system.current_version(layers, arch, project_folder)
     )
+    common = None if system.is_users_own else common_files_layer(layers)
 
     def fill(build: Build) -> None:
         system.fill(layers, build, arch, version)
+        if common:
+            add_common_files(common, build.files)
         _prepare_root(build.files)
         build.manifest.glibc = system.glibc or _glibc_version(build.files)
 
-    return layers.layer("system", store.for_arch(system.name, arch), [_MOUNT_POINTS, version], fill)
+    name = store.for_arch(system.name, arch)
+    return layers.layer("system", name, [_MOUNT_POINTS, version], fill, local=common and common.digest)
 
 
 def _prepare_root(root: Path) -> None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
@@ -14,6 +15,8 @@ class System(ABC):
     name: str
     glibc: str | None
     """The version of its glibc. It is None if only the system's files can tell."""
+    is_users_own: ClassVar[bool] = False
+    """The user's own system is tested as it is. The others get time zones and service names added."""
 
     def current_version(self, layers: LayerStore, arch: Arch, project_folder: Path) -> str | None:
         """Identify the present contents of a system that may change under its name, as an image may."""

@@ -13,6 +13,7 @@ from hwmatrix.layers.systems.system import System
 class Image(System):
     source: str
     """The image's name or, for a Dockerfile, its path."""
+    is_users_own = True
 
     def current_version(self, layers: LayerStore, arch: Arch, project_folder: Path) -> str:
         from hwmatrix.layers.fetch.image_export import pull_users_image
