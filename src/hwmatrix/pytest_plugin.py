@@ -2,6 +2,8 @@
 
 import pytest
 
+from hwmatrix.engines.registry import ENGINES
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("hwmatrix", "hardware-compatibility cells as tests").addoption
@@ -10,7 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hwmatrix-profile", metavar="NAME", help="A profile of the matrix.")
     add("--hwmatrix-scenario", action="append", default=[], metavar="GLOB", help="Only these scenarios.")
     add("--hwmatrix-only", action="append", default=[], metavar="AXIS=VALUE", help="Only these values.")
-    add("--hwmatrix-engine", choices=["docker", "sandbox"], help="The engine.")
+    add("--hwmatrix-engine", choices=list(ENGINES), help="The engine.")
     add("--hwmatrix-out", default="reports", metavar="DIR", help="Where each cell's folder goes.")
 
 

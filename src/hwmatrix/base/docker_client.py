@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from docker.types import LogConfig
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
+from hwmatrix.base.logs import log_command
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.base.workspace import Workspace, is_alive
 from hwmatrix.errors import CellError, PrerequisiteError
@@ -22,6 +23,15 @@ from hwmatrix.errors import CellError, PrerequisiteError
 _RUN_LABEL = "hwmatrix.run"
 _FAILURES = (DockerException, RequestException, HTTPError)
 _ANSWER_TIMEOUT, _REQUEST_TIMEOUT, _BUILD_TIMEOUT = 10, 600, 1800
+_FLAGS = {
+    "devices": "device",
+    "environment": "env",
+    "mem_limit": "memory",
+    "mounts": "volume",
+    "network_mode": "network",
+    "stdin_open": "interactive",
+    "working_dir": "workdir",
+}
 
 
 def connect() -> DockerClient:
@@ -54,7 +64,8 @@ def docker_errors() -> Iterator[None]:
 def container(
     client: DockerClient, workspace: Workspace, image: str | None, command: list[str], **options: Any
 ) -> Iterator[Container]:
-    """A container that is removed afterwards, or else by the next run."""
+    """Create a container, and remove it afterwards. If this run is killed, the next run removes it."""
+    log_command(["docker", "run", "--rm", "--entrypoint=", *_as_flags(options), str(image), *command])
     made = client.containers.create(
         str(image),
         command,
@@ -70,8 +81,20 @@ def container(
         _remove(made)
 
 
+def _as_flags(options: Mapping[str, Any]) -> Iterator[str]:
+    """Spell docker-py's options as those of `docker run`, for the log."""
+    for option, value in options.items():
+        if option == "environment":
+            value = [f"{name}={text}" for name, text in value.items()]
+        elif option == "mounts":
+            value = [f"{m['Source']}:{m['Target']}:{'ro' if m['ReadOnly'] else 'rw'}" for m in value]
+        for each in value if isinstance(value, list) else [value]:
+            flag = _FLAGS.get(option, option.replace("_", "-"))
+            yield f"--{flag}={str(each).lower() if isinstance(each, bool) else each}"
+
+
 def run_to_end(made: Container, workspace: Workspace, timeout: float) -> tuple[int, str]:
-    """Its exit status and, if that is not 0, the end of its output."""
+    """Run a container, and return its exit status and, if that is not 0, the end of its output."""
     made.start()
     with workspace.stoppable(lambda: _remove(made)):
         status = int(made.wait(timeout=timeout)["StatusCode"])
@@ -82,6 +105,9 @@ def build_image(
     client: DockerClient, workspace: Workspace, tag: str, what: str, detail: ShowDetail, **context: Any
 ) -> None:
     options: dict[str, Any] = {"network_mode": "host", "rm": True, "forcerm": True, "timeout": _BUILD_TIMEOUT}
+    arguments = [f"--build-arg={name}={value}" for name, value in context.get("buildargs", {}).items()]
+    arguments += [f"--file={what}", context["path"]] if "path" in context else ["-"]
+    log_command(["docker", "build", "--network=host", f"--tag={tag}", *arguments])
     for step in client.api.build(tag=tag, decode=True, **options, **context):
         workspace.check()
         if "error" in step:

@@ -1,4 +1,4 @@
-"""What one run holds while it lives: scratch folders and child processes.
+"""The workspace owns the temporary folders and the child processes of one run.
 
 A run keeps a lock on its folder. A folder whose lock is free belongs to a run that was killed, and
 the next run clears away what that one left.
@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from hwmatrix.base.files import remove_tree
+from hwmatrix.base.logs import log_command
 from hwmatrix.errors import CellError, PrerequisiteError
 
 _RUN_PREFIX = "hwmatrix-"
@@ -75,7 +76,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """On the cache's file system, so that what is built here can be renamed into place."""
+        """Make a temporary folder. It is on the cache's disk, so its contents can be renamed into place."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         try:
             yield folder
@@ -93,7 +94,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def claims_of_others(self) -> Iterator[set[str] | None]:
-        """None if no other run is alive. Meanwhile no run starts, and none claims more."""
+        """Yield what other runs have claimed, or None if none is alive. No run starts or claims meanwhile."""
         with self._all_runs() as runs:
             others = [folder for folder in runs if folder != self.folder and is_alive(folder)]
             yield {claim.stem for folder in others for claim in folder.glob("*.claim")} if others else None
@@ -114,7 +115,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def stoppable(self, stop: Callable[[], None]) -> Iterator[None]:
-        """Calls `stop` if the run is cancelled meanwhile, and then raises Cancelled."""
+        """Call `stop` if the run is cancelled meanwhile, and then raise Cancelled."""
         self._stoppers.add(stop)
         try:
             self.check()
@@ -132,6 +133,7 @@ class Workspace:
         cwd: Path | None = None,
     ) -> int:
         """Run a program to its end, and leave none of its process group. Raises TimeoutError."""
+        log_command(command, env, cwd)
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -169,7 +171,7 @@ class Workspace:
 
 
 def _start_time(pid: int) -> str:
-    """With its id, this tells a process from any later one."""
+    """Return when a process started. With its id, that tells it from any later process."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     return boot + Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
 

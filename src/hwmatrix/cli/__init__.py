@@ -15,15 +15,34 @@ from hwmatrix.errors import HwmatrixError
 _INTERRUPTED = 130
 
 
+def _show_logs(context: click.Context, option: click.Parameter, verbose: bool) -> None:
+    if verbose:
+        from hwmatrix.base.logs import show_logs
+
+        show_logs()
+
+
+_verbose = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_logs,
+    help="Log each external command, and each decision to reuse or rebuild, to standard error.",
+)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(hwmatrix.__version__, prog_name="hwmatrix")
+@_verbose
 def command() -> None:
     """Replay crash reproducers across CPUs, CUDA states, framework versions and JDKs."""
 
 
 for _module in pkgutil.iter_modules(__path__):
     if _module.name != "options":
-        command.add_command(importlib.import_module(f"{__name__}.{_module.name}").command)
+        # Subcommands take the option too, since nox passes its arguments on after the subcommand.
+        command.add_command(_verbose(importlib.import_module(f"{__name__}.{_module.name}").command))
 
 
 def main() -> NoReturn:

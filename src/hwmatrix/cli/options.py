@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 from hwmatrix.base.text import escape_controls
+from hwmatrix.engines.registry import ENGINES
 from hwmatrix.errors import InputError
 
 matrix_file = click.option(
@@ -21,7 +22,7 @@ matrix_file = click.option(
 )
 engine = click.option(
     "--engine",
-    type=click.Choice(["docker", "sandbox"]),
+    type=click.Choice(list(ENGINES)),
     envvar="HWMATRIX_ENGINE",
     help="Default: Docker where a daemon answers, else the sandbox.",
 )

@@ -12,7 +12,7 @@ from hwmatrix.cell.stack import machine_stack
 from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.config.known_axes import default_values
 from hwmatrix.engines.base import Engine
-from hwmatrix.engines.choice import ENGINES
+from hwmatrix.engines.registry import ENGINES
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe

@@ -2,39 +2,24 @@
 
 import platform
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from hwmatrix.engines.base import Engine
+from hwmatrix.engines.registry import ENGINES
 from hwmatrix.errors import PrerequisiteError
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.store import LayerStore
 
 
-def _docker(layers: LayerStore, project_folder: Path) -> Engine:
-    from hwmatrix.engines.docker import DockerEngine
-
-    return DockerEngine(layers, project_folder)
-
-
-def _sandbox(layers: LayerStore, project_folder: Path) -> Engine:
-    from hwmatrix.engines.sandbox import SandboxEngine
-
-    return SandboxEngine(layers.workspace)
-
-
-ENGINES: dict[str, Callable[[LayerStore, Path], Engine]] = {"docker": _docker, "sandbox": _sandbox}
-"""In order of preference."""
-
-
 def require_supported_host() -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    if (sys.platform, platform.machine()) != ("linux", HOST_ARCH.name):
         raise PrerequisiteError(
             f"cells run on x86-64 Linux, and this is {platform.machine()} {platform.system()}"
         )
 
 
 def open_engine(name: str | None, layers: LayerStore, project_folder: Path) -> Engine:
-    """The engine of that name or, with none, the first that works."""
+    """Open the engine of that name or, without a name, the first one that works."""
     problems = []
     for candidate in [name] if name else ENGINES:
         try:

@@ -10,6 +10,7 @@ from docker.models.containers import Container
 from docker.types import Mount
 
 from hwmatrix.base.docker_client import connect, container, docker_errors, remove_orphans, run_to_end
+from hwmatrix.base.logs import log_command
 from hwmatrix.engines.base import HOSTNAME, Launch, Root
 from hwmatrix.engines.images import Images
 from hwmatrix.errors import CellError, PrerequisiteError
@@ -38,11 +39,12 @@ class DockerEngine:
             raise CellError(f"the Docker container ended with status {status}: {messages}")
 
     def attach(self, launch: Launch) -> int:
-        """The docker command does this part: docker-py cannot drive a terminal."""
+        """Attach through the `docker` command, since docker-py cannot drive a terminal."""
         if shutil.which("docker") is None:
             raise PrerequisiteError("a shell on Docker needs the `docker` command; or use --engine sandbox")
         with docker_errors(), self._container(launch, stdin_open=True, tty=os.isatty(0)) as made:
             command = ["docker", "start", "--attach", "--interactive", str(made.id)]
+            log_command(command)
             return subprocess.run(command, timeout=launch.timeout, check=False).returncode
 
     def close(self) -> None:

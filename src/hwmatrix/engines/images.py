@@ -1,5 +1,6 @@
 """Docker images: the base system, imported, and on it one image from dockerfiles/ for each runtime."""
 
+import logging
 import tarfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,11 +9,13 @@ from docker import DockerClient
 
 from hwmatrix.base.docker_client import build_image
 from hwmatrix.base.files import file_hash
+from hwmatrix.base.logs import log_command
 from hwmatrix.base.once import OncePerKey
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.engines.base import Root
 from hwmatrix.layers.store import Layer, LayerStore, digest
 
+_logger = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -25,7 +28,7 @@ class Images:
         self._folders = [home / "dockerfiles" for home in (project_folder, _PACKAGE, _PACKAGE.parent.parent)]
 
     def tag(self, root: Root) -> str:
-        """The image for this root, built if the daemon lacks it."""
+        """Return the tag of the image for this root, which is built if the daemon lacks it."""
         return self._tags.get((root.system.digest, root.runtime.digest), lambda: self._runtime_image(root))
 
     def _runtime_image(self, root: Root) -> str:
@@ -50,13 +53,17 @@ class Images:
 
         def load(scratch: Path, detail: ShowDetail) -> None:
             archive = _archive(scratch, {".": system.files})
+            log_command(["docker", "import", archive, f"{repository}:{version}"])
             self._client.api.import_image_from_file(str(archive), repository=repository, tag=version)
 
         return self._ensure(f"{repository}:{version}", f"the image of {system.name}", load)
 
     def _ensure(self, tag: str, what: str, make: Callable[[Path, ShowDetail], None]) -> str:
         with self._layers.exclusively(f"image-{digest(tag)[:20]}"):
-            if not self._client.api.images(tag, quiet=True):
+            if self._client.api.images(tag, quiet=True):
+                _logger.debug("Reusing %s: the daemon has %s", what, tag)
+            else:
+                _logger.debug("Building %s: the daemon lacks %s", what, tag)
                 with (
                     self._layers.progress.building(what) as detail,
                     self._layers.workspace.scratch() as scratch,

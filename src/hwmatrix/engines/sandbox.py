@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 
+from hwmatrix.base.logs import log_command
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.engines.base import HOSTNAME, Launch, Root
 from hwmatrix.errors import CellError, PrerequisiteError
@@ -44,10 +45,11 @@ class SandboxEngine:
 
     def attach(self, launch: Launch) -> int:
         command = [self._program, *self._arguments(launch)]
+        log_command(command, env={})
         return subprocess.run(command, env={}, timeout=launch.timeout, check=False).returncode
 
     def close(self) -> None:
-        """It holds nothing open."""
+        """Do nothing, since this engine holds nothing open."""
 
     def _arguments(self, launch: Launch) -> list[str]:
         arguments = [

@@ -5,6 +5,7 @@ Its folder is named KIND-ASKED-GOT: a hash of what was asked for, and one of wha
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.lock import Lock, LockedLayer
 
 T = TypeVar("T")
+
+_logger = logging.getLogger(__name__)
 
 
 def digest(value: object) -> str:
@@ -110,7 +113,10 @@ class LayerStore:
         self.workspace.claim(order.prefix)
         found = self._find(order)
         if found and (order.locked or not (floating or (self.upgrade and found.manifest.pins))):
+            _logger.debug("Reusing %s from %s", order.name, found.files.parent)
             return found
+        why = "the registries may have something newer" if found else "the cache has no layer for its inputs"
+        _logger.debug("Building %s: %s", order.name, why)
         with self.exclusively(order.prefix):
             if not found and (built_meanwhile := self._find(order)):
                 return built_meanwhile

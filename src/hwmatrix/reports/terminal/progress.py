@@ -10,6 +10,7 @@ from rich.table import Column
 from rich.text import Text
 
 from hwmatrix.analysis.wording import count_tests
+from hwmatrix.base.logs import is_verbose
 from hwmatrix.base.progress import Progress, ShowDetail
 from hwmatrix.base.text import count
 from hwmatrix.reports.terminal.console import STYLES, terminal_text
@@ -100,7 +101,7 @@ class _LiveProgress(_PlainProgress):
 
 @contextmanager
 def show_progress(console: Console) -> Iterator[Progress]:
-    if not console.is_interactive:
+    if not console.is_interactive or is_verbose():  # Log lines would tear the live display.
         yield _PlainProgress(console)
         return
     live = _LiveProgress(console)
