@@ -2,7 +2,7 @@
 
 
 class HwmatrixError(Exception):
-    """Its message says what failed, why, and what to try."""
+    """An error for the user to read. Its message says what failed, why, and what to try."""
 
     exit_code = 3
 
@@ -22,7 +22,7 @@ class CellError(HwmatrixError):
 
 
 class NotPublishedError(CellError):
-    """A registry answered, and has nothing that fits."""
+    """A registry answered, but it has no package that fits."""
 
 
 class UnavailableError(HwmatrixError):

@@ -44,7 +44,7 @@ def add_matrix_sessions(
         session.run(python, "-m", "hwmatrix", *command, env=rerun, log=False, interrupt_timeout=30)
 
     def selecting(framework: str) -> list[str]:
-        exact = framework if "@" in framework else f"{framework}@"  # Alone, the name means every version.
+        exact = framework if "@" in framework else f"{framework}@"  # A bare name selects all versions.
         return ["--only", f"framework={exact}"]
 
     def run_matrix(session: nox.Session) -> None:
@@ -80,10 +80,10 @@ def add_matrix_sessions(
 
 
 def _add_failing_session(name: str, problem: str) -> None:
-    """A broken matrix must not take the noxfile's other sessions down with it."""
+    """Add a session that only reports a mistake in the matrix, so that the other sessions still work."""
 
     def broken(session: nox.Session) -> None:
-        """Unusable until the matrix is mended. Run it to see why."""
+        """Report the mistake in the matrix that keeps this session from working."""
         session.error(problem)
 
     nox.session(name=name, python=False, default=False)(broken)

@@ -23,13 +23,13 @@ _SHORT_FORMS: dict[type, str] = {MavenArtifact: "string", Agreement: "boolean"}
 
 
 class _AsWritten(GenerateJsonSchema):
-    """An editor's YAML parser sees `3.11` as a number, and users may write a lone value for a list."""
+    """Allows what users really write: `3.11` without quotes, and one value where a list belongs."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
 
     def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
-        """To a YAML 1.1 parser, `1e-9` is text."""
+        """Allow text for a number, since a YAML 1.1 parser reads `1e-9` as text."""
         return super().float_schema(schema) | {"type": ["number", "string"]}
 
     def list_schema(self, schema: core_schema.ListSchema) -> JsonSchemaValue:

@@ -14,7 +14,7 @@ from hwmatrix.errors import InputError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
-"""Counted with aliases expanded."""
+"""The most values that a file may hold, counted with its aliases expanded."""
 
 _ADVICE = {
     b"```": "Take out the Markdown fence, ```",
@@ -62,7 +62,7 @@ class Section(BaseModel, frozen=True, extra="forbid"):
 
 
 class Document:
-    """`data` holds only str, None, list and dict."""
+    """A YAML file that has been read. Its `data` holds only str, None, list and dict."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,7 +77,7 @@ class Document:
             raise InputError("\n".join(map(self._describe, invalid.errors()[:10]))) from None
 
     def where(self, location: Location) -> str:
-        """`file:line` of the deepest part of `location` that the file has."""
+        """Return `file:line` for the deepest part of `location` that the file has."""
         found: tuple[str | int, ...] = ()
         for part in location:
             if (*found, part) in self._lines:
@@ -125,7 +125,7 @@ class Document:
         return node
 
     def _refuse_deep_nesting(self, content: bytes) -> None:
-        """The composer recurses, in C, so the depth is checked on the flat stream of events."""
+        """Check the depth on the flat stream of events, since PyYAML's composer recurses in C."""
         depth = 0
         for event in yaml.parse(content, yaml.CSafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 IGNORED_NAMES = ("__pycache__", ".pytest_cache", ".DS_Store", ".git")
-"""What tools leave in a scenario's folder. It is neither hashed nor copied."""
+"""Tools leave these in a scenario's folder. They are neither hashed nor copied."""
 
 
 def file_hash(path: Path) -> str:
@@ -17,7 +17,7 @@ def file_hash(path: Path) -> str:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """In a fixed order. Links are followed, as they are when a scenario is copied into a cell."""
+    """Yield the files below a folder in a fixed order. Links are followed, as when a scenario is copied."""
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if name not in IGNORED_NAMES)
         paths = (Path(parent, name) for name in sorted(names) if name not in IGNORED_NAMES)
@@ -25,7 +25,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 def tree_hash(top: Path) -> str:
-    """Of a folder's contents, or of one file."""
+    """Hash the names, executable bits and contents of the files in a folder, or those of one file."""
     digest = hashlib.sha256()
     for path in [top] if top.is_file() else files_under(top):
         runnable = bool(path.stat().st_mode & stat.S_IXUSR)
@@ -34,7 +34,7 @@ def tree_hash(top: Path) -> str:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader finds the old file or the new one, never a part."""
+    """Write a file so that a reader finds either the old one or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
@@ -45,7 +45,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Also where a cell took the permissions off its folders."""
+    """Delete a folder, even if a cell took the permissions off the folders in it."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         folder.chmod(0o700)

@@ -1,4 +1,4 @@
-"""Work that many cells ask for and one of them does."""
+"""Does a piece of work once, however many cells ask for it."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class OncePerKey(Generic[T]):
-    """Remembers failures too, so that a download that fails is not tried again for each cell."""
+    """Remembers each result and each failure, so that a failed download is not retried for every cell."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""How the stages tell whoever is watching what they are doing."""
+"""The interface through which a run reports its progress."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,11 +12,11 @@ class Progress:
     """Ignores every report. Subclasses show them, and are called from many threads."""
 
     def begin(self, cells: int, engine: str) -> None:
-        """The run is about to start."""
+        """Report that the run is about to start."""
 
     @contextmanager
     def building(self, what: str) -> Iterator[ShowDetail]:
-        """A layer or an image is being made. Yields a function that takes the latest detail."""
+        """Report that a layer or an image is being built, and yield a function that takes details."""
         yield lambda detail: None
 
     @contextmanager
@@ -24,10 +24,10 @@ class Progress:
         yield
 
     def note(self, text: str) -> None:
-        """Something that the user should know, and that is no error."""
+        """Report something that the user should know and that is not an error."""
 
     def finished(self, result: CellResult) -> None:
-        """A cell has its verdict."""
+        """Report that a cell has its verdict."""
 
     def end(self) -> None:
-        """Give the terminal back."""
+        """Stop drawing on the terminal."""

@@ -14,7 +14,7 @@ def escape_controls(text: str) -> str:
 
 
 def safe_for_terminal(text: str) -> str:
-    """Holds nothing that a terminal or a GitHub Actions runner would obey."""
+    """Escape whatever a terminal or a GitHub Actions runner would take as a command."""
     return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1\\x3a", escape_controls(text)).replace("##[", "#\\x23[")
 
 
@@ -27,7 +27,7 @@ def head_and_tail(text: str, limit: int) -> str:
 
 
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> str:
-    """The message for a name that is not one of `valid`, with the nearest one that is."""
+    """Write the message for a name that is not one of `valid`, with the nearest one that is."""
     by_folded = {choice.casefold(): choice for choice in valid}
     if not by_folded:
         return f"unknown {what} '{name}'; none is defined"

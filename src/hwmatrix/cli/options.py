@@ -48,7 +48,7 @@ out = click.option(
 def completing(
     what: Literal["profiles", "scenarios", "cells"],
 ) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    """Shell completion from the matrix."""
+    """Make a function that completes names from the matrix in a shell."""
 
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
         from hwmatrix.config.project import load_project
@@ -106,7 +106,7 @@ _SELECTION = (
 
 
 def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
-    """Adds -f and the selection options, and passes the `plan` that they make."""
+    """Add -f and the selection options to a command, and pass it the `plan` that they make."""
 
     @functools.wraps(callback)
     def wrapper(matrix: Path, **options: Any) -> int:

@@ -15,10 +15,10 @@ MAX_BYTES = 8 << 20
 class CpuFiles:
     folder: Path
     notes: dict[str, str] = field(default_factory=dict)
-    """For each file read, which mask it became and what that could not match."""
+    """For each file that was read, a note on the CPU that stands for it and on how the two differ."""
 
     def resolve(self, text: str) -> str:
-        """The mask for the file that `text` names, or `text` itself if it names none."""
+        """Return the CPU for the file that `text` names, or `text` itself if it names none."""
         path = self.folder / os.path.expanduser(text)  # noqa: PTH111 - this one never raises
         if _is_model(text) or not (os.path.isfile(path) or re.search(r"/|\.(txt|log)$", text)):  # noqa: PTH113
             return text

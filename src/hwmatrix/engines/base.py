@@ -1,4 +1,4 @@
-"""What every engine is asked to do."""
+"""The `Engine` type, and the description of a process that it is given."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -48,10 +48,10 @@ class Engine(Protocol):
     version: str
 
     def prepare(self, root: Root) -> str:
-        """Get ready to start from this root. Returns a name that changes whenever what cells see does."""
+        """Get ready to start cells from this root, and return a name that changes with its contents."""
 
     def run(self, launch: Launch) -> None:
-        """Raises CellError unless the process ends with 0, in time. Leaves nothing running."""
+        """Run the process, and leave nothing running. Raise CellError unless it ends with 0 in time."""
 
     def attach(self, launch: Launch) -> int:
         """Run it on this process's own standard streams, and return its exit status."""

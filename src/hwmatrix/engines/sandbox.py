@@ -12,7 +12,7 @@ from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers import paths
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
-# Not all of /: bubblewrap fails if a mount below it goes meanwhile, as one does with each Docker container.
+# Binding all of / would make bubblewrap fail whenever a mount below it disappears, as Docker's often do.
 _HOST_PROGRAMS = [
     word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)
 ]

@@ -30,7 +30,7 @@ def _cover_scenario(cells: list[Cell], strength: int) -> set[int]:
 
 
 def _combinations(cells: list[Cell], strength: int) -> list[tuple[int, ...]]:
-    """For each cell, the numbers of the combinations that it shows."""
+    """Number the combinations of values, and return those that each cell covers."""
     values = Counter(axis for axis, _ in {item for cell in cells for item in cell.axes.items()})
     numbers: dict[object, int] = defaultdict(itertools.count().__next__)
     covers = []
@@ -43,7 +43,7 @@ def _combinations(cells: list[Cell], strength: int) -> list[tuple[int, ...]]:
 
 
 def _known_failures_and_controls(cells: list[Cell]) -> set[int]:
-    """For each known entry a cell that it applies to, and the most similar cell that should pass."""
+    """Pick, for each known entry, a cell that it applies to and the most similar cell that should pass."""
     if not cells[0].scenario.spec.known:
         return set()
     known = [cell.known_failures for cell in cells]
@@ -59,7 +59,7 @@ def _known_failures_and_controls(cells: list[Cell]) -> set[int]:
 
 
 def _greedy(covers: list[tuple[int, ...]], kept: set[int], chance: random.Random) -> set[int]:
-    """Take the cell that adds most, again and again. A combination that few cells show counts more."""
+    """Keep taking the cell that covers most of what is left. A rare combination counts for more."""
     frequency = Counter(itertools.chain.from_iterable(covers))
     worth = [len(covers) // frequency[number] for number in range(len(frequency))]
     chosen: list[int] = []

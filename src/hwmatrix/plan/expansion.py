@@ -46,7 +46,7 @@ class Expansion:
             )
 
     def combinations(self, scenario: Scenario) -> Iterator[list[Combination]]:
-        """For each framework version, what the scenario accepts. Each has a `scenario` key, for selectors."""
+        """Yield the combinations that a scenario accepts, by framework version. Each has a `scenario` key."""
         exclude = Narrowing(exclude=self._project.matrix.matrix.exclude)
         for framework in filter(scenario.tests, self._project.frameworks):
             found = list(filter(exclude.keeps, _product(scenario, self._product.get(framework))))
@@ -56,12 +56,12 @@ class Expansion:
             yield list(filter(scenario.spec.keeps, found))
 
     def values(self, axis: str) -> list[str]:
-        """Every value that the matrix mentions on an axis, in the order written."""
+        """List every value that the matrix mentions on an axis, in the order written."""
         blocks = (block for blocks in (self._product, *self._included) for block in blocks.values())
         return list(dict.fromkeys(value for block in blocks for value in block.get(axis, ())))
 
     def collapse(self, scenario: Scenario, combinations: list[Combination]) -> list[Combination]:
-        """Keep the first surviving value of each axis that the scenario does not vary."""
+        """Keep one value of each axis that the scenario does not vary: the first one that is still left."""
         for axis in known_axes():
             if axis not in scenario.spec.axes and combinations and axis in combinations[0]:
                 surviving = {each[axis] for each in combinations}

@@ -1,4 +1,4 @@
-"""`--scenario` and `--only`, as a selector."""
+"""Turns `--scenario` and `--only` into a selector."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ MAX_FLAG_LENGTH = 500
 def parse_flags(
     selection: Selection, values_of: Callable[[str], Sequence[str]], cpu_files: CpuFiles
 ) -> Selector:
-    """`values_of` lists what the project has on an axis, so that a typo is refused and not just idle."""
+    """Read the flags. `values_of` lists the project's values on an axis, so that a typo can be refused."""
     flags = [(f"--scenario {glob}", f"scenario={glob}") for glob in selection.scenarios]
     flags += [(f"--only {text}", text) for text in selection.only]
     conditions: dict[str, list[Condition]] = defaultdict(list)
@@ -55,7 +55,7 @@ def _parse_flag(
 
 
 def _alternatives(value: str) -> list[object]:
-    """A value is taken as it is, commas and all, unless it is a YAML mapping or list."""
+    """Split a YAML list into its items. Any other value, even one with commas, is a single item."""
     if not (value.startswith(("{", "[")) and value.endswith(("}", "]"))):
         return [value]
     try:

@@ -27,7 +27,7 @@ class Plan:
 
 
 def make_plan(project: Project, selection: Selection) -> Plan:
-    """Without a profile, the one named `default` applies, if there is one. Cells named by id ignore it."""
+    """Make the plan. Unless a profile or a cell is named, the profile `default` applies, if it exists."""
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
     cells = select_cells(project, selection)
@@ -37,7 +37,7 @@ def make_plan(project: Project, selection: Selection) -> Plan:
 
 
 def select_cells(project: Project, selection: Selection) -> list[Cell]:
-    """Exactly what the selection says: with no profile, from the whole matrix."""
+    """Return exactly the selected cells. Without a profile, they are taken from the whole matrix."""
     expansion = Expansion(project)
     profile = _profile(project, selection.profile)
     flags = parse_flags(
@@ -58,7 +58,7 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
 
 
 def every_cell(project: Project) -> Iterator[Cell]:
-    """Every cell that some selection can give, collapsed axes included."""
+    """Yield every cell that some selection can give, on axes that a scenario does not vary too."""
     for scenario, combinations in _all_combinations(project, Expansion(project)):
         for each in combinations:
             del each["scenario"]
@@ -66,7 +66,7 @@ def every_cell(project: Project) -> Iterator[Cell]:
 
 
 def matrix_hash(project: Project) -> str:
-    """Covers what matrix.yaml says, and every file of every scenario. Not where the checkout lies."""
+    """Hash what matrix.yaml says and every file of every scenario, wherever the checkout is."""
     scenarios = {name: tree_hash(scenario.folder) for name, scenario in project.scenarios.items()}
     return hashlib.sha256(
         json.dumps([project.document.data, project.cpu_files.notes, scenarios], sort_keys=True).encode()

@@ -1,4 +1,4 @@
-"""The cell whose answer a cell must agree with."""
+"""Finds the reference: the cell whose answer another cell must agree with."""
 
 from hwmatrix.config.project import Project
 from hwmatrix.isa.cpu import parse_cpu
@@ -7,7 +7,7 @@ from hwmatrix.plan.expansion import Expansion
 
 
 def reference_cell(project: Project, cell: Cell) -> Cell:
-    """The same cell on the scenario's reference CPU: by default its most capable emulated one.
+    """Return the same cell on the scenario's reference CPU: by default its most capable emulated one.
 
     It is chosen from the whole matrix, so a cell has the same verdict in any selection and any shard.
     """

@@ -8,7 +8,7 @@ from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
 
 MAX_JOBS = 256
-"""In a GitHub Actions matrix."""
+"""The most jobs that a GitHub Actions matrix may have."""
 
 
 def shard_names(cells: int, most_each: int) -> list[str]:
@@ -17,7 +17,7 @@ def shard_names(cells: int, most_each: int) -> list[str]:
 
 
 def take_shard(cells: Sequence[Cell], shard: str) -> list[Cell]:
-    """Lines the cells up by their layers and cuts the line evenly, so each cut parts one layer of a kind."""
+    """Sort the cells by their layers and cut the list evenly, so that shards need few of the same layers."""
     index, total = _parse_shard(shard)
     line = sorted(range(len(cells)), key=lambda position: _layers(cells[position]))
     start, end = (-(-len(line) * cut // total) for cut in (index - 1, index))
@@ -32,7 +32,7 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 
 def _layers(cell: Cell) -> tuple[str, ...]:
-    """What decides a cell's layers, the heaviest first."""
+    """Return the values that decide a cell's layers, those of the largest layers first."""
     axes = cell.axes
     return (
         axes["framework"],

@@ -24,7 +24,7 @@ _REMEMBERED = 20_000
 
 
 def default_jobs(cells: Sequence[Cell] = ()) -> int:
-    """A job for each core, as far as memory holds half of the cells' highest limit for each."""
+    """Return one job for each core, or fewer if each could not have half of the highest memory limit."""
     quota, period = _numbers("/sys/fs/cgroup/cpu.max", r"(\d+) (\d+)") or (1 << 30, 1)
     cores = min(len(os.sched_getaffinity(0)), -(-quota // period))
     memory = [kib << 10 for kib in _numbers("/proc/meminfo", r"MemAvailable:\s+(\d+)")]
@@ -39,7 +39,7 @@ def _numbers(path: str, pattern: str) -> list[int]:
 
 
 class Durations:
-    """How long each cell took when it last ran here."""
+    """Remembers how long each cell took when it last ran on this machine."""
 
     def __init__(self, cache: Path) -> None:
         self._path = cache / "durations.json"
@@ -66,7 +66,7 @@ class Durations:
 def run_cells(
     runner: CellRunner, cells: Sequence[Cell], out: Path, jobs: int, meanwhile: Callable[[], None]
 ) -> Generator[CellResult, None, None]:
-    """Yields results as they come, and calls `meanwhile` while none does. Closing it stops the rest."""
+    """Yield results as they come, and call `meanwhile` while waiting. Closing the generator stops the run."""
     durations = Durations(runner.workspace.cache)
     ordered = sorted(cells, key=durations.expect, reverse=True)
     to_fetch = iter(_first_of_each_framework_first(ordered))
@@ -112,7 +112,7 @@ def _next(done: queue.SimpleQueue[T], meanwhile: Callable[[], None]) -> T:
 
 
 def _first_of_each_framework_first(ordered: Sequence[Cell]) -> list[int]:
-    """Ranks, in an order in which the fetchers do not all wait for one download."""
+    """Order the cells' positions so that the fetchers do not all wait for the same download."""
     counters: dict[str, itertools.count[int]] = {}
     turns = [next(counters.setdefault(cell.axes["framework"], itertools.count())) for cell in ordered]
     return sorted(range(len(ordered)), key=lambda rank: turns[rank] > 0)

@@ -1,4 +1,4 @@
-"""NVIDIA's real CUDA libraries. Only those: a stray libstdc++ beside them would shadow the system's."""
+"""Builds layers with NVIDIA's real CUDA libraries and nothing else, which could shadow the system's."""
 
 import re
 import shutil
@@ -70,7 +70,7 @@ def _add_driver(build: Build, arch: Arch) -> None:
 
 
 def _host_driver() -> dict[str, Path]:
-    """The host's driver libraries, by soname. They must match its kernel module."""
+    """Find the host's driver libraries, by soname. They must match its kernel module."""
     listing = subprocess.run(
         ["/sbin/ldconfig", "-p"], capture_output=True, text=True, timeout=30, check=False
     )

@@ -90,7 +90,7 @@ def _core_functions() -> list[str]:
 
 
 def _add_core(imports: Imports) -> None:
-    """The driver and the runtimes are always there, for code that finds them with dlopen."""
+    """Add the driver and the runtimes whatever is imported, since code may find them with dlopen."""
     for soname in (DRIVER_SONAME, *RUNTIME_SONAMES.values()):
         imports.setdefault(soname, {})
     for soname, own in imports.items():
@@ -155,7 +155,7 @@ def _compile(
     functions: Mapping[str, str | None],
     errors: Mapping[str, int],
 ) -> None:
-    """A function fails as the scenario asks, or does what standin.c says, or else just succeeds."""
+    """Compile one library. A function fails if the scenario asks, else follows standin.c or succeeds."""
     if not re.fullmatch(r"[\w.-]+", soname + "".join(filter(None, functions.values()))):
         raise CellError(f"cannot simulate a library named '{soname}'")
     core = _core_functions()

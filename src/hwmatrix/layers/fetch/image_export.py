@@ -112,7 +112,7 @@ def _official_image(client: DockerClient, suite: str, arch: Arch) -> Image:
 
 
 def _get_or_pull(client: DockerClient, names: list[str], arch: Arch) -> Image:
-    """The first of `names` that the daemon has, or else the first, pulled."""
+    """Return the first of `names` that the daemon has. If it has none, pull the first."""
     for name in names:
         try:
             image = client.images.get(name)

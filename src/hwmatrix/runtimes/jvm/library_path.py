@@ -11,7 +11,7 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 
 FOLDER = "library-path"
-"""In the framework's layer."""
+"""The folder of the framework's layer that they are unpacked into."""
 
 
 def unpack_matching(build: Build, jars: Sequence[Path], patterns: Sequence[str]) -> None:
