@@ -81,6 +81,7 @@ EXPLANATIONS = {
     "junit": ["AssertionFailedError: the total is wrong", "at SumTest.total(SumTest.java:12)"],
     "script": ["ValueError: the model is too new", "line 5, in load"],
     "loader": ["error while loading shared libraries: libgone.so.1"],
+    "forbidden": ["falling back to scalar code"],
 }
 
 
@@ -101,6 +102,9 @@ def outcome(tmp_path_factory):
         "pytest-crash": pytest_suite("crashing", "-s"),
         "junit": {"frameworks": ["jvm"], "suite": {"runner": "junit", "paths": "../../classes"}},
         "script": python(THROWING),
+        "forbidden": shell(
+            f"{NOISE}; echo falling back to scalar code; {NOISE}", expect={"not_output": r"fall\w+ back"}
+        ),
         "loader": shell(f"{NOISE}; echo '{loader}: No such file or directory'; {NOISE}; exit 127"),
     }
     frameworks = {"py": {"pip": "pytest"}, "jvm": {"maven": JUNIT}}

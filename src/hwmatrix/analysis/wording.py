@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
+from hwmatrix.config.known_axes import known_axes
 from hwmatrix.results import CellResult, Selection
 
 SIMULATED = "CUDA is simulated: stand-in libraries replace NVIDIA's, and no GPU takes part."
@@ -32,8 +33,9 @@ def first_lines(lines: Sequence[str], limit: int) -> list[str]:
 
 
 def axis_value(axis: str, value: str) -> str:
-    """Show a value, with the name of its axis unless the value speaks for itself."""
-    return value if axis in ("framework", "cpu", "os") else f"{axis} {value}"
+    """Show a value, with the name of its axis unless it stands alone in a cell's id too."""
+    known = known_axes().get(axis)
+    return value if known and not known.id_prefix else f"{axis} {value}"
 
 
 def format_time(time: datetime) -> str:

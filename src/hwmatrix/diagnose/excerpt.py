@@ -33,7 +33,7 @@ def excerpt(output: str, limit: int, tests: Sequence[SuiteTest] = (), key_lines:
     failed = failed_tests(tests)[:MAX_TESTS]
     tracebacks, clues = _explanations(output, failed, key_lines)
     ranked = [traceback.ranked_lines() for traceback in tracebacks]
-    key_spans = [(start, start + len(clue)) for clue in clues if (start := output.rfind(clue)) >= 0]
+    key_spans = [span for clue in clues if (span := _find(clue, output))]
 
     # Each step may fill the excerpt up to the given share, so that no step crowds out the later ones.
     kept = _Selection(output, limit)
@@ -83,6 +83,12 @@ def _explanations(
         *[each for each in latest if any(line in each.text for line in key_lines)][:1],
     ]
     return list(dict.fromkeys(chosen or latest[:_LAST_TRACEBACKS])), [*filter(None, (*key_lines, *messages))]
+
+
+def _find(clue: str, output: str) -> Span | None:
+    """Find the last line that is the clue or, failing that, the last that contains it."""
+    start = output.rfind(f"\n{clue}\n") + 1 or output.rfind(clue)
+    return (start, start + len(clue)) if start >= 0 else None
 
 
 def _context(output: str, span: Span) -> Iterator[Span]:

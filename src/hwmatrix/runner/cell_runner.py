@@ -16,7 +16,6 @@ from hwmatrix.cell.stack import LayerStack, cell_stack
 from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.config.project import Project
 from hwmatrix.config.scenario import Agreement
-from hwmatrix.diagnose.key_lines import add_excerpt
 from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
@@ -30,6 +29,7 @@ from hwmatrix.results import WORKED, CellResult, Verdict
 from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
+from hwmatrix.verdict.key_lines import add_excerpt
 from hwmatrix.verdict.matching import Output
 
 _LOG_CHARACTERS = 1_000_000

@@ -1,22 +1,42 @@
 """Picks the lines of a cell's output on which its verdict rests, and keeps them in its excerpt."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
 from hwmatrix.cell.observation import Observation
 from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.diagnose.excerpt import excerpt
 from hwmatrix.diagnose.logs import weighing
 from hwmatrix.diagnose.logs.reading import log_of
+from hwmatrix.errors import CellError
 from hwmatrix.results import CellResult
+from hwmatrix.verdict.matching import Output
 
 _EXCERPT_CHARACTERS, _KEY_LINE_CHARACTERS, _MAX_KEY_LINES = 4000, 200, 10
+_MATCHES_OF_A_PATTERN = 2
 
 
 def add_excerpt(result: CellResult, observation: Observation, spec: ScenarioFile) -> None:
     """Set a result's `output` from one repeat, and add that repeat's key lines to those it has."""
-    found = [line.strip()[:_KEY_LINE_CHARACTERS] for line in _diagnosed_lines(observation, spec)]
+    lines = (*_matched_lines(observation.output, spec), *_diagnosed_lines(observation, spec))
+    found = [line.strip()[:_KEY_LINE_CHARACTERS] for line in lines]
     result.key_lines = list(dict.fromkeys(filter(None, (*result.key_lines, *found))))[:_MAX_KEY_LINES]
     result.output = excerpt(observation.output, _EXCERPT_CHARACTERS, observation.suite.tests, found)
+
+
+def _matched_lines(written: str, spec: ScenarioFile) -> Iterator[str]:
+    """Yield the first lines that match a forbidden pattern, and then those that match a known entry's."""
+    patterns = [*spec.expect.not_output, *(pattern for entry in spec.known for pattern in entry.output)]
+    if not patterns or len(written) <= _KEY_LINE_CHARACTERS:
+        return
+    text = Output(written).visible
+    with suppress(CellError):  # Whether a slow search matters to the verdict is for the judge to say.
+        for pattern in patterns:
+            for (start, _), *_ in islice(text.matches(pattern), _MATCHES_OF_A_PATTERN):
+                earliest = max(0, start - _KEY_LINE_CHARACTERS // 2)
+                line_start = text.content.rfind("\n", earliest, start) + 1 or earliest
+                yield text.content[line_start : start + _KEY_LINE_CHARACTERS].partition("\n")[0]
 
 
 def _diagnosed_lines(observation: Observation, spec: ScenarioFile) -> Iterator[str]:
