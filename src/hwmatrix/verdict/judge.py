@@ -47,13 +47,9 @@ def judge_attempt(
         problems.append(problem)
         if not problem.excused_by:
             reason = _reason(run, problems[0])
-            if matching:
-                remedy = f". If it is part of that failure, {problem.remedy}" if problem.remedy else ""
-                reason = (
-                    f"{reason.rstrip('.')}. That is not the known failure: {problem.description}{remedy}."
-                )
-            elif known:
-                reason = f"{reason.rstrip('.')}. That is not the known failure: {mismatches[0]}."
+            if known:
+                difference = _difference(problem, reason) if matching else f": {mismatches[0]}"
+                reason = f"{reason.rstrip('.')}. That is not the known failure{difference}."
             return Attempt(Verdict.FAIL, reason, run.findings)
     if not problems:
         return Attempt(Verdict.PASS, "", _CLEAN)
@@ -85,6 +81,12 @@ def judge_cell(attempts: Sequence[Attempt], known: Sequence[KnownFailure]) -> tu
         return worst, attempts[shown].reason, shown
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))
     return Verdict.FLAKY, f"Its repeats disagree ({tally}). {attempts[shown].reason}", shown
+
+
+def _difference(problem: Problem, reason: str) -> str:
+    """Name the problem that no entry excuses, unless the reason already does, and add its remedy."""
+    named = "" if problem.description in reason else f": {problem.description}"
+    return f"{named}. If it is part of that failure, {problem.remedy}" if problem.remedy else named
 
 
 def _reason(run: Evidence, first: Problem) -> str:
