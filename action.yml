@@ -21,6 +21,21 @@ inputs:
 runs:
   using: composite
   steps:
+    # A runner may keep its workspace. If a later step fails, earlier reports must not pass for this run's.
+    - name: Withdraw earlier reports
+      shell: bash
+      env:
+        OUT: ${{ inputs.out }}
+      run: |
+        withdraw() {
+          if grep -qsE "$1" -- "$OUT/$2"; then
+            for name in "${@:2}"; do
+              if [ -f "$OUT/$name" ]; then mv -f -- "$OUT/$name" "$OUT/$name.withdrawn"; fi
+            done
+          fi
+        }
+        withdraw '"matrix_hash" *:' results.json junit.xml index.html summary.md
+        withdraw '"decision" *: *"(NO-)?GO"' signoff.json signoff.html signoff.md support.md
     - id: python
       uses: actions/setup-python@v5
       with:
@@ -47,4 +62,6 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ inputs.out }}
+        path: |
+          ${{ inputs.out }}
+          !${{ inputs.out }}/*.withdrawn

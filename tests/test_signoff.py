@@ -1,3 +1,4 @@
+import itertools
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -217,7 +218,7 @@ def cell(verdict, cpu="Haswell", jdk="21", cuda="none", scenario="load", feature
         (
             [cell("known", "Nehalem", feature="avx"), cell("known", jdk="8")]
             + [cell("pass", jdk=jdk) for jdk in ("21", "11", "17")],
-            "needs AVX; JDK 11 to 21; runs without CUDA",
+            "needs AVX; JDK 11, 17 and 21; runs without CUDA",
         ),
         (
             [cell("error" if jdk == "17" else "pass", jdk=jdk) for jdk in ("8", "11", "17", "21")],
@@ -254,6 +255,14 @@ def test_the_support_table_hides_no_failure_and_invents_no_pass(verdicts):
     (row,) = support_table(cells)
     for axis, values in row.passed.items():
         assert set(values) <= {each.axes[axis] for each in cells if each.verdict == "pass"}
+    for group in row.combinations:
+        for values in itertools.product(*group.values()):
+            there = [
+                each for each in cells if dict(zip(group, values, strict=True)).items() <= each.axes.items()
+            ]
+            assert "pass" in {each.verdict for each in there}
+            named = row.summary.partition("fails ")[2].split()
+            assert all(each.verdict == "pass" or each.scenario in named for each in there)
     for each in cells:
         if each.verdict in ("known", "fail"):
             by_value = any(value in row.failed.get(axis, ()) for axis, value in each.axes.items())

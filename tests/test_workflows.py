@@ -65,6 +65,7 @@ class Runner:
             "GITHUB_ACTIONS": "true",
             "GITHUB_OUTPUT": str(checkout / "output"),
             "GITHUB_STEP_SUMMARY": str(checkout / "step.md"),
+            "GITHUB_REF_NAME": "v1.0",
             "PROFILE": "nightly",
             **env,
         }

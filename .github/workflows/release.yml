@@ -39,13 +39,17 @@ jobs:
         with:
           name: reports
           path: reports
+      # The cells obeyed this lock, which their first job made.
+      - uses: actions/download-artifact@v4
+        with:
+          name: lock
       - name: Fetch the results of the last release
         run: gh release download --pattern results.json --dir baseline || echo "There is no baseline."
         env:
           GH_TOKEN: ${{ github.token }}
       - name: Sign off
         run: |
-          options=()
+          options=(--release "$GITHUB_REF_NAME" --max-age 2)
           if [ -f waivers.yaml ]; then options+=(--waivers waivers.yaml); fi
           if [ -f baseline/results.json ]; then options+=(--baseline baseline); fi
           hwmatrix signoff reports --profile nightly "${options[@]}"

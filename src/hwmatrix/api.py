@@ -11,7 +11,7 @@ from hwmatrix.config.project import load_project
 from hwmatrix.errors import HwmatrixError, InputError
 from hwmatrix.plan.planner import Plan, make_plan
 from hwmatrix.results import CellResult, PlannedCell, Results, Selection, Verdict
-from hwmatrix.runner.whole_run import RunOptions, run_plan
+from hwmatrix.runner.whole_run import RunOptions, run_plan, withdrawing_if_broken
 
 __all__ = [
     "CellResult",
@@ -29,7 +29,7 @@ __all__ = [
 def plan(
     matrix: str | os.PathLike[str] = "matrix.yaml", *, profile: str | None = None, only: Iterable[str] = ()
 ) -> list[PlannedCell]:
-    """The cells that `run` would run. Each of `only` is written as for `--only`: "cpu=Nehalem"."""
+    """List the cells that `run` would run. Each of `only` is written as for `--only`: "cpu=Nehalem"."""
     return [cell.planned() for cell in _plan(matrix, profile, only).cells]
 
 
@@ -43,8 +43,13 @@ def run(
     out: str | os.PathLike[str] = "reports",
     cache: bool = True,
 ) -> Results:
-    """Run the cells and write the reports, in silence. A cell's failure is a verdict, not an exception."""
-    results = run_plan(_plan(matrix, profile, only), RunOptions(engine, jobs, Path(out), cache), Progress())
+    """Run the cells and write the reports, without printing.
+
+    A cell's failure is a verdict, not an exception.
+    """
+    with withdrawing_if_broken(Path(matrix), Path(out)):
+        planned = _plan(matrix, profile, only)
+    results = run_plan(planned, RunOptions(engine, jobs, Path(out), cache), Progress())
     if not results.finished:
         raise KeyboardInterrupt
     return results

@@ -1,5 +1,6 @@
 """Adds the matrix sessions to a noxfile. Prints nothing on import, so `nox --json -l` stays JSON."""
 
+import argparse
 import functools
 import glob
 import os
@@ -64,7 +65,15 @@ def add_matrix_sessions(
         out = f"reports/replay/{slug(scenario)}__{slug(framework)}"
         hwmatrix(session, "run", "--scenario", glob.escape(scenario), *selecting(framework), "--out", out)
 
-    define(name="matrix", requires=requires)(run_matrix)
+    def withdraw_reports(session: nox.Session) -> None:
+        """Withdraw the earlier reports. `matrix` does this first, since its build or install may fail."""
+        _withdraw_reports(session.posargs)
+
+    # With `--json` nothing runs, and the listing would gain this session.
+    first = ["withdraw_reports"] if (install or requires) and "--json" not in sys.argv else []
+    if first:
+        nox.session(python=False, default=False)(withdraw_reports)
+    define(name="matrix", requires=[*first, *requires])(run_matrix)
     define()(signoff)
     try:
         cells = make_plan(load_project(Path(matrix)), Selection(profile=profile)).cells
@@ -77,6 +86,17 @@ def add_matrix_sessions(
         nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build)
     )
     define(requires=requires)(nox.parametrize("scenario,framework", pairs)(replay))
+
+
+def _withdraw_reports(run_arguments: Sequence[str]) -> None:
+    from hwmatrix.reports.withdrawal import withdraw_reports
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", type=Path, default=Path("reports"))
+    parser.add_argument("-h", "--help", action="store_true")
+    given, _ = parser.parse_known_args(run_arguments)
+    if not given.help:
+        withdraw_reports(given.out)
 
 
 def _add_failing_session(name: str, problem: str) -> None:

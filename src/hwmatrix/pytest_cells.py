@@ -15,9 +15,10 @@ from hwmatrix.errors import HwmatrixError, InputError
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.reports.terminal.console import terminal_text
+from hwmatrix.reports.withdrawal import earlier_results, withdraw_reports
 from hwmatrix.results import CellResult, Selection, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
-from hwmatrix.runner.whole_run import rerun_command
+from hwmatrix.runner.whole_run import rerun_command, withdrawing_if_broken
 
 _MARK = "hwmatrix"
 
@@ -36,7 +37,8 @@ class Cells:
             profile=option.hwmatrix_profile, scenarios=option.hwmatrix_scenario, only=option.hwmatrix_only
         )
         try:
-            self.plan = make_plan(load_project(self._file), selection)
+            with withdrawing_if_broken(self._file, self._out):
+                self.plan = make_plan(load_project(self._file), selection)
         except InputError as error:
             raise pytest.UsageError(terminal_text(str(error)).plain) from None
 
@@ -51,9 +53,21 @@ class Cells:
     def _runner(self) -> CellRunner:
         return self._resources.enter_context(open_cell_runner(self.plan.project, self._engine, Progress()))
 
+    @cached_property
+    def _earlier_verdicts(self) -> dict[str, Verdict]:
+        earlier = earlier_results(self._out)
+        return {cell.id: cell.verdict for cell in earlier.cells} if earlier else {}
+
     def run(self, cell: Cell) -> CellResult:
-        result = self._runner.run(cell, self._out / "cells" / cell.id)
-        result.rerun = rerun_command(self._runner, cell.id)
+        """Run a cell. pytest writes no reports, so earlier ones stay only while the cells bear them out."""
+        try:
+            result = self._runner.run(cell, self._out / "cells" / cell.id)
+        except Exception:
+            withdraw_reports(self._out)
+            raise
+        if self._earlier_verdicts.get(cell.id) not in (None, result.verdict):
+            withdraw_reports(self._out)
+        result.rerun = rerun_command(self._runner, cell.id, self._out)
         return result
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -24,7 +24,7 @@ class Verdict(StrEnum):
 WORKED = frozenset({Verdict.PASS, Verdict.FIXED})
 BROKE = frozenset({Verdict.KNOWN, Verdict.FAIL, Verdict.FLAKY})
 OBSERVED = WORKED | BROKE
-"""The other verdicts say nothing about the software under test."""
+"""The verdicts of cells that ran. The other verdicts say nothing about the software under test."""
 
 
 class Kind(StrEnum):
@@ -46,7 +46,7 @@ class Kind(StrEnum):
 
 
 class Diagnosis(BaseModel, frozen=True):
-    """What an observation means. What the evidence does not show is None."""
+    """Why a cell failed. A field is None where the evidence does not show it."""
 
     kind: Kind
     summary: str
@@ -150,7 +150,7 @@ class History(BaseModel):
 
 
 class Run(BaseModel):
-    """What one run says about itself."""
+    """When, where and on which inputs one run took place."""
 
     finished: bool
     started: AwareDatetime
@@ -162,6 +162,13 @@ class Run(BaseModel):
     """The git commit of the folder that holds the matrix, with `-dirty` if tracked files differ from it."""
     matrix_hash: str
     selection: Selection
+    inputs: dict[str, str] | None = None
+    """A digest of each file or folder that the cells read, by its path relative to the matrix's folder.
+
+    It is None in results from before hwmatrix recorded inputs.
+    """
+    local_files: dict[str, str] = {}
+    """The SHA-256 of each of the user's own wheels and jars, tested or not, by the same kind of path."""
 
 
 class Results(Run):
@@ -171,7 +178,7 @@ class Results(Run):
     """For each CPU given as a file, the mask that it became and what that could not match."""
     cells: list[CellResult]
     plan: list[PlannedCell]
-    """Before sharding."""
+    """Every planned cell, including those of other shards."""
     assigned: list[str] | None = None
     """The ids of this shard's part of the plan. None where the whole plan is due."""
     runs: list[Run] = []
@@ -181,6 +188,7 @@ class Results(Run):
 
     @property
     def sources(self) -> list[Run]:
+        """The runs that these results come from: the merged ones, or else this one."""
         return self.runs or [Run(**{name: getattr(self, name) for name in Run.model_fields})]
 
     @property
@@ -191,6 +199,7 @@ class Results(Run):
 
 
 def exit_code(cells: Iterable[CellResult]) -> int:
+    """Return 3 for an error or if no cell could run, 1 for an unexpected verdict, and otherwise 0."""
     verdicts = {cell.verdict for cell in cells}
     if Verdict.ERROR in verdicts or verdicts == {Verdict.UNAVAILABLE}:
         return 3

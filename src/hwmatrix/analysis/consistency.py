@@ -1,4 +1,4 @@
-"""Why results cannot be trusted as a whole, whatever their cells say."""
+"""Finds reasons why results cannot be trusted as a whole, whatever the verdicts of their cells."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,14 +35,14 @@ def missing_cells(results: Results, due: Sequence[PlannedCell], hint: str = "") 
 
 
 def interrupted(results: Results) -> bool:
-    """Merged results are also unfinished for want of a shard, which is no run's fault."""
+    """Whether a run was cut short. Merged results that only lack a shard are unfinished, not interrupted."""
     whole = len(results.cells) >= len(results.due)
     return not all(run.finished for run in results.sources) or (whole and not results.finished)
 
 
 def inconsistencies(results: Results) -> Iterator[Problem]:
     runs = results.sources
-    unfinished = [_name(run) for run in runs if not run.finished]
+    unfinished = [run_name(run) for run in runs if not run.finished]
     if interrupted(results):
         yield Problem(
             kind="unfinished",
@@ -60,18 +60,19 @@ def inconsistencies(results: Results) -> Iterator[Problem]:
         yield Problem(
             kind="matrix",
             summary="The results come from differing matrices: the matrix file or a scenario changed.",
-            details=[f"{_name(run)}: matrix {run.matrix_hash[:12]}" for run in runs],
+            details=[f"{run_name(run)}: matrix {run.matrix_hash[:12]}" for run in runs],
         )
-    if differing := [
+    differing = [
         f"{name} in {layer}: {join_words(map(build, builds))}"
         for (layer, name), builds in packages(results).items()
         if len(builds) > 1
-    ]:
+    ]
+    if differing := [*differing, *_differing_local_files(results)]:
         yield Problem(kind="packages", summary="The cells ran on differing packages.", details=differing)
 
 
 def packages(results: Results) -> dict[tuple[str, str], list[Package]]:
-    """By layer and name, each build that a cell had. In sound results there is one."""
+    """List the builds that the cells had, by layer and package. Consistent results have one of each."""
     found: dict[tuple[str, str], dict[tuple[str, str], Package]] = defaultdict(dict)
     for cell in results.cells:
         for name, package in cell.resolved.items():
@@ -83,7 +84,32 @@ def build(package: Package) -> str:
     return f"{package.version} ({package.sha256[:12]})"
 
 
-def _name(run: Run) -> str:
+def _differing_local_files(results: Results) -> Iterator[str]:
+    """Compare the user's own files across layers, since two shards may share a wheel and no layer."""
+    digests: dict[str, set[str]] = defaultdict(set)
+    versions: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+    file_sets: dict[str, set[frozenset[str]]] = defaultdict(set)
+    for cell in results.cells:
+        files: dict[str, set[str]] = defaultdict(set)
+        for name, package in cell.resolved.items():
+            if package.path:
+                digests[package.path].add(package.sha256[:12])
+                versions[cell.axes.get("framework"), name].add(package.version)
+                files[package.layer].add(package.file or package.path)
+        for layer, names in files.items():
+            file_sets[layer].add(frozenset(names))
+    for path, found in digests.items():
+        if len(found) > 1:
+            yield f"{path} in the builds {join_words(sorted(found))}"
+    for (framework, name), found in versions.items():
+        if len(found) > 1:
+            yield f"{name} of {framework} in the versions {join_words(sorted(found))}"
+    for layer, sets in file_sets.items():
+        if partial := frozenset.union(*sets) - frozenset.intersection(*sets):
+            yield f"{join_words(sorted(partial))} in only some cells of {layer}"
+
+
+def run_name(run: Run) -> str:
     shard = f"shard {run.selection.shard}" if run.selection.shard else "the run"
     return f"{shard} of {format_time(run.started)}"
 

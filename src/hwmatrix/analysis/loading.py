@@ -14,24 +14,42 @@ from hwmatrix.errors import InputError
 from hwmatrix.results import Results
 
 FILE_NAME = "results.json"
+WITHDRAWN_SUFFIX = ".withdrawn"
+"""It is added to the names of reports whose next run has not started."""
 MAX_BYTES = 1 << 30
 MAX_ID_LENGTH = 1000
 
 
 def load_merged(paths: Iterable[Path]) -> Results:
+    """Read the results at these paths, and merge them."""
     return merge([read_results(path) for path in find_results(paths)])
 
 
-def find_results(paths: Iterable[Path], required: bool = True) -> list[Path]:
-    """A folder stands for its own results.json or, with none, for the nearest ones below it."""
-    found: dict[str, Path] = {}
+def find_results(paths: Iterable[Path]) -> list[Path]:
+    """List the results files at these paths.
+
+    A folder stands for its own results.json or, with none, for the nearest ones below it.
+    """
+    found = []
     for path in paths:
-        files = _below(path) if os.path.isdir(path) else [path]  # noqa: PTH112 - is_dir raises on a long name
-        if required and not files:
+        files = _files_at(path)
+        if not files:
             raise InputError(f"there is no {FILE_NAME} in or below {path}")
-        for file in files:
-            found.setdefault(os.path.realpath(file), file)
-    return list(found.values())
+        # Beside current ones, withdrawn results are a lost shard. Alone, reading them says what happened.
+        found += [file for file in files if not _is_withdrawn(file)] or files
+    return _without_duplicates(found)
+
+
+def find_earlier_results(paths: Iterable[Path]) -> list[Path]:
+    """List results files to look back on. Withdrawn results count, and a folder may hold none."""
+    files = (file for path in paths for file in _files_at(path))
+    return _without_duplicates(_withdrawn_name(file) if _is_withdrawn(file) else file for file in files)
+
+
+def read_earlier_results(out: Path) -> Results:
+    """Read the results of the last run that started in a reports folder, even if they are withdrawn."""
+    path = out / FILE_NAME
+    return read_results(_withdrawn_name(path) if _is_withdrawn(path) else path)
 
 
 def read_results(path: Path) -> Results:
@@ -54,17 +72,39 @@ def read_results(path: Path) -> Results:
     return results
 
 
-def _below(folder: Path) -> list[Path]:
+def _withdrawn_name(path: Path) -> Path:
+    return Path(f"{path}{WITHDRAWN_SUFFIX}")
+
+
+def _is_withdrawn(path: Path) -> bool:
+    return not os.path.lexists(path) and os.path.lexists(_withdrawn_name(path))
+
+
+def _without_duplicates(files: Iterable[Path]) -> list[Path]:
+    found: dict[str, Path] = {}
+    for file in files:
+        found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        return [path]
     found = []
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(path):
         folders.sort()
-        if FILE_NAME in names:
+        if FILE_NAME in names or FILE_NAME + WITHDRAWN_SUFFIX in names:
             found.append(Path(parent, FILE_NAME))
             folders.clear()
     return found
 
 
 def _read_json(path: Path) -> object:
+    if _is_withdrawn(path):
+        raise InputError(
+            f"cannot read {path}: a later run withdrew these results and wrote none of its own;"
+            f" run the matrix again. The withdrawn results are in {_withdrawn_name(path)}"
+        )
     try:
         with path.open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size  # 0 for a pipe.
@@ -84,7 +124,7 @@ def _read_json(path: Path) -> object:
 
 
 def _flaw(results: Results) -> str | None:
-    """What no run writes, though each field has the right type."""
+    """Find a value that has the right type, but that no run would write."""
     planned = {cell.id for cell in results.plan}
     if not planned:
         return "its plan has no cell"

@@ -14,7 +14,7 @@ WORST_FIRST = (
 
 
 def merge(parts: Sequence[Results]) -> Results:
-    """Every cell of every part's unsharded plan is due, so a shard that was not given leaves a gap."""
+    """Merge results. The whole plan of each part is due, so a shard that was not given leaves a gap."""
     plan = {cell.id: cell for part in parts for cell in part.plan}
     found: dict[str, list[CellResult]] = defaultdict(list)
     for part in parts:
@@ -23,7 +23,7 @@ def merge(parts: Sequence[Results]) -> Results:
 
     cells, conflicts = [], {conflict.id: conflict for part in parts for conflict in part.conflicts}
     for name in filter(found.__contains__, plan):
-        # A host that could not provide a cell says nothing against one that could.
+        # A result from a host that could run the cell wins over `unavailable` from another host.
         rivals = [cell for cell in found[name] if cell.verdict is not Verdict.UNAVAILABLE] or found[name]
         cells.append(min(rivals, key=lambda cell: (WORST_FIRST.index(cell.verdict), cell.cached)))
         if difference := _difference(rivals):
@@ -38,6 +38,7 @@ def merge(parts: Sequence[Results]) -> Results:
             "ended": max((part.ended for part in parts if part.ended), default=None),
             "selection": selections.pop() if len(selections) == 1 else Selection(),
             "scenarios": {name: info for part in parts for name, info in part.scenarios.items()},
+            "notes": list(dict.fromkeys(note for part in parts for note in part.notes)),
             "cells": cells,
             "plan": list(plan.values()),
             "assigned": None,
@@ -49,10 +50,16 @@ def merge(parts: Sequence[Results]) -> Results:
 
 
 def _difference(rivals: Sequence[CellResult]) -> str | None:
+    """Say how several results for one cell differ, if they do."""
     if len(rivals) == 1:
         return None
     if len({cell.verdict for cell in rivals}) > 1:
         return f"its verdicts are {join_words(cell.verdict for cell in rivals)}"
     names = {name for cell in rivals for name in cell.resolved}
-    differing = sorted(name for name in names if len({cell.resolved.get(name) for cell in rivals}) > 1)
+    differing = sorted(name for name in names if len({_build(cell, name) for cell in rivals}) > 1)
     return f"it ran with differing packages: {join_words(differing)}" if differing else None
+
+
+def _build(cell: CellResult, name: str) -> tuple[str, str] | None:
+    package = cell.resolved.get(name)
+    return (package.version, package.sha256) if package else None

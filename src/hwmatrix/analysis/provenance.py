@@ -1,4 +1,4 @@
-"""Exactly what was tested, drawn from the results alone."""
+"""Sums up what was tested, from the results alone."""
 
 from collections.abc import Iterable, Mapping
 
@@ -74,6 +74,12 @@ def what_was_tested(results: Results) -> Tested:
 def cpu_proof(cell: CellResult) -> Mapping[str, JsonValue]:
     proof = cell.proof.get("cpu")
     return proof if isinstance(proof, dict) else {}
+
+
+def proven_features(cell: CellResult) -> frozenset[str] | None:
+    """Return the CPU features that were seen inside the cell, or None if it never proved its CPU."""
+    features = cpu_proof(cell).get("cpuid")
+    return frozenset(features.split()) if isinstance(features, str) else None
 
 
 def _unique(items: Iterable[str]) -> list[str]:

@@ -20,21 +20,21 @@ from hwmatrix.cli import options
 def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path) -> int:
     """Merge shards and write every report. RESULTS are results.json files, or folders of them."""
     from hwmatrix.analysis.history import remember
-    from hwmatrix.analysis.loading import find_results, read_results
+    from hwmatrix.analysis.loading import find_earlier_results, find_results, read_results
     from hwmatrix.analysis.merging import merge
     from hwmatrix.analysis.overview import Overview
     from hwmatrix.reports.files import gather_cell_folders, write_reports, writing_to
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.github import publish_results
     from hwmatrix.reports.terminal.summary import print_history, print_summary
+    from hwmatrix.reports.withdrawal import remove_leftovers
 
     parts = {path: read_results(path) for path in find_results(paths)}
     results = merge(list(parts.values()))
-    results.history = remember(
-        results, [read_results(path) for path in find_results(history, required=False)]
-    )
+    results.history = remember(results, [read_results(path) for path in find_earlier_results(history)])
     overview = Overview(results)
     with writing_to(out):
+        remove_leftovers(out, keep=results.cells)
         write_reports(overview, out)
         gather_cell_folders(results, parts, out)
 

@@ -1,7 +1,9 @@
 """hwmatrix run"""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,14 +13,28 @@ if TYPE_CHECKING:
     from hwmatrix.plan.planner import Plan
 
 
+def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
+    """Guard the planning, which `options.with_plan` does before the command itself is called."""
+
+    @functools.wraps(callback)
+    def wrapper(**given: Any) -> int:
+        from hwmatrix.runner.whole_run import withdrawing_if_broken
+
+        with withdrawing_if_broken(given["matrix"], given["out"]):
+            return callback(**given)
+
+    return wrapper
+
+
 @click.command("run")
+@_withdrawing_if_broken
 @options.with_plan
 @options.engine
 @options.jobs
 @options.out
 @click.option("--no-cache", is_flag=True, help="Run every cell, even if a stored result would do.")
-@click.option("--failed", is_flag=True, help="Only the last run's surprises, and the cells that it missed.")
-@click.option("--fail-fast", is_flag=True, help="Stop at the first surprise.")
+@click.option("--failed", is_flag=True, help="Only the last run's missing cells and unexpected verdicts.")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first unexpected verdict.")
 def command(
     plan: "Plan",
     engine: str | None,
@@ -46,7 +62,7 @@ def command(
     overview = Overview(results)
     print_summary(console, overview)
     console.print(terminal_text(f"Reports are in {out}"))
-    if not plan.selection.shard:  # The job that merges the shards speaks for them.
+    if not plan.selection.shard:  # The job that merges the shards publishes for all of them.
         publish_results(console, overview, out)
     if not results.finished and not (fail_fast and any(cell.verdict.fails_the_run for cell in results.cells)):
         raise click.Abort

@@ -1,13 +1,28 @@
 """hwmatrix signoff"""
 
+import math
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
 from hwmatrix.cli import options
+from hwmatrix.errors import InputError
 
 _PATH = click.Path(path_type=Path)
+
+
+def _check_days(_context: click.Context, _option: click.Parameter, days: float | None) -> float | None:
+    if days is not None and not 0 <= days < math.inf:
+        raise click.BadParameter("give a number of days that is not negative, like 2 or 0.5")
+    return days
+
+
+def _check_name(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not 0 < len(name.strip()) <= 200:
+        raise click.BadParameter("give a name of 1 to 200 characters, like v1.4.0")
+    return name and name.strip()
 
 
 @click.command("signoff")
@@ -15,7 +30,17 @@ _PATH = click.Path(path_type=Path)
 @options.matrix_file
 @click.option("--profile", help="The profile whose every cell must have run. Default: the whole matrix.")
 @click.option("--baseline", metavar="RESULTS", type=_PATH, help="The results of the last release.")
-@click.option("--waivers", metavar="FILE", type=_PATH, help="Surprises that may ship.")
+@click.option("--waivers", metavar="FILE", type=_PATH, help="Unexpected verdicts that may ship.")
+@click.option(
+    "--artifact",
+    "artifacts",
+    metavar="FILE",
+    multiple=True,
+    type=_PATH,
+    help="A file that ships, or a quoted glob. A cell must have tested these very bytes. Repeatable.",
+)
+@click.option("--max-age", metavar="DAYS", type=float, callback=_check_days, help="Refuse older results.")
+@click.option("--release", metavar="NAME", callback=_check_name, help="The name of what is being signed.")
 @options.out
 def command(
     paths: tuple[Path, ...],
@@ -23,29 +48,44 @@ def command(
     profile: str | None,
     baseline: Path | None,
     waivers: Path | None,
+    artifacts: tuple[Path, ...],
+    max_age: float | None,
+    release: str | None,
     out: Path,
 ) -> int:
     """Decide GO or NO-GO for a release.
 
     RESULTS are results.json files, or folders of them. The default is reports/results.json.
     """
+    from hwmatrix.analysis.checkout import read_checkout
     from hwmatrix.analysis.loading import load_merged
+    from hwmatrix.commands.signoff.artifacts import hash_artifacts
     from hwmatrix.commands.signoff.decision import decide
-    from hwmatrix.commands.signoff.files import MARKDOWN, print_signoff, withdraw_signoff, write_signoff
+    from hwmatrix.commands.signoff.files import print_signoff, write_signoff
+    from hwmatrix.commands.signoff.release import Release
     from hwmatrix.commands.signoff.waivers import load_waivers
     from hwmatrix.config.project import load_project
-    from hwmatrix.reports.files import writing_to
+    from hwmatrix.reports.files import SIGNOFF_SUMMARY, writing_to
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.github import problem_notes, publish
+    from hwmatrix.reports.withdrawal import own_paths, remove_signoff
 
-    with writing_to(out):
-        withdraw_signoff(out)
+    with writing_to(out):  # An earlier GO must not outlive an attempt that ends in an error.
+        remove_signoff(out)
+    if artifacts and (strays := [path for path in paths if path.suffix in (".whl", ".jar", ".gz")]):
+        raise InputError(
+            f"{strays[0]} is not a results file; repeat --artifact for each file, or quote the glob"
+        )
+    # The waivers and the reports are written after the run, and are no part of what ships.
+    paperwork = [path for path in (waivers, baseline, *paths) if path and os.path.isfile(path)]  # noqa: PTH113
+    paperwork += [path for folder in (out, *(paths or [Path("reports")])) for path in own_paths(folder)]
+    checkout = read_checkout(matrix.parent, ignoring=paperwork)
     signoff = decide(
         results=load_merged(paths or [Path("reports", "results.json")]),
         baseline=load_merged([baseline]) if baseline else None,
         waivers=load_waivers(waivers, matrix.parent) if waivers else [],
         project=load_project(matrix),
-        profile=profile,
+        release=Release(release, profile, checkout, hash_artifacts(artifacts), max_age),
         now=datetime.now(UTC),
     )
     with writing_to(out):
@@ -58,6 +98,6 @@ def command(
         console,
         problem_notes(signoff.reasons),
         [("sign-off", note) for note in signoff.notes],
-        out / MARKDOWN,
+        out / SIGNOFF_SUMMARY,
     )
     return 0 if signoff.go else 1

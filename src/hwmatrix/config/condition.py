@@ -1,7 +1,7 @@
 """One condition of the selector language: a value, a glob, a version range, `has` or `lacks`."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -22,13 +22,15 @@ _OPERATORS = ("<", ">", "==", "!=", "~=")
 class Condition:
     text: str
     holds: Test
+    holds_for_parts: Callable[[Set[str]], bool] | None = None
+    """For `has` and `lacks` on an axis with parts, the same test of parts that were seen in a cell."""
 
 
 def parse_condition(axis: str, written: object, names: Collection[str] | None = None) -> Condition:
     """Read a condition. `names` are the defined frameworks or scenarios, if the caller knows them."""
     if isinstance(written, dict):
         text = "{" + ", ".join(f"{key}: {value}" for key, value in written.items()) + "}"
-        return Condition(text, cache(_parts_test(axis, written)))
+        return _parts_condition(text, axis, written)
     if not isinstance(written, str) or not written.strip():
         raise ValueError(f"'{axis}' needs a value, a glob, a version range, {{has: …}} or {{lacks: …}}")
     return Condition(written, cache(_text_test(axis, written.strip(), names)))
@@ -90,7 +92,7 @@ def _named_test(what: str, text: str, names: Collection[str] | None) -> Test:
     return test
 
 
-def _parts_test(axis: str, written: dict[str, object]) -> Test:
+def _parts_condition(text: str, axis: str, written: dict[str, object]) -> Condition:
     """Read `has`, which holds if a value has everything listed, and `lacks`, which is its opposite."""
     for key in written or [""]:
         if key not in ("has", "lacks"):
@@ -99,17 +101,18 @@ def _parts_test(axis: str, written: dict[str, object]) -> Test:
     if parts is None:
         values = {key: _listed(key, value) for key, value in written.items()}
         tests = {key: [_text_test(axis, item, None) for item in items] for key, items in values.items()}
-        return lambda value: all(
-            any(test(value) for test in listed) == (key == "has") for key, listed in tests.items()
-        )
+
+        def holds(value: str) -> bool:
+            return all(any(test(value) for test in listed) == (key == "has") for key, listed in tests.items())
+
+        return Condition(text, cache(holds))
 
     wanted = {key: {parts.parse(item) for item in _listed(key, value)} for key, value in written.items()}
 
-    def test(value: str) -> bool:
-        present = parts.of(value)
+    def holds_for_parts(present: Set[str]) -> bool:
         return all((named <= present) == (key == "has") for key, named in wanted.items())
 
-    return test
+    return Condition(text, cache(lambda value: holds_for_parts(parts.of(value))), holds_for_parts)
 
 
 def _listed(key: str, value: object) -> list[str]:

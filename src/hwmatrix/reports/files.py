@@ -19,6 +19,9 @@ from hwmatrix.reports.markdown.summary import summary_md
 from hwmatrix.results import Results
 
 SUMMARY = "summary.md"
+REPORT_FILES: tuple[str, ...] = ("results.json", "junit.xml", "index.html", SUMMARY)
+SIGNOFF_SUMMARY = "signoff.md"
+SIGNOFF_FILES: tuple[str, ...] = ("signoff.json", "signoff.html", SIGNOFF_SUMMARY, "support.md")
 
 
 def write_reports(overview: Overview, out: Path) -> None:
@@ -35,13 +38,18 @@ def as_json(model: BaseModel) -> bytes:
         return json.dumps(model.model_dump(), indent=1, default=to_jsonable_python).encode()
 
 
+def cell_folder(out: Path, cell_id: str) -> Path | None:
+    """Return the folder of a cell's files, or None for an id that is not safe as a folder's name."""
+    return out / "cells" / cell_id if re.fullmatch(r"[\w@+,-][\w@+,.-]{0,254}", cell_id, re.ASCII) else None
+
+
 def gather_cell_folders(merged: Results, parts: Mapping[Path, Results], out: Path) -> None:
     """Copy each cell's folder from beside the results file that its result was taken from."""
     origins = {id(cell): path.parent for path, part in parts.items() for cell in part.cells}
     for cell in merged.cells:
-        if not re.fullmatch(r"[\w@+,-][\w@+,.-]{0,254}", cell.id, re.ASCII):
+        source, target = cell_folder(origins[id(cell)], cell.id), cell_folder(out, cell.id)
+        if source is None or target is None:
             continue
-        source, target = origins[id(cell)] / "cells" / cell.id, out / "cells" / cell.id
         if source.is_dir() and not source.is_symlink() and source.resolve() != target.resolve():
             remove_tree(target)
             shutil.copytree(source, target, ignore=_links)
@@ -49,6 +57,7 @@ def gather_cell_folders(merged: Results, parts: Mapping[Path, Results], out: Pat
 
 @contextmanager
 def writing_to(out: Path) -> Iterator[None]:
+    """Report a folder that cannot be written as bad input."""
     try:
         yield
     except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
@@ -56,5 +65,5 @@ def writing_to(out: Path) -> Iterator[None]:
 
 
 def _links(folder: str, names: list[str]) -> list[str]:
-    """A link in a downloaded folder could bring a file of this host into a published report."""
+    """Pick the links, which could bring a file of this host into a published report."""
     return [name for name in names if Path(folder, name).is_symlink()]

@@ -1,4 +1,4 @@
-"""Keeps the report files current from a run's start: a killed run never leaves older, greener ones."""
+"""Rewrites the report files as a run goes on, so that a killed run leaves reports that say so."""
 
 import time
 from contextlib import suppress
@@ -8,12 +8,13 @@ from pathlib import Path
 from hwmatrix.analysis.overview import Overview
 from hwmatrix.base.files import write_atomically
 from hwmatrix.reports.files import as_json, write_reports, writing_to
+from hwmatrix.reports.withdrawal import remove_leftovers
 from hwmatrix.results import CellResult, Results
 
 _CHEAP_CELLS = 200
 """In a plan up to this size, results.json is written after each cell."""
 _PAUSE = 30
-"""After writing all the reports, as a multiple of the time that it took."""
+"""The wait between two rewrites of all the reports, as a multiple of the time that the last one took."""
 
 
 class ReportUpdater:
@@ -22,6 +23,7 @@ class ReportUpdater:
         self._order = {cell.id: number for number, cell in enumerate(results.plan)}
         self._written, self._next_write = 0, 0.0
         with writing_to(out):
+            remove_leftovers(out)
             self._write()
 
     def add(self, result: CellResult) -> None:
@@ -32,6 +34,7 @@ class ReportUpdater:
         self.catch_up()
 
     def catch_up(self) -> None:
+        """Rewrite all the reports if there are new results and the pause is over."""
         if len(self._results.cells) > self._written and time.monotonic() >= self._next_write:
             with suppress(OSError):  # A disk that a cell filled is free again when the cell is gone.
                 self._write()

@@ -1,17 +1,23 @@
-"""A whole run, from a plan to its report files."""
+"""Runs a whole plan and writes its report files."""
 
 import os
 import shlex
-import subprocess
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 import hwmatrix
-from hwmatrix.analysis.loading import read_results
+from hwmatrix.analysis.checkout import read_checkout
+from hwmatrix.analysis.inputs import CHANGED_DURING_RUN, input_digests, local_file_digests
+from hwmatrix.analysis.loading import read_earlier_results
 from hwmatrix.base.progress import Progress
-from hwmatrix.plan.planner import Plan, every_cell, matrix_hash
+from hwmatrix.config.project import load_project
+from hwmatrix.errors import InputError
+from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
+from hwmatrix.reports.files import writing_to
+from hwmatrix.reports.withdrawal import own_paths, withdraw_reports
 from hwmatrix.results import Results, ScenarioInfo, Selection
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
 from hwmatrix.runner.report_updater import ReportUpdater
@@ -27,26 +33,51 @@ class RunOptions:
     fail_fast: bool = False
 
 
+@contextmanager
+def withdrawing_if_broken(matrix: Path, out: Path) -> Iterator[None]:
+    """Withdraw the earlier reports if the block fails and the project cannot be planned at all.
+
+    A mistyped flag or path names no run, so it leaves the reports as they are.
+    """
+    try:
+        yield
+    except Exception:
+        if os.path.isfile(matrix) and not _can_be_planned(matrix):  # noqa: PTH113 - this one never raises
+            with writing_to(out):
+                withdraw_reports(out)
+        raise
+
+
 def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
-    """After an interrupt, or the first surprise with `fail_fast`, it returns what it has, unfinished."""
+    """Run the cells of a plan, and keep the reports up to date meanwhile.
+
+    After an interrupt, or the first unexpected verdict with `fail_fast`, the results are unfinished.
+    """
+    with writing_to(options.out):
+        withdraw_reports(options.out)
     with open_cell_runner(plan.project, options.engine, progress, options.reuse) as runner:
-        reports = ReportUpdater(_empty_results(plan, runner), options.out)
+        record = _empty_results(plan, runner, options.out)
+        reports = ReportUpdater(record, options.out)
         progress.begin(len(plan.cells), f"{runner.engine.name} engine ({runner.engine.version})")
         jobs = options.jobs or default_jobs(plan.cells)
         results = run_cells(runner, plan.cells, options.out, jobs, reports.catch_up)
         with suppress(KeyboardInterrupt), closing(results):
             for result in results:
-                result.rerun = rerun_command(runner, result.id)
+                result.rerun = rerun_command(runner, result.id, options.out)
                 reports.add(result)
                 progress.finished(result)
                 if options.fail_fast and result.verdict.fails_the_run:
                     break
+        _mark_changed_inputs(record, plan)
         return reports.close()
 
 
 def plan_of_failed_cells(plan: Plan, out: Path) -> Plan:
-    """The last run's surprises and missing cells. Only a selection made by hand narrows them."""
-    last = read_results(out / "results.json")
+    """Plan the cells that the last run missed or that went unexpectedly.
+
+    Selection flags narrow them, but the default profile does not.
+    """
+    last = read_earlier_results(out)
     settled = {cell.id for cell in last.cells if not cell.verdict.fails_the_run}
     unsettled = {cell.id for cell in last.due} - settled
     by_hand = plan.selection.model_dump(exclude_defaults=True) not in ({}, {"profile": "default"})
@@ -55,15 +86,28 @@ def plan_of_failed_cells(plan: Plan, out: Path) -> Plan:
     return Plan(plan.project, Selection(cells=tuple(cell.id for cell in cells)), cells, cells)
 
 
-def rerun_command(runner: CellRunner, cell_id: str) -> str:
-    """The nox sessions set HWMATRIX_RERUN to what their user typed."""
+def rerun_command(runner: CellRunner, cell_id: str, out: Path) -> str:
+    """Write the command that runs one cell afresh, and puts its reports apart from those in `out`.
+
+    The nox sessions set HWMATRIX_RERUN to what their user typed.
+    """
     path = runner.project.document.path
     file = [] if path == Path("matrix.yaml") else ["-f", str(path)]
-    arguments = shlex.join([*file, "--engine", runner.engine.name, "--cell", cell_id])
+    apart = ["--no-cache", "--out", str(out / "rerun")]
+    arguments = shlex.join([*file, "--engine", runner.engine.name, "--cell", cell_id, *apart])
     return f"{os.environ.get('HWMATRIX_RERUN', 'hwmatrix run')} {arguments}"
 
 
-def _empty_results(plan: Plan, runner: CellRunner) -> Results:
+def _can_be_planned(matrix: Path) -> bool:
+    try:
+        select_cells(load_project(matrix), Selection())
+    except (InputError, OSError):
+        return False
+    return True
+
+
+def _empty_results(plan: Plan, runner: CellRunner, out: Path) -> Results:
+    checkout = read_checkout(plan.project.folder, ignoring=own_paths(out))
     scenarios = {cell.scenario.name: cell.scenario.spec for cell in plan.cells}
     return Results(
         finished=False,
@@ -71,9 +115,11 @@ def _empty_results(plan: Plan, runner: CellRunner) -> Results:
         hwmatrix=hwmatrix.__version__,
         engine=runner.engine.name,
         engine_version=runner.engine.version,
-        commit=_commit(plan.project.folder),
+        commit=checkout.label if checkout else None,
         matrix_hash=matrix_hash(plan.project),
         selection=plan.selection,
+        inputs=input_digests(plan.project, [cell.planned() for cell in plan.cells]),
+        local_files=local_file_digests(plan.project),
         scenarios={
             name: ScenarioInfo(title=spec.title, source=spec.source) for name, spec in scenarios.items()
         },
@@ -84,9 +130,12 @@ def _empty_results(plan: Plan, runner: CellRunner) -> Results:
     )
 
 
-def _commit(folder: Path) -> str | None:
-    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return None
+def _mark_changed_inputs(results: Results, plan: Plan) -> None:
+    """Mark the inputs that were edited during the run, since no one digest is true of all its cells."""
+    now: dict[str, str] = {}
+    with suppress(InputError):  # The lock file no longer parses.
+        now = input_digests(plan.project, results.due)
+    results.inputs = {
+        name: before if now.get(name) == before else CHANGED_DURING_RUN
+        for name, before in (results.inputs or {}).items()
+    }

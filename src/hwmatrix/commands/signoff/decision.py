@@ -1,19 +1,27 @@
-"""GO or NO-GO: results held against the full plan of a profile."""
+"""Decides GO or NO-GO, by holding results against a release and the full plan of its profile."""
 
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
-from typing import Literal
-
-from pydantic import AwareDatetime, BaseModel
 
 from hwmatrix.analysis.causes import group_by_cause
-from hwmatrix.analysis.changes import Changes, Dependency, changed_cells, changed_dependencies, verdicts_of
+from hwmatrix.analysis.changes import changed_cells, changed_dependencies, verdicts_of
 from hwmatrix.analysis.consistency import Problem, inconsistencies, missing_cells
 from hwmatrix.analysis.overview import tally
 from hwmatrix.analysis.provenance import Tested, what_was_tested
-from hwmatrix.analysis.wording import SIMULATED, clip, flags, format_time, join_words
+from hwmatrix.analysis.wording import SIMULATED, clip, flags, join_words
 from hwmatrix.base.text import count
-from hwmatrix.commands.signoff.support import Support, support_table
+from hwmatrix.commands.signoff.artifacts import Inventory, untested_files
+from hwmatrix.commands.signoff.coverage import untested_cells
+from hwmatrix.commands.signoff.record import Baseline, KnownIssue, Signoff, WaiverUse
+from hwmatrix.commands.signoff.release import (
+    Finding,
+    Release,
+    changed_inputs,
+    check_age,
+    check_commit,
+    check_inputs,
+)
+from hwmatrix.commands.signoff.support import support_table
 from hwmatrix.commands.signoff.waivers import BLOCKING, Waiver
 from hwmatrix.config.project import Project
 from hwmatrix.plan.planner import matrix_hash, select_cells
@@ -28,98 +36,47 @@ _MEANINGS = {
 }
 
 
-class WaiverUse(BaseModel):
-    status: Literal["used", "unused", "expired"]
-    when: str
-    reason: str
-    owner: str
-    expires: date
-    cells: list[str]
-    """Those that it waives."""
-
-
-class KnownIssue(BaseModel):
-    reason: str
-    evidence: str
-    where: str
-    cells: list[str]
-
-
-class Baseline(BaseModel):
-    started: AwareDatetime
-    commit: str | None
-    cells: Changes
-    dependencies: list[Dependency]
-
-    @property
-    def name(self) -> str:
-        return format_time(self.started) + (f", commit {self.commit[:10]}" if self.commit else "")
-
-
-class Signoff(BaseModel):
-    """The contents of signoff.json."""
-
-    version: Literal[1] = 1
-    decision: Literal["GO", "NO-GO"]
-    decided: AwareDatetime
-    profile: str | None
-    planned: int
-    counts: dict[str, int]
-    reasons: list[Problem]
-    notes: list[str]
-    waivers: list[WaiverUse]
-    known: list[KnownIssue]
-    baseline: Baseline | None
-    support: list[Support]
-    tested: Tested
-
-    @property
-    def go(self) -> bool:
-        return self.decision == "GO"
-
-    @property
-    def scope(self) -> str:
-        return "the whole matrix" if self.profile is None else f"the profile {self.profile}"
-
-    @property
-    def headline(self) -> str:
-        plan = count(self.planned, "cell")
-        if not self.go:
-            return f"{count(len(self.reasons), 'reason')} not to release. The plan has {plan}."
-        waived = len({name for waiver in self.waivers for name in waiver.cells})
-        but = f", apart from {count(waived, 'waived cell')}" if waived else ""
-        return f"The plan of {plan} ran afresh and went as expected{but}."
-
-
 def decide(
     project: Project,
-    profile: str | None,
+    release: Release,
     results: Results,
     waivers: Sequence[Waiver],
     baseline: Results | None,
     now: datetime,
 ) -> Signoff:
-    """`now` is in UTC. A surprise counts even in a cell that the profile does not have."""
-    plan = [cell.planned() for cell in select_cells(project, Selection(profile=profile))]
+    """Decide on a release. `now` is in UTC. An unexpected verdict counts even outside the profile."""
+    plan = [cell.planned() for cell in select_cells(project, Selection(profile=release.profile))]
     uses = [_use(waiver, results.cells, now.date()) for waiver in waivers]
+    in_force = [waiver for waiver, use in zip(waivers, uses, strict=True) if use.status == "used"]
     waived = {name for use in uses for name in use.cells}
-    reasons = [
-        *_surprises([cell for cell in results.cells if cell.id not in waived]),
-        *missing_cells(results, plan, _narrowing(results, profile)),
+    inventory, tested = Inventory(project, results, release.artifacts), what_was_tested(results)
+    changes, not_here = changed_inputs(project, results)
+    findings: list[Finding] = [
+        *_unexpected_verdicts([cell for cell in results.cells if cell.id not in waived]),
+        *missing_cells(results, plan, _narrowing(results, release.profile)),
+        *untested_cells(plan, results, in_force, baseline),
         *_stored(results, plan),
         *inconsistencies(results),
         *_other_matrix(project, results),
-        *_nothing_ran(results),
+        *check_commit(release.checkout, results),
+        *check_inputs([*inventory.changes(), *changes], [*inventory.not_here(), *not_here], results),
+        *_check_artifacts(inventory),
+        *check_age(release.max_age_days, results, now),
+        *_notes(uses, tested),
     ]
-    tested = what_was_tested(results)
+    reasons = [finding for finding in findings if isinstance(finding, Problem)]
     return Signoff(
         decision="NO-GO" if reasons else "GO",
         decided=now,
-        profile=profile,
+        release=release.name,
+        commit=release.checkout.label if release.checkout else None,
+        max_age_days=release.max_age_days,
+        profile=release.profile,
         planned=len(plan),
         counts=tally({cell.id: cell for cell in (*plan, *results.cells)}.values()),
         reasons=reasons,
-        notes=list(_notes(uses, tested)),
+        notes=[finding for finding in findings if isinstance(finding, str)],
+        artifacts=inventory.artifacts,
         waivers=uses,
         known=[
             KnownIssue(
@@ -146,7 +103,7 @@ def _use(waiver: Waiver, cells: Sequence[CellResult], today: date) -> WaiverUse:
     )
 
 
-def _surprises(cells: Sequence[CellResult]) -> Iterator[Problem]:
+def _unexpected_verdicts(cells: Sequence[CellResult]) -> Iterator[Problem]:
     for verdict in BLOCKING:
         if found := [cell for cell in cells if cell.verdict is verdict]:
             yield Problem(
@@ -171,7 +128,7 @@ def _stored(results: Results, plan: Sequence[PlannedCell]) -> Iterator[Problem]:
 
 
 def _other_matrix(project: Project, results: Results) -> Iterator[Problem]:
-    """Runs that differ among themselves are a problem of their own."""
+    """Compare the results' matrix with the checkout's. `inconsistencies` finds runs that differ in theirs."""
     here, hashes = matrix_hash(project), {run.matrix_hash for run in results.sources}
     if len(hashes) == 1 and here not in hashes:
         yield Problem(
@@ -181,10 +138,15 @@ def _other_matrix(project: Project, results: Results) -> Iterator[Problem]:
         )
 
 
-def _nothing_ran(results: Results) -> Iterator[Problem]:
-    """Waivers cannot turn a run that tested nothing into a GO."""
-    if results.cells and all(cell.verdict in (Verdict.ERROR, Verdict.UNAVAILABLE) for cell in results.cells):
-        yield Problem(kind="untested", summary="Not one cell ran to a verdict on the software.")
+def _check_artifacts(inventory: Inventory) -> Iterator[Finding]:
+    if refused := list(inventory.refused()):
+        summary = (
+            f"No cell tested {count(len(refused), 'file')} given with --artifact."
+            " Ship the files that were tested, or run the matrix on these."
+        )
+        yield Problem(kind="artifact", summary=summary, details=refused)
+    if untested := untested_files(inventory.artifacts):
+        yield f"No cell tested {join_words(untested)}. This sign-off does not cover untested files."
 
 
 def _notes(uses: Sequence[WaiverUse], tested: Tested) -> Iterator[str]:
@@ -196,10 +158,6 @@ def _notes(uses: Sequence[WaiverUse], tested: Tested) -> Iterator[str]:
             yield f"{name} is unused: no cell needs it."
     if tested.simulated_cells:
         yield f"In {count(len(tested.simulated_cells), 'cell')}, {SIMULATED}"
-    if len(tested.commits) > 1:
-        yield f"The results come from {len(tested.commits)} different commits."
-    if any(commit.endswith("-dirty") for commit in tested.commits):
-        yield "The checkout had changes that were not committed."
 
 
 def _compare(baseline: Results, results: Results) -> Baseline:

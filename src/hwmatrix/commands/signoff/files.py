@@ -1,4 +1,4 @@
-"""The sign-off as files, and on the terminal."""
+"""Writes the sign-off to its files and to the terminal."""
 
 import textwrap
 from collections.abc import Iterator
@@ -7,28 +7,20 @@ from pathlib import Path
 from rich.console import Console
 
 from hwmatrix.analysis.changes import TITLES
-from hwmatrix.analysis.wording import format_time, join_words
+from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.files import write_atomically
 from hwmatrix.base.text import count
-from hwmatrix.commands.signoff.decision import Baseline, Signoff
-from hwmatrix.reports.files import as_json
+from hwmatrix.commands.signoff.record import Baseline, Signoff
+from hwmatrix.reports.files import SIGNOFF_FILES, as_json
 from hwmatrix.reports.html.rendering import render
 from hwmatrix.reports.markdown import blocks as md
 from hwmatrix.reports.markdown.summary import change_blocks, facts_table, problem_blocks
 from hwmatrix.reports.terminal.console import terminal_text
 from hwmatrix.reports.terminal.summary import print_problems
 
-MARKDOWN = "signoff.md"
-_FILES = ("signoff.json", "signoff.html", MARKDOWN, "support.md")
 _MAX_BYTES = 1_000_000
 """A step summary holds 1 MiB."""
 _MAX_LISTED, _MAX_ROWS = 40, 1000
-
-
-def withdraw_signoff(out: Path) -> None:
-    """An earlier GO must not outlive an attempt that ends in an error."""
-    for name in _FILES:
-        (out / name).unlink(missing_ok=True)
 
 
 def write_signoff(signoff: Signoff, out: Path) -> None:
@@ -39,7 +31,7 @@ def write_signoff(signoff: Signoff, out: Path) -> None:
         md.document(_blocks(signoff), _MAX_BYTES),
         md.document([warning, *_support_blocks(signoff)], _MAX_BYTES),
     )
-    for name, content in zip(_FILES, contents, strict=True):
+    for name, content in zip(SIGNOFF_FILES, contents, strict=True):
         write_atomically(out / name, content)
 
 
@@ -47,6 +39,8 @@ def print_signoff(console: Console, signoff: Signoff) -> None:
     print_problems(console, signoff.reasons, _MAX_LISTED)
     if signoff.reasons:
         console.print()
+    for artifact in signoff.artifacts[:_MAX_LISTED]:
+        console.print(terminal_text(f"{artifact.name} ({artifact.sha256[:12]}): {artifact.status}"))
     for waiver in signoff.waivers:
         if waiver.cells:
             until = f"{count(len(waiver.cells), 'cell')} until {waiver.expires}, by {waiver.owner}"
@@ -62,18 +56,27 @@ def print_signoff(console: Console, signoff: Signoff) -> None:
         console.print(f"Since the baseline, {'; '.join(moves)}")
     console.print(
         terminal_text(signoff.decision, "bold green" if signoff.go else "bold red"),
-        terminal_text(f"for {signoff.scope}. {signoff.headline}"),
+        terminal_text(f"for {signoff.subject}. {signoff.headline}"),
     )
 
 
 def _blocks(signoff: Signoff) -> Iterator[str]:
     yield f"# {'✅' if signoff.go else '❌'} {signoff.decision}"
-    yield f"For {md.text(signoff.scope)}, decided {format_time(signoff.decided)}. {signoff.headline}"
+    yield f"For {md.text(signoff.subject)}. {signoff.headline}"
     yield " · ".join(f"**{number:,}** {name}" for name, number in signoff.counts.items())
-    yield md.bullets([md.text(note) for note in signoff.notes], _MAX_LISTED)
+    yield md.bullets([md.text(note, 2000) for note in signoff.notes], _MAX_LISTED)
+    rows = [[name, md.text(value)] for name, value in signoff.facts.items()]
+    yield md.table(["What is signed", ""], rows, _MAX_ROWS)
     if signoff.reasons:
         yield "## Why not"
         yield from problem_blocks(signoff.reasons, _MAX_LISTED)
+    if signoff.artifacts:
+        yield "## Artifacts"
+        rows = [
+            [md.code(each.name), md.code(each.sha256), each.status, md.text(join_words(each.cells, 20), 4000)]
+            for each in signoff.artifacts
+        ]
+        yield md.table(["File", "SHA-256", "Status", "Cells"], rows, _MAX_ROWS)
     if signoff.waivers:
         yield "## Waivers"
         rows = [
@@ -113,15 +116,23 @@ def _baseline_blocks(baseline: Baseline) -> Iterator[str]:
 
 
 def _support_blocks(signoff: Signoff) -> Iterator[str]:
-    yield "## Support"
+    yield f"## Support in {md.text(signoff.release)}" if signoff.release else "## Support"
     rows = [
-        [md.text(text, 1000) for text in (row.framework, row.summary, row.passed_text, row.failed_text)]
+        [
+            md.text(row.framework),
+            md.text(row.summary, 1000),
+            "<br>".join(md.text(line, 1000) for line in row.passed_lines),
+            md.text(row.failed_text, 1000),
+        ]
         for row in signoff.support
     ]
     yield md.table(["Framework", "In short", "Passed on", "Failed"], rows, _MAX_ROWS)
     emulated = md.text(join_words(signoff.tested.emulated_cpus, 40), 1000)
+    hosts = md.text(join_words(signoff.tested.native_cpus), 1000)
     yield (
-        "What is not listed was not shown to work."
+        "Each line of “Passed on” ran in every combination of its values."
+        " What is not listed was not shown to work."
+        + (f" The host's CPU was {hosts}." if hosts else "")
         + (f" QEMU emulated {emulated}." if emulated else "")
         + (" Cells with simulated CUDA do not count as passed." if signoff.tested.simulated_cells else "")
     )

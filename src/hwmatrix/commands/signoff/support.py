@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import BaseModel
 
-from hwmatrix.analysis.provenance import cpu_proof
+from hwmatrix.analysis.provenance import proven_features
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.text import count
+from hwmatrix.config.known_axes import axis_named
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult
-
-_NAMES = {"cpu": "CPU", "cuda": "CUDA", "jdk": "JDK", "python": "Python", "os": "OS"}
+from hwmatrix.runtimes.registry import RUNTIMES
 
 Value = tuple[str, str]
 """An axis and a value on it."""
+Combination = tuple[Value, ...]
 ByAxis = dict[str, list[str]]
 
 
@@ -22,15 +24,18 @@ class Support(BaseModel):
     framework: str
     summary: str
     needs: list[str]
-    """CPU features."""
+    """The CPU features that it needs."""
     passed: ByAxis
+    """The values that occur in `combinations`. Not every combination of them need have run."""
+    combinations: list[ByAxis] = []
+    """Groups of values. Within a group, every combination ran and passed."""
     failed: ByAxis
     """The values that a scenario always fails on, though it passes with only that value changed."""
     other_failures: list[str]
 
     @property
-    def passed_text(self) -> str:
-        return " · ".join(_describe(self.passed))
+    def passed_lines(self) -> list[str]:
+        return [" · ".join(_describe(group)) for group in self.combinations]
 
     @property
     def failed_text(self) -> str:
@@ -45,7 +50,7 @@ def support_table(cells: Iterable[CellResult]) -> list[Support]:
 
 
 def _support(framework: str, cells: Sequence[CellResult]) -> Support:
-    """A stored result is no evidence, and a simulated one is none of what works."""
+    """Describe one framework version. Stored results are left out, and a simulated pass does not count."""
     fresh = [cell for cell in cells if cell.verdict in OBSERVED and not cell.cached]
     by_scenario: dict[str, list[CellResult]] = defaultdict(list)
     for cell in fresh:
@@ -64,11 +69,14 @@ def _support(framework: str, cells: Sequence[CellResult]) -> Support:
             others[scenario] = f"{scenario} in {len(rest):,} of {count(len(its_cells), 'cell')}"
 
     worked = [cell for cell in fresh if cell.verdict in WORKED and not cell.simulated]
-    passed = _by_axis(value for cell in worked for value in _values(cell) if value not in blamed)
+    passing = _passing_combinations(cells, worked, blamed)
+    groups = _group(passing)
+    passed = _by_axis(value for combination in passing for value in combination)
     failed = _by_axis(value for cell in fresh for value in _values(cell) if value in blamed)
-    tried = _by_axis(value for cell in cells for value in _values(cell))
-    if worked:
-        phrases = [*_cpu_phrases(fresh, needs, failed), *_software_phrases(passed, failed, tried)]
+    if passing:
+        phrases = [*_cpu_phrases(fresh, needs, failed), *_software_phrases(passed, failed)]
+        if len(groups) > 1:
+            phrases.append("only in the combinations listed")
     else:
         phrases = ["not shown to work" if fresh else "not tested"]
     if others:
@@ -78,17 +86,48 @@ def _support(framework: str, cells: Sequence[CellResult]) -> Support:
         summary="; ".join(phrases) or "passes where it was tested",
         needs=sorted(needs),
         passed=passed,
+        combinations=groups,
         failed=failed,
         other_failures=list(others.values()),
     )
 
 
-def _values(cell: CellResult) -> list[Value]:
-    return [item for item in cell.axes.items() if item[0] != "framework"]
+def _values(cell: CellResult) -> Combination:
+    return tuple(item for item in cell.axes.items() if item[0] != "framework")
+
+
+def _passing_combinations(
+    cells: Sequence[CellResult], worked: Sequence[CellResult], blamed: set[Value]
+) -> list[Combination]:
+    """List the combinations in which a scenario passed, and none failed or went without a verdict.
+
+    A scenario that fails wherever it runs says nothing about one combination, and the summary names it.
+    """
+    always_failing = {cell.scenario for cell in cells if cell.verdict in BROKE}
+    always_failing -= {cell.scenario for cell in worked}
+    spoiled = {
+        _values(cell)
+        for cell in cells
+        if cell.verdict not in WORKED and not (cell.verdict in BROKE and cell.scenario in always_failing)
+    }
+    candidates = dict.fromkeys(map(_values, worked))
+    return [each for each in candidates if each not in spoiled and blamed.isdisjoint(each)]
+
+
+def _group(combinations: Sequence[Combination]) -> list[ByAxis]:
+    """Join combinations that differ on one axis alone, axis by axis, which implies no new combination."""
+    groups = [list(combination) for combination in combinations]
+    for axis in dict.fromkeys(axis for combination in combinations for axis, _ in combination):
+        joined: dict[tuple[bool, frozenset[Value]], list[Value]] = defaultdict(list)
+        for group in groups:
+            others = frozenset(value for value in group if value[0] != axis)
+            joined[len(others) < len(group), others] += group
+        groups = [list(dict.fromkeys(group)) for group in joined.values()]
+    return [_by_axis(group) for group in groups]
 
 
 def _culprits(cells: Sequence[CellResult]) -> set[Value]:
-    """Values that no passing cell has, where a cell that differs in nothing else passes."""
+    """Find the values that no passing cell has, where a cell that differs in nothing else passes."""
 
     def without(cell: CellResult, axis: str) -> frozenset[Value]:
         return frozenset(item for item in cell.axes.items() if item[0] != axis)
@@ -105,24 +144,31 @@ def _culprits(cells: Sequence[CellResult]) -> set[Value]:
 
 
 def _needed_features(cells: Sequence[CellResult], culprits: set[Value]) -> set[str]:
-    """Those that a diagnosis names, the failing CPU lacks, and each passing CPU of its kind has."""
-    passing = {_features(cell) for cell in cells if cell.verdict in WORKED}
+    """Find the features that a diagnosis names, the failing CPU lacks, and each similar passing CPU has."""
+    passing = {(_architecture(cell), _features(cell)) for cell in cells if cell.verdict in WORKED}
     needs = set()
     for cell in cells:
         feature = cell.diagnosis and cell.diagnosis.feature
-        if feature and ("cpu", cell.axes.get("cpu")) in culprits and feature not in (own := _features(cell)):
-            alike = [other for other in passing if ("sse2" in other) == ("sse2" in own)]  # x86, or not.
+        if feature and ("cpu", cell.axes.get("cpu")) in culprits and feature not in _features(cell):
+            alike = [features for arch, features in passing if arch == _architecture(cell)]
             if all(feature in other for other in alike):
                 needs.add(feature)
     return needs
 
 
+def _architecture(cell: CellResult) -> str | None:
+    try:
+        return parse_cpu(cell.axes.get("cpu", "host")).arch.name
+    except ValueError:  # Results may hold a CPU that this version does not know.
+        return None
+
+
 def _features(cell: CellResult) -> frozenset[str]:
-    return frozenset(str(cpu_proof(cell).get("cpuid", "")).split())
+    return proven_features(cell) or frozenset()
 
 
 def _cpu_phrases(cells: Sequence[CellResult], needs: set[str], failed: ByAxis) -> Iterator[str]:
-    """A CPU that fails though it has all that is known to be needed is named, lest it be taken to work."""
+    """Name the needed features, and each CPU that has them and still fails."""
     if needs:
         yield f"needs {join_words(name.upper().replace('SSE4_', 'SSE4.') for name in sorted(needs))}"
     lacking = {cell.axes.get("cpu") for cell in cells if not needs <= _features(cell)}
@@ -130,10 +176,10 @@ def _cpu_phrases(cells: Sequence[CellResult], needs: set[str], failed: ByAxis) -
         yield f"not on {join_words(unexplained, 4)}"
 
 
-def _software_phrases(passed: ByAxis, failed: ByAxis, tried: ByAxis) -> Iterator[str]:
-    for axis in ("jdk", "python"):
-        if axis in passed:
-            yield f"{_NAMES[axis]} {_versions(passed[axis], tried[axis])}"
+def _software_phrases(passed: ByAxis, failed: ByAxis) -> Iterator[str]:
+    for runtime in RUNTIMES.values():
+        if versions := passed.get(runtime.axis.name):
+            yield f"{runtime.axis.title} {join_words(versions)}"
     if "none" in passed.get("cuda", ()):
         yield "runs without CUDA"
     elif "none" in failed.get("cuda", ()):
@@ -142,20 +188,14 @@ def _software_phrases(passed: ByAxis, failed: ByAxis, tried: ByAxis) -> Iterator
         yield f"not on {join_words(failed['os'], 4)}"
 
 
-def _versions(passed: Sequence[str], tried: Sequence[str]) -> str:
-    """A range only for three or more, with none between them that was tried and did not pass."""
-    unbroken = tried.index(passed[-1]) - tried.index(passed[0]) == len(passed) - 1
-    return f"{passed[0]} to {passed[-1]}" if unbroken and len(passed) > 2 else join_words(passed)
-
-
 def _by_axis(values: Iterable[Value]) -> ByAxis:
     found: ByAxis = defaultdict(list)
     for axis, value in dict.fromkeys(values):
         found[axis].append(value)
-    for axis in found.keys() & {"jdk", "python"}:
+    for axis in found.keys() & RUNTIMES.keys():
         found[axis].sort(key=lambda version: [int(n) for n in re.findall(r"[0-9]{1,9}", version)])
     return dict(found)
 
 
 def _describe(values: ByAxis) -> list[str]:
-    return [f"{_NAMES.get(axis, axis)} {join_words(each, 20)}" for axis, each in values.items()]
+    return [f"{axis_named(axis).title} {join_words(each, 20)}" for axis, each in values.items()]

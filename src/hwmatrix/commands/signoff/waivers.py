@@ -1,4 +1,4 @@
-"""The waivers file: surprises that someone has agreed to ship, until a date."""
+"""The waivers file: unexpected verdicts that someone has agreed to ship, until a date."""
 
 import re
 from datetime import date
@@ -7,18 +7,21 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PlainValidator
 
+from hwmatrix.analysis.provenance import proven_features
 from hwmatrix.base.document import Document, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
+from hwmatrix.config.condition import Condition
 from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Selector
-from hwmatrix.results import CellResult, Verdict
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.results import OBSERVED, CellResult, Verdict
 
 BLOCKING = (Verdict.FAIL, Verdict.ERROR, Verdict.FLAKY, Verdict.FIXED, Verdict.UNAVAILABLE)
 
 
 def _parse_date(text: object) -> date:
-    """Only year first: 01/02/2027 is two different days."""
+    """Read a date whose year comes first. Other orders are refused, since 01/02/2027 is ambiguous."""
     found = re.fullmatch(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})", str(text).strip())
     if not found:
         raise ValueError(f"'{text}' is not a date as YEAR-MONTH-DAY; write it like 2027-01-31")
@@ -51,10 +54,14 @@ class Waiver(Section, frozen=True):
     expires: Annotated[date, PlainValidator(_parse_date, json_schema_input_type=date)]
     """The last day, in UTC, on which it holds."""
 
+    @property
+    def names_verdicts(self) -> bool:
+        """Whether the file gives `verdict`, and does not leave it at its default."""
+        return "verdict" in self.model_fields_set
+
     def covers(self, cell: CellResult) -> bool:
-        values = {**cell.axes, "scenario": cell.scenario}
         try:
-            return cell.verdict in self.verdict and any(selector.matches(values) for selector in self.when)
+            return cell.verdict in self.verdict and any(_selects(selector, cell) for selector in self.when)
         except ValueError:  # Results may hold a CPU whose features this checkout cannot look up.
             return False
 
@@ -71,13 +78,34 @@ class Waiver(Section, frozen=True):
         return "; or ".join(text or "every cell" for text in selectors) + verdicts
 
 
+def _selects(selector: Selector, cell: CellResult) -> bool:
+    values = {**cell.axes, "scenario": cell.scenario}
+    return all(
+        axis in values
+        and any(_cpu_meets(each, cell) if axis == "cpu" else each.holds(values[axis]) for each in conditions)
+        for axis, conditions in selector.conditions.items()
+    )
+
+
+def _cpu_meets(condition: Condition, cell: CellResult) -> bool:
+    """Hold a condition against the CPU that the cell proved, and never against the machine that signs off."""
+    label, proven = cell.axes["cpu"], proven_features(cell)
+    if proven is None:
+        # A cell that did not run has only its label, and `host` does not say which features that host had.
+        unknowable = label == "host" and condition.holds_for_parts is not None
+        return cell.verdict not in OBSERVED and not unknowable and condition.holds(label)
+    if condition.holds_for_parts:
+        return condition.holds_for_parts(proven)
+    return condition.holds(label) and (label == "host" or proven <= parse_cpu(label).features)
+
+
 class WaiversFile(Section, frozen=True):
     version: FormatVersion = 1
     waivers: OneOrMany[Waiver] = []
 
 
 def load_waivers(path: Path, matrix_folder: Path) -> list[Waiver]:
-    """Names are not held against the matrix: a waiver for a scenario that is gone is merely unused."""
+    """Read a waivers file. A name that the matrix lacks is no error: that waiver is merely unused."""
     document = Document(path)
     if isinstance(document.data, list):
         raise document.error([], "put the list under a `waivers:` key")

@@ -6,6 +6,7 @@ from pathlib import Path
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.systems.build_context import copied_by
 from hwmatrix.layers.systems.system import System
 
 
@@ -34,4 +35,4 @@ class Dockerfile(Image):
         return build_users_image(layers, self.source, arch, project_folder)
 
     def local_files(self, project_folder: Path) -> list[Path]:
-        return [project_folder / self.source]
+        return [project_folder / self.source, *copied_by(project_folder / self.source)]

@@ -1,0 +1,43 @@
+"""Asks git which commit a folder is at, and which tracked files differ from that commit."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+DIRTY_SUFFIX = "-dirty"
+
+
+@dataclass(frozen=True)
+class Checkout:
+    commit: str
+    changed: list[str]
+    """The tracked files that differ from the commit, relative to the top of the repository."""
+
+    @property
+    def label(self) -> str:
+        """The commit as results record it."""
+        return self.commit + (DIRTY_SUFFIX if self.changed else "")
+
+
+def read_checkout(folder: Path, ignoring: Iterable[Path] = ()) -> Checkout | None:
+    """Describe the checkout that holds a folder, or return None if git does not know the folder.
+
+    Changes to the files and folders in `ignoring` do not count.
+    """
+    try:
+        top, commit = _git(folder, "rev-parse", "--show-toplevel", "HEAD").rstrip("\n").rsplit("\n", 1)
+        status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+    except (OSError, subprocess.SubprocessError):
+        return None
+    ignored = [path.resolve() for path in ignoring]
+    changed = (entry[len("XY ") :] for entry in status.split("\0") if entry)
+    return Checkout(
+        commit, [name for name in changed if not any(map(Path(top, name).is_relative_to, ignored))]
+    )
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    return os.fsdecode(subprocess.run(command, capture_output=True, timeout=120, check=True).stdout)

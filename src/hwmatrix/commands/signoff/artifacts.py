@@ -1,0 +1,161 @@
+"""Holds the files that ship against the files that the cells ran."""
+
+import glob
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
+
+from hwmatrix.analysis.inputs import local_file_digests, local_files
+from hwmatrix.analysis.wording import join_words
+from hwmatrix.base.files import file_hash
+from hwmatrix.base.text import count
+from hwmatrix.commands.signoff.wheel_names import could_be_installed, is_wheel_name
+from hwmatrix.config.project import Project
+from hwmatrix.errors import InputError
+from hwmatrix.layers.fetch.local import relative_path
+from hwmatrix.results import OBSERVED, CellResult, Results
+
+
+class Artifact(BaseModel):
+    """One build of a file that may ship."""
+
+    file: str
+    path: str | None = None
+    """Relative to the matrix's folder. It is None for a file that only --artifact names."""
+    sha256: str
+    given: bool = False
+    """Whether --artifact named these bytes."""
+    present: bool = False
+    """Whether the sign-off read these bytes itself."""
+    cells: list[str] = []
+    """The cells that ran it afresh, to a verdict on the software."""
+    counts: dict[str, int] = {}
+    """The number of those cells with each verdict."""
+
+    @property
+    def name(self) -> str:
+        return self.path or self.file
+
+    @property
+    def status(self) -> str:
+        verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
+        ran = f"Ran in {count(len(self.cells), 'cell')}: {verdicts}." if self.cells else "No cell tested it."
+        if self.given:
+            return f"{ran} Given with --artifact."
+        return f"{ran} {'These bytes are' if self.present else 'These bytes are not'} in the checkout."
+
+
+def hash_artifacts(paths: Iterable[Path]) -> dict[Path, str]:
+    """Take the SHA-256 of each file given with --artifact. A glob stands for all that it matches."""
+    digests = {}
+    for path in paths:
+        try:
+            matches = [] if path.exists() else glob.glob(str(path))  # noqa: PTH207 - it may be absolute
+            for file in sorted(map(Path, matches)) or [path]:
+                if file.exists() and not file.is_file():
+                    raise InputError(f"--artifact {file} is not a file; name each file, or quote a glob")
+                digests[file] = file_hash(file)
+        except OSError as error:
+            raise InputError(f"--artifact: cannot read {path}: {error.strerror}") from None
+    return digests
+
+
+class Inventory:
+    """The user's own files: as the runs saw them, as the cells ran them, and as they are now."""
+
+    def __init__(self, project: Project, results: Results, given: Mapping[Path, str]) -> None:
+        self._project, self._results, self._given = project, results, given
+        self._here = local_file_digests(project)
+        self._at_run: dict[str, set[str]] = defaultdict(set)
+        for run in results.sources:
+            for path, sha256 in run.local_files.items():
+                self._at_run[path].add(sha256)
+        self._installed: dict[str, set[str]] = defaultdict(set)
+        self._runners: dict[str, list[tuple[str | None, CellResult]]] = defaultdict(list)
+        for cell in results.cells:
+            for package in cell.resolved.values():
+                if package.path:
+                    self._installed[package.path].add(package.sha256)
+                if cell.verdict in OBSERVED and not cell.cached:
+                    self._runners[package.sha256].append((package.file, cell))
+        # Older results name no file, so a file is recognised by its bytes.
+        for path, sha256 in sorted(self._seen()):
+            if path not in self._installed and self._cells_of(PurePosixPath(path).name, sha256):
+                self._installed[path].add(sha256)
+        self.artifacts = self._list_artifacts()
+
+    def changes(self) -> Iterator[str]:
+        """Describe each way in which a run would now install other files than the cells had."""
+        for path, digests in self._installed.items():
+            if path in self._here and digests != {self._here[path]}:
+                tested = join_words(sha256[:12] for sha256 in sorted(digests))
+                yield f"{path} was rebuilt: it is {self._here[path][:12]}, and the cells had {tested}"
+        frameworks = {cell.axes.get("framework", "") for cell in self._results.cells}
+        for file in local_files(self._project, frameworks & self._project.frameworks.keys()):
+            path = relative_path(self._project.folder, file)
+            is_new = path not in self._installed and path not in self._at_run
+            if is_new and could_be_installed(file.name, [PurePosixPath(p).name for p in self._installed]):
+                yield f"{path} matches a recipe, and is not a file that the cells had"
+
+    def not_here(self) -> list[str]:
+        """List the tested files that are neither in the checkout nor given with --artifact."""
+        return [
+            each.name
+            for each in self.artifacts
+            if each.cells and not each.present and each.path not in self._here
+        ]
+
+    def refused(self) -> Iterator[str]:
+        """Describe each file given with --artifact that no cell tested."""
+        for path, sha256 in self._given.items():
+            if self._cells_of(path.name, sha256):
+                continue
+            builds = [each.sha256[:12] for each in self.artifacts if each.file == path.name and each.cells]
+            names = [file for file, _ in self._runners.get(sha256, ()) if file]
+            line = f"{path} has SHA-256 {sha256}"
+            if builds:
+                line += f"; the cells ran another build of it, {join_words(builds)}"
+            elif names:
+                line += f"; the cells ran these bytes as {join_words(names)}, which installs elsewhere"
+            yield line
+
+    def _seen(self) -> set[tuple[str, str]]:
+        """List each path and digest that a run, a cell or this checkout had."""
+        earlier = (*self._at_run.items(), *self._installed.items())
+        return {*self._here.items(), *((path, sha256) for path, digests in earlier for sha256 in digests)}
+
+    def _cells_of(self, file: str, sha256: str) -> list[CellResult]:
+        """Find the cells that ran these bytes. A wheel's name must match too: it says where it installs."""
+        named = is_wheel_name(file)
+        runners = self._runners.get(sha256, ())
+        return list({cell.id: cell for name, cell in runners if not named or name in (None, file)}.values())
+
+    def _list_artifacts(self) -> list[Artifact]:
+        given = {(path.name, sha256) for path, sha256 in self._given.items()}
+        given_digests = set(self._given.values())
+        entries: list[tuple[str, str | None, str]] = [
+            (PurePosixPath(path).name, path, sha256) for path, sha256 in sorted(self._seen())
+        ]
+        known = {(file, sha256) for file, _, sha256 in entries}
+        entries += [(file, None, sha256) for file, sha256 in sorted(given - known)]
+        return [
+            Artifact(
+                file=file,
+                path=path,
+                sha256=sha256,
+                given=(file, sha256) in given,
+                present=sha256 in given_digests or self._here.get(path or "") == sha256,
+                cells=[cell.id for cell in cells],
+                counts=Counter(cell.verdict.value for cell in cells),
+            )
+            for file, path, sha256 in entries
+            for cells in [self._cells_of(file, sha256)]
+        ]
+
+
+def untested_files(artifacts: Sequence[Artifact]) -> list[str]:
+    """Name the user's own files of which no cell ran any build."""
+    tested = {each.path for each in artifacts if each.cells}
+    return list(dict.fromkeys(each.path for each in artifacts if each.path and each.path not in tested))
