@@ -98,3 +98,12 @@ def test_a_skipped_test_is_not_called_unavailable_or_given_its_cells_reason(proj
     )
     skipped = ElementTree.fromstring(texts["junit.xml"]).find(".//skipped")
     assert skipped.attrib == {"message": "skipped: the test was skipped", "type": "skipped"}
+
+
+def test_a_failed_test_is_not_put_down_to_an_exception_that_was_only_logged(project):
+    failed = {"name": "test_sum", "outcome": "failed", "message": "assert 41 == 42"}
+    diagnosis = {"kind": "exception", "summary": "KeyError: handled"}
+    texts = report(project, {OLD: {"verdict": "fail", "tests": [failed], "diagnosis": diagnosis}})
+    assert "KeyError" not in "".join(texts.values())
+    assert "test_sum failed: cpu is Nehalem and python is 3.11" in texts["terminal"]
+    assert "assert 41 == 42" in texts["summary.md"]

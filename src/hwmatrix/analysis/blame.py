@@ -77,6 +77,8 @@ def _known_reason(cell: CellResult, diagnosis: Diagnosis) -> str:
 def _name_failure(cell: CellResult, diagnosis: Diagnosis) -> str:
     """Name a failure without the addresses and offsets that differ between versions and CPUs."""
     if diagnosis.kind in (Kind.EXCEPTION, Kind.UNKNOWN):
+        if not cell.signal and (tests := [test.name for test in cell.tests if test.outcome == "failed"]):
+            return f"{join_words(sorted(tests), 3)} failed"
         # An exit status of 0 is not the failure: an expectation was, and the reason names it.
         summary = (
             cell.reason if cell.exit_code == 0 and not cell.signal and cell.reason else diagnosis.summary

@@ -13,7 +13,7 @@ from hwmatrix.results import CellResult, Diagnosis, Kind, Verdict
 class Cause:
     """Cells that have the same verdict for the same reason.
 
-    Its texts come from the first cell. One that does not hold for every cell is marked as an example.
+    Its texts come from the first cell. One that does not hold for every cell is marked as such.
     """
 
     cells: list[CellResult]
@@ -33,13 +33,14 @@ class Cause:
 
     @property
     def evidence(self) -> str:
-        """The summary of the diagnosis, unless the reason already gives it."""
-        summaries = [found.summary if (found := diagnosis_of(cell)) else "" for cell in self.cells]
+        """What the diagnosis or the first failed test says, unless the reason already gives it."""
+        summaries = list(map(_summary, self.cells))
         return "" if summaries[0].rstrip(".") in self.example.reason else _first_of(summaries)
 
     @property
     def advice(self) -> str:
-        return _first_of([(cell.diagnosis and cell.diagnosis.advice) or "" for cell in self.cells])
+        first, *others = ((cell.diagnosis and cell.diagnosis.advice) or "" for cell in self.cells)
+        return f"{first} (It differs from cell to cell.)" if first and set(others) - {first} else first
 
     @property
     def where(self) -> str:
@@ -68,8 +69,20 @@ def group_by_cause(cells: Iterable[CellResult]) -> list[Cause]:
 
 
 def diagnosis_of(cell: CellResult) -> Diagnosis | None:
-    """Return the cell's diagnosis, unless it only says that nothing went wrong."""
-    return cell.diagnosis if cell.diagnosis and cell.diagnosis.kind is not Kind.NONE else None
+    """Return the cell's diagnosis, unless it says that nothing went wrong or is about a logged exception."""
+    found = cell.diagnosis
+    if not found or found.kind is Kind.NONE:
+        return None
+    messages = [test.message for test in cell.tests if test.outcome == "failed"]
+    if messages and found.kind is Kind.EXCEPTION and not any(found.summary in each for each in messages):
+        return None
+    return found
+
+
+def _summary(cell: CellResult) -> str:
+    if found := diagnosis_of(cell):
+        return found.summary
+    return next((test.message for test in cell.tests if test.outcome == "failed"), "")
 
 
 def _first_of(texts: list[str]) -> str:
