@@ -24,8 +24,9 @@ def reports(tmp_path_factory):
     project = small_project(tmp_path_factory.mktemp("pages"))
     earlier = save(project / "earlier.json", make_results(project, OTHERS))
     results = make_results(project, OTHERS | {OLD: CRASH}, night=1)
+    out = call_on(project, "report", [results], "--history", earlier).reports
     call_on(project, "signoff", [results], "--baseline", earlier)
-    return call_on(project, "report", [results], "--history", earlier).reports
+    return out
 
 
 @pytest.fixture(scope="module")

@@ -68,8 +68,9 @@ def long_words(tmp_path_factory):
     waiver = {"when": {"cpu": "Nehalem"}, "reason": LONG, "owner": LONG, "expires": "2099-01-01"}
     write_files(project, {"waivers.yaml": {"waivers": [waiver]}})
     earlier = save(project / "earlier.json", make_results(project))
+    out = call_on(project, "report", [results], "--history", earlier).reports
     assert call_on(project, "signoff", [results], "--waivers", "waivers.yaml", "--baseline", earlier).code < 2
-    return call_on(project, "report", [results], "--history", earlier).reports
+    return out
 
 
 @pytest.mark.parametrize("width", [360, 700, 1200])

@@ -119,8 +119,8 @@ def test_the_keyboard_alone_is_enough(visit, reports):
 def test_hostile_text_stays_text(visit, tmp_path):
     results = hostile_results(small_project(tmp_path))
     earlier = save(tmp_path / "earlier.json", make_results(tmp_path) | {"commit": "<img src=x>"})
-    call_on(tmp_path, "signoff", [results], "--baseline", earlier)
     out = call_on(tmp_path, "report", [results], "--history", earlier).reports
+    call_on(tmp_path, "signoff", [results], "--baseline", earlier)
     text = "<script>window.owned=1</script><img src=x onerror=window.owned=1> ]]> \\x00 \\x1b[31m \\udcff"
 
     index = visit(out / "index.html")
