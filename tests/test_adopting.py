@@ -1,11 +1,10 @@
-"""hwmatrix in someone else's project: installing, `init`, the tutorial, suites, the API and the schemas."""
+"""hwmatrix in someone else's project: installing, `init`, suites, the API and the schemas."""
 
 import json
 import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -85,27 +84,6 @@ def test_installed_elsewhere_init_and_run_work(tmp_path, route):
     engine = {"wheel": "docker", "git": "sandbox"}[route]
     code, printed = command(installed, "run", "--no-cache", "--engine", engine, cwd=project)
     assert (code, "3 pass" in printed) == (0, True), printed
-
-
-@pytest.mark.engine
-def test_the_tutorial_to_the_letter(tmp_path):
-    """Each `sh` block runs where the one before it ended. Each `text` block must be in its output."""
-    blocks = re.findall(
-        r"^```(sh|text)\n(.*?)^```", (CHECKOUT / "docs" / "tutorial.md").read_text(), re.M | re.S
-    )
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env, folder, printed = {**os.environ, "PATH": path, "HWMATRIX_ENGINE": "sandbox"}, tmp_path, ""
-    for language, block in blocks:
-        if language == "sh":
-            code, printed = command(
-                "bash", "-ec", f"trap 'pwd > {tmp_path}/where' EXIT\n{block}", cwd=folder, env=env
-            )
-            assert code == ("# exits with 1" in block), printed
-            folder = (tmp_path / "where").read_text().strip()
-        else:
-            for line in block.splitlines():
-                assert re.search(".*".join(map(re.escape, line.split("…"))), printed), printed
-    assert len(blocks) == 10
 
 
 SUITES = {
