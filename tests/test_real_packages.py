@@ -61,6 +61,17 @@ def test_pyarrow_on_arm(tmp_path):
     assert diagnosis(found, cpu="cortex-a72")["library"] == "libarrow.so.2100"
 
 
+def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
+    found = answer(tmp_path, "check", "anuga==3.3.8")
+    files = {file["file"].split("-")[2]: file for file in found["files"]}
+    assert files.keys() == {"cp310", "cp311", "cp312", "cp313", "cp314"}
+    assert (found["oldest_cpu"], files["cp312"]["oldest_cpu"]) == (None, None)
+    assert files["cp311"]["oldest_cpu"] is not None
+    seen = diagnosis(found, cpu="Haswell", python="3.12")
+    assert (seen["feature"], seen["package"]) == ("avx512dq", "anuga")
+    assert "avx512dq" in found["requires"]
+
+
 def test_violations_lib(tmp_path):
     packages = (f"{VIOLATIONS}:1.157.2", "--against", f"{VIOLATIONS}:1.157.3")
     found = answer(tmp_path, "check", *packages, "--run", "se.bjurr.violations.lib.reports.Parser", code=1)

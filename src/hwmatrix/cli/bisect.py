@@ -59,14 +59,15 @@ def command(
     import json
 
     from hwmatrix.commands.ad_hoc.display import show_trials
+    from hwmatrix.commands.ad_hoc.flags import axis_value
     from hwmatrix.commands.ad_hoc.harness import open_harness
     from hwmatrix.commands.ad_hoc.packages import parse_package, runtime_for
     from hwmatrix.commands.bisect.bisection import Bisector
     from hwmatrix.commands.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
     from hwmatrix.runtimes.registry import RUNTIMES, runtime_of
 
-    fixed = {name: _value(name, value) for name, value in machine.items() if value}
-    framework = framework and _value("framework", framework)
+    fixed = {name: axis_value(name, value) for name, value in machine.items() if value}
+    framework = framework and axis_value("framework", framework)
     if found := find_scenario(package, matrix):
         if run or extras:
             raise InputError(f"{package} is a scenario, which takes neither --run nor --with")
@@ -87,7 +88,7 @@ def command(
         raise InputError(f"{package} does not run on a {unused.pop()}")
     if axis == "framework" and not found and named.file:
         raise InputError("a file has no other versions; name the published package")
-    good, bad = (_version(value) if axis == "framework" else _value(axis, value) for value in (good, bad))
+    good, bad = (_version(value) if axis == "framework" else axis_value(axis, value) for value in (good, bad))
 
     with show_trials() as progress, open_harness(engine, progress) as harness:
         target = ScenarioTarget(harness, *found, axes) if found else PackageTarget(harness, named, run)
@@ -100,16 +101,6 @@ def command(
     return 0
 
 
-def _value(axis: str, text: str) -> str:
-    """Return the one spelling of a value of an axis, or raise InputError."""
-    from hwmatrix.config.known_axes import known_axes
-
-    try:
-        return known_axes()[axis].canonical(text)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
 def _version(text: str) -> str:
     if not re.fullmatch(r"\d[\w.+!-]*", version := text.strip().removeprefix("v"), re.ASCII):
         raise InputError(f"'{text}' is neither a version nor a known CPU, CUDA state or system")
@@ -118,10 +109,12 @@ def _version(text: str) -> str:
 
 def _guess_axis(good: str, bad: str, otherwise: str) -> str:
     """Return the axis that one of the two ends names a value of."""
+    from hwmatrix.commands.ad_hoc.flags import axis_value
+
     for axis in ("cpu", "cuda", "os"):
         for value in (good, bad):
             with suppress(InputError):
-                _value(axis, value)
+                axis_value(axis, value)
                 return axis
     return otherwise
 

@@ -1,17 +1,33 @@
 """hwmatrix check"""
 
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 import click
 
 from hwmatrix.base.text import safe_for_terminal
 from hwmatrix.cli import options
 from hwmatrix.errors import InputError
+from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
+
+if TYPE_CHECKING:
+    from hwmatrix.commands.check.inputs import Inputs
+    from hwmatrix.commands.check.installing import Installation
+    from hwmatrix.commands.check.machines import Machine
+    from hwmatrix.runtimes.package import NamedPackage
 
 _ARCH_BY_NAME = {name: arch for arch in ARCHES.values() for name in (arch.name, *arch.other_names)}
 
 
+class _Reply(NamedTuple):
+    data: dict[str, object]
+    lines: Iterable[str]
+    exit_code: int
+
+
 @click.command("check")
-@click.argument("package")
+@click.argument("words", metavar="PACKAGE...", nargs=-1)
 @options.run_code
 @options.extras
 @click.option(
@@ -19,48 +35,131 @@ _ARCH_BY_NAME = {name: arch for arch in ARCHES.values() for name in (arch.name, 
     type=click.Choice(list(_ARCH_BY_NAME), case_sensitive=False),
     help=f"Default: that of a wheel's name, else {HOST_ARCH}.",
 )
+@click.option(
+    "--cpu",
+    "cpus",
+    metavar="CPU",
+    multiple=True,
+    help="A CPU model, or files from lscpu, that everything must work on. Repeatable.",
+)
+@click.option("--python", metavar="VERSION", multiple=True, help="Default: the one that each wheel is for.")
+@click.option("--os", metavar="SYSTEM", multiple=True, help="Default: for a gate, what a wheel's tags name.")
 @click.option("--against", metavar="OLD", help="Exit with 1 if PACKAGE needs more than OLD.")
+@options.jobs
 @options.engine
 @options.as_json
 def command(
-    package: str,
+    words: Sequence[str],
     run: str | None,
-    extras: tuple[str, ...],
+    extras: Sequence[str],
     arch: str | None,
+    cpus: Sequence[str],
     against: str | None,
+    jobs: int | None,
     engine: str | None,
     as_json: bool,
+    **axes: Sequence[str],
 ) -> int:
-    """Find the CPUs and JDKs that a package works on.
+    """Find the CPUs and JDKs that packages work on, with no matrix file.
 
-    PACKAGE is a wheel, a jar, a requirement (numpy==2.4.0) or a Maven coordinate (group:artifact:version).
+    PACKAGE is a wheel, a jar, a folder of them, a requirement (numpy==2.4.0) or a Maven coordinate
+    (group:artifact:version).
+
+    With a folder, several packages or --cpu, this is a gate for CI. It prints one table, and exits with 1
+    if anything fails, or else with 3 if anything could not be tried.
     """
     import json
 
     from hwmatrix.commands.ad_hoc.display import show_trials
+    from hwmatrix.commands.ad_hoc.flags import axis_value
     from hwmatrix.commands.ad_hoc.harness import open_harness
-    from hwmatrix.commands.ad_hoc.packages import parse_package, prepare, recipe_for, runtime_for
-    from hwmatrix.commands.check.comparison import added_needs
-    from hwmatrix.commands.check.needs import find_needs
-    from hwmatrix.commands.check.needs_text import describe_needs
+    from hwmatrix.commands.ad_hoc.packages import parse_package
+    from hwmatrix.commands.check.inputs import read_inputs, split_off_machines
+    from hwmatrix.commands.check.installing import Installation
+    from hwmatrix.commands.check.machines import read_machines
+    from hwmatrix.layers.systems.registry import parse_os
 
-    packages = [parse_package(text, extras) for text in (package, against) if text is not None]
-    if len({recipe_for(each).runtime for each in packages}) > 1:
+    words, more_cpus = split_off_machines(words, has_list=False) if cpus else (words, [])
+    if not words:
+        raise click.UsageError("Name a PACKAGE or a folder.")
+    inputs, machines = read_inputs(words, extras), read_machines([*cpus, *more_cpus])
+    is_gate = bool(inputs.has_folder or machines or len(words) > 1)
+    if is_gate and against is not None:
+        raise InputError("--against compares one package with another; it takes no folder, -r or --cpu")
+    packages = [*inputs.packages.values(), *([] if against is None else [parse_package(against, extras)])]
+    fixed = {name: axis_value(name, _only_value(name, values)) for name, values in axes.items() if values}
+    system = parse_os(fixed.pop("os")) if "os" in fixed else None
+    _require_consistent(packages, run, fixed, is_gate)
+    arches = _arches(_ARCH_BY_NAME.get(arch or ""), machines)
+
+    with show_trials() as progress, open_harness(engine, progress, jobs) as harness:
+        installation = Installation(harness, run, system, next(iter(fixed.values()), None))
+        if is_gate:
+            reply = _gate(installation, inputs, arches, machines)
+        else:
+            reply = _needs(installation, packages, arches[0] if arches else packages[0].arch or HOST_ARCH)
+    click.echo(json.dumps(reply.data) if as_json else safe_for_terminal("\n".join(reply.lines)))
+    return reply.exit_code
+
+
+def _only_value(flag: str, values: Sequence[str]) -> str:
+    """Refuse a repeated flag. Keeping just its last value would pass over the others in silence."""
+    if len(set(values)) > 1:
+        raise InputError(f"--{flag} takes one value; run `check` once for each, or write a matrix file")
+    return values[0]
+
+
+def _require_consistent(
+    packages: Sequence["NamedPackage"], code: str | None, runtimes: Iterable[str], is_gate: bool
+) -> None:
+    """Refuse flags that do not suit the packages, before anything is installed."""
+    from hwmatrix.commands.ad_hoc.packages import recipe_for
+
+    used = [recipe_for(package).runtime for package in packages]
+    if not is_gate and len(set(used)) > 1:
         raise InputError("PACKAGE and --against must both be for the same runtime")
-    runtime = runtime_for(packages[0])
-    if run is not None:
-        packages[0].support.require_runnable(run)
-    chosen = _ARCH_BY_NAME[arch] if arch else packages[0].arch or HOST_ARCH
-    with show_trials() as progress, open_harness(engine, progress) as harness:
-        new, *old = (find_needs(prepare(harness, each, run, chosen), chosen, not run) for each in packages)
+    for package, runtime in zip(packages, used, strict=True):
+        if code is not None:
+            package.support.require_runnable(code)
+        for name in set(runtimes) - {runtime.name}:
+            raise InputError(f"--{name} does not apply to {package.entry}")
 
-    answer, lines, more = new.model_dump(mode="json"), list(describe_needs(new, runtime)), []
+
+def _arches(named: Arch | None, machines: Sequence["Machine"]) -> list[Arch]:
+    """List the architectures that --arch or --cpu ask for."""
+    for machine in machines:
+        if named and machine.arch is not named:
+            raise InputError(f"--cpu {machine.name} is {machine.arch}, but --arch is {named}; drop --arch")
+    return [named] if named else list(dict.fromkeys(machine.arch for machine in machines))
+
+
+def _gate(
+    installation: "Installation", inputs: "Inputs", arches: Sequence[Arch], machines: Sequence["Machine"]
+) -> _Reply:
+    from hwmatrix.commands.check.candidates import find_candidates
+    from hwmatrix.commands.check.gate import run_gate
+    from hwmatrix.commands.check.gate_text import describe_gate
+
+    candidates = find_candidates(installation, inputs, arches)
+    gate = run_gate(installation.harness, candidates, machines, import_only=not installation.code)
+    return _Reply(gate.model_dump(mode="json"), describe_gate(gate), gate.exit_code)
+
+
+def _needs(installation: "Installation", packages: Sequence["NamedPackage"], arch: Arch) -> _Reply:
+    """Find what the first package needs, and compare it with the second if there is one."""
+    from hwmatrix.commands.ad_hoc.packages import runtime_for
+    from hwmatrix.commands.check.comparison import compare_releases
+    from hwmatrix.commands.check.needs_text import describe_needs
+    from hwmatrix.commands.check.release import find_release_needs
+
+    runtime = runtime_for(packages[0])
+    new, *old = (find_release_needs(installation, package, arch) for package in packages)
+    data, lines, more = new.summary.model_dump(mode="json"), list(describe_needs(new, runtime)), []
     if old:
-        more = added_needs(new, old[0], runtime.axis)
-        answer |= {"against": old[0].model_dump(mode="json"), "needs_more": more}
+        more, before = compare_releases(new, old[0], runtime.axis), old[0].summary
+        data |= {"against": before.model_dump(mode="json"), "needs_more": more}
         verdict = (
-            f"more than {old[0].package}: {'; '.join(more)}" if more else f"no more than {old[0].package}"
+            f"more than {before.package}: {'; '.join(more)}" if more else f"no more than {before.package}"
         )
-        lines += ["", f"{new.package} needs {verdict}."]
-    click.echo(json.dumps(answer) if as_json else safe_for_terminal("\n".join(lines)))
-    return int(bool(more))
+        lines += ["", f"{new.summary.package} needs {verdict}."]
+    return _Reply(data, lines, int(bool(more)))

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hwmatrix.isa.arch import Match
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
 
@@ -16,6 +17,7 @@ class CpuFiles:
     folder: Path
     notes: dict[str, str] = field(default_factory=dict)
     """For each file that was read, a note on the CPU that stands for it and on how the two differ."""
+    matches: dict[str, Match] = field(default_factory=dict)
 
     def resolve(self, text: str) -> str:
         """Return the CPU for the file that `text` names, or `text` itself if it names none."""
@@ -30,6 +32,7 @@ class CpuFiles:
             match = match_machine("\n".join(content.decode("utf-8-sig", errors="replace").splitlines()))
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot use '{text}' as a CPU: {getattr(error, 'strerror', error)}") from None
+        self.matches[text] = match
         self.notes[text] = (
             f"{text} runs as {match.cpu.name}; {'; '.join(match.caveats) or 'every feature matches'}"
         )

@@ -72,6 +72,8 @@ class Match(NamedTuple):
     cpu: Cpu
     differences: Mapping[str, Iterable[str]]
     """The features in which the two differ, keyed by the words that introduce them."""
+    added: frozenset[str] = frozenset()
+    """The features that the CPU has and the machine is known to lack. They could hide a crash."""
 
     @property
     def caveats(self) -> list[str]:

@@ -42,13 +42,21 @@ class NamedPackage:
         return "@".join(filter(None, (name or "package", self.version)))
 
 
-@dataclass(frozen=True)
-class Installer:
-    """Installs packages for one kind of machine."""
+class Platform(NamedTuple):
+    """All that decides which files of a package get installed."""
 
-    layers: LayerStore
     arch: Arch
     system: System
+    runtime_version: str | None = None
+    """It is None where the choice is left to the runtime's `PackageSupport`."""
+
+
+@dataclass(frozen=True)
+class Installer:
+    """Installs packages for one platform."""
+
+    layers: LayerStore
+    platform: Platform
     layer: Callable[[NamedPackage, str], Layer]
     """Return the layer with a package and its companions, given a version of the runtime."""
 
@@ -59,6 +67,12 @@ class Installed(NamedTuple):
     layer: Layer
     runtime_version: str | None = None
     """The version of the runtime that the layer was built for. It is None if any version can use it."""
+
+    @property
+    def file_name(self) -> str | None:
+        """Return the name of the package's own file in the layer, if the layer recorded it."""
+        recorded = self.layer.manifest.packages.get(self.package.name)
+        return recorded.file if recorded else None
 
 
 class Program(NamedTuple):
@@ -76,6 +90,8 @@ class PackageSupport(ABC):
     """The files that it recognises, as an error message lists them: "a .whl file"."""
     name_forms: str = ""
     """The names that it recognises, likewise: "a requirement such as numpy==2.3.5"."""
+    suffix: str | None = None
+    """The ending by which its files are found in a folder."""
     runtime_versions: Sequence[str] = ()
     """The versions of the runtime that are worth trying, oldest first."""
     runtime_binaries: tuple[str, ...] = ()
@@ -97,9 +113,34 @@ class PackageSupport(ABC):
         """Raise InputError for a mistake in `--run`. It would fail on every CPU, and look like an answer."""
         return
 
-    def install(self, installer: Installer, package: NamedPackage, runtime_version: str | None) -> Installed:
-        """Install a package. `runtime_version` is the one that the user asked for, if any."""
-        return Installed(package, installer.layer(package, runtime_version or ""), runtime_version)
+    def platforms_for(
+        self, file: NamedPackage, wanted: Platform, systems: Sequence[System]
+    ) -> list[Platform]:
+        """List the platforms that a local file is made for, the most exact first, or raise InputError.
+
+        Each has the architecture of `wanted`, its runtime version if it has one, and one of `systems`.
+        """
+        return [wanted]
+
+    def dependencies_among(
+        self, file: NamedPackage, others: Sequence[NamedPackage], platform: Platform
+    ) -> list[NamedPackage]:
+        """List the other local files that must be installed with this one, in place of published ones."""
+        return []
+
+    def install(self, installer: Installer, package: NamedPackage) -> Installed:
+        """Install a package, choosing the version of the runtime if the platform leaves it open."""
+        version = installer.platform.runtime_version
+        return Installed(package, installer.layer(package, version or ""), version)
+
+    def other_files(
+        self, layers: LayerStore, installed: Installed, platform: Platform, systems: Sequence[System]
+    ) -> dict[str, Platform | str]:
+        """Find the other files of a published release for the same architecture.
+
+        The name of each is mapped to a platform on which it would be installed, or to why there is none.
+        """
+        return {}
 
     @abstractmethod
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:

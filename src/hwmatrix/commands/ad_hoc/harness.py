@@ -30,6 +30,8 @@ class Harness:
 
     layers: LayerStore
     engine: Engine
+    jobs: int | None = None
+    """How many cells run at a time. By default, this is fitted to the host."""
 
     def temporary_folder(self) -> Path:
         """Make a temporary folder that is deleted with the workspace."""
@@ -37,7 +39,7 @@ class Harness:
 
     def in_parallel(self, action: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
         """Apply an action to several items at a time. If it raises for one, stop all the others."""
-        with ThreadPoolExecutor(default_jobs()) as pool:
+        with ThreadPoolExecutor(self.jobs or default_jobs()) as pool:
             try:
                 return list(pool.map(action, items))
             except BaseException:
@@ -47,9 +49,9 @@ class Harness:
 
 
 @contextmanager
-def open_harness(engine: str | None, progress: Progress) -> Iterator[Harness]:
+def open_harness(engine: str | None, progress: Progress, jobs: int | None = None) -> Iterator[Harness]:
     with open_store(progress) as layers, closing(open_engine(engine, layers, Path.cwd())) as opened:
-        yield Harness(layers, opened)
+        yield Harness(layers, opened, jobs)
 
 
 @dataclass(frozen=True)
@@ -90,3 +92,8 @@ def passed(result: CellResult) -> bool:
 def ran(result: CellResult) -> bool:
     """Say whether a cell was set up and run, so that its verdict is about the package."""
     return result.verdict not in (Verdict.ERROR, Verdict.UNAVAILABLE)
+
+
+def answered(result: CellResult) -> bool:
+    """Say whether a cell ran to its end. One that was stopped at a limit says nothing about the machine."""
+    return ran(result) and result.exit_code is not None

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,9 @@ from hwmatrix.commands.ad_hoc.harness import CellTemplate, Harness
 from hwmatrix.config.project import Project, load_project
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.errors import InputError
-from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import Layer
-from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM
-from hwmatrix.runtimes.package import Installed, Installer, NamedPackage
+from hwmatrix.layers.systems.roots import system_layer
+from hwmatrix.runtimes.package import Installed, Installer, NamedPackage, PackageSupport, Platform
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 
@@ -27,8 +27,21 @@ _TIMEOUT = 900
 class PreparedPackage(NamedTuple):
     template: CellTemplate
     installed: Installed
+    platform: Platform
     evidence: str
     """What a passing cell has done."""
+
+
+class _ProjectInWorkingFolder(Project):
+    """A project with a temporary matrix file, whose paths are relative to where the command was typed."""
+
+    @cached_property
+    def folder(self) -> Path:
+        return Path.cwd()
+
+
+def package_supports() -> list[PackageSupport]:
+    return [runtime.package_support for runtime in RUNTIMES.values() if runtime.package_support]
 
 
 def parse_package(text: str, companions: Sequence[str] = ()) -> NamedPackage:
@@ -36,7 +49,7 @@ def parse_package(text: str, companions: Sequence[str] = ()) -> NamedPackage:
     text = text.strip()
     if len(text) > _MAX_LENGTH or re.search(r"[{}\n]", text):
         raise InputError(f"a package is one line of at most {_MAX_LENGTH} characters, without braces")
-    supports = [runtime.package_support for runtime in RUNTIMES.values() if runtime.package_support]
+    supports = package_supports()
     for support in supports if "://" not in text else ():
         if package := support.parse_file(Path(text).expanduser()):
             return replace(package, companions=tuple(companions))
@@ -63,29 +76,41 @@ def recipe_for(package: NamedPackage) -> Recipe:
     return Recipe.model_validate(entries)
 
 
-def prepare(
-    harness: Harness, package: NamedPackage, code: str | None, arch: Arch, runtime_version: str | None = None
-) -> PreparedPackage:
+def with_known_libc(harness: Harness, platform: Platform) -> Platform:
+    """Fill in the glibc of a system, such as an image, that only its files can tell."""
+    if platform.system.glibc:
+        return platform
+    layer = system_layer(harness.layers, platform.system, platform.arch, Path.cwd())
+    return platform._replace(system=replace(platform.system, glibc=layer.manifest.glibc))
+
+
+def prepare(harness: Harness, package: NamedPackage, code: str | None, platform: Platform) -> PreparedPackage:
     """Install a package, and write a scenario that runs `code` or else just loads it."""
-    system = DEFAULT_SYSTEM
+    platform = with_known_libc(harness, platform)
 
     def layer(each: NamedPackage, version: str) -> Layer:
-        glibc = system.glibc or ""
+        arch, glibc = platform.arch, platform.system.glibc or ""
         return recipe_for(each).layer(harness.layers, each.framework, version, arch, glibc, Path.cwd())
 
-    support, runtime = package.support, runtime_for(package)
-    installed = support.install(Installer(harness.layers, arch, system, layer), package, runtime_version)
+    installed = package.support.install(Installer(harness.layers, platform, layer), package)
+    return _prepare_program(harness, installed, code, platform)
+
+
+def _prepare_program(
+    harness: Harness, installed: Installed, code: str | None, platform: Platform
+) -> PreparedPackage:
+    support, runtime = installed.package.support, runtime_for(installed.package)
     root = harness.temporary_folder()
     folder = root / "scenarios" / _SCENARIO
     folder.mkdir(parents=True)
-    program = support.write_program(installed, code, arch, folder)
+    program = support.write_program(installed, code, platform.arch, folder)
     project = _write_project(root, installed.package, program.file)
 
-    axes = {"framework": installed.package.framework}
-    if installed.runtime_version:
-        axes[runtime.name] = installed.runtime_version
+    axes = {"framework": installed.package.framework, "os": platform.system.name}
+    if version := installed.runtime_version or platform.runtime_version:
+        axes[runtime.name] = version
     template = CellTemplate(harness, project, project.scenarios[_SCENARIO], runtime, axes)
-    return PreparedPackage(template, installed, program.evidence)
+    return PreparedPackage(template, installed, platform, program.evidence)
 
 
 def _write_project(root: Path, package: NamedPackage, program: Path) -> Project:
@@ -98,4 +123,5 @@ def _write_project(root: Path, package: NamedPackage, program: Path) -> Project:
     }
     for path, document in documents.items():
         path.write_text(yaml.safe_dump(document), encoding="utf-8")
-    return load_project(root / "matrix.yaml")
+    loaded = load_project(root / "matrix.yaml")
+    return _ProjectInWorkingFolder(**{field.name: getattr(loaded, field.name) for field in fields(loaded)})

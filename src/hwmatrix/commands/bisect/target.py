@@ -11,9 +11,10 @@ from hwmatrix.commands.ad_hoc.packages import parse_package, prepare, runtime_fo
 from hwmatrix.config.project import Project, Scenario, load_project
 from hwmatrix.errors import InputError
 from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM, parse_os
 from hwmatrix.plan.planner import select_cells
 from hwmatrix.results import Selection
-from hwmatrix.runtimes.package import NamedPackage
+from hwmatrix.runtimes.package import NamedPackage, Platform
 
 
 class Target(Protocol):
@@ -33,9 +34,9 @@ class PackageTarget:
     def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
         package = self.package.support.at_version(self.package, version) if version else self.package
         arch = parse_cpu(machine.get("cpu", "host")).arch
-        return prepare(
-            self.harness, package, self.code, arch, machine.get(runtime_for(package).name)
-        ).template
+        system = parse_os(machine.get("os", DEFAULT_SYSTEM.name))
+        platform = Platform(arch, system, machine.get(runtime_for(package).name))
+        return prepare(self.harness, package, self.code, platform).template
 
     def versions(self, known: str) -> set[str]:
         return self.package.support.published_versions(self.harness.layers, self.package, known)

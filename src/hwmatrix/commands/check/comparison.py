@@ -2,12 +2,34 @@
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.commands.check.needs import Needs
+from hwmatrix.commands.check.release import ReleaseNeeds, combine
 from hwmatrix.errors import HwmatrixError
 from hwmatrix.isa.registry import ARCHES
 
 
+def compare_releases(new: ReleaseNeeds, old: ReleaseNeeds, runtime: Axis) -> list[str]:
+    """List all that `new` needs and `old` did not, holding each file against its old counterpart.
+
+    Comparing the two summaries would let one broken old file excuse every new one.
+    """
+    working = [needs for needs in old.by_platform.values() if needs.oldest_cpu]
+    if not working:
+        return added_needs(new.summary, old.summary, runtime)
+    places: dict[str, list[str]] = {}
+    for platform, needs in new.by_platform.items():
+        before = old.by_platform.get(platform)
+        if before and not before.oldest_cpu and not needs.oldest_cpu:
+            continue
+        for need in added_needs(needs, before if before and before.oldest_cpu else combine(working), runtime):
+            places.setdefault(need, []).append(platform)
+    return [
+        need if len(where) == len(new.by_platform) else f"{need} (on {', '.join(where)})"
+        for need, where in places.items()
+    ]
+
+
 def added_needs(new: Needs, old: Needs, runtime: Axis) -> list[str]:
-    """List all that `new` needs and `old` did not."""
+    """List what one answer needs beyond another."""
     cpus = ARCHES[new.arch].generations
     if not old.oldest_cpu:
         if not new.oldest_cpu:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import BaseModel
 
 from hwmatrix.commands.ad_hoc.cpu_features import features_between, oldest_first, removable_groups, without
-from hwmatrix.commands.ad_hoc.harness import CellTemplate, passed, ran
+from hwmatrix.commands.ad_hoc.harness import CellTemplate, answered, passed, ran
 from hwmatrix.commands.ad_hoc.packages import PreparedPackage
 from hwmatrix.commands.scan.package import CUDA_LIBRARY
 from hwmatrix.errors import CellError, NotPublishedError
@@ -17,6 +18,18 @@ from hwmatrix.results import CellResult, Kind
 
 _CPU_KINDS = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
 _SYSTEM_LIBRARY = re.compile(r"lib[cm]\.so|ld-linux")
+
+
+class FileNeeds(BaseModel):
+    """What one file of a release needs, or why it was not tried."""
+
+    file: str
+    tried: bool
+    reason: str = ""
+    axes: dict[str, str] = {}
+    """The version of the runtime, and the system, that it was tried on."""
+    oldest_cpu: str | None = None
+    requires: list[str] = []
 
 
 class Needs(BaseModel):
@@ -35,12 +48,15 @@ class Needs(BaseModel):
     jdks: list[str] = []
     """The versions of the runtime that work, for a package that any version of it can load."""
     loads_without_cuda: bool | None = None
+    files: list[FileNeeds] = []
+    """Each file of the package. The answers above are those that hold for all that were tried."""
     cells: list[CellResult] = []
 
 
-def find_needs(prepared: PreparedPackage, arch: Arch, import_only: bool) -> Needs:
+def find_needs(prepared: PreparedPackage, import_only: bool) -> Needs:
     """Run a package on each generation of CPU, and then on whatever else narrows down the answer."""
-    template, package, cpus = prepared.template, prepared.installed.package, arch.generations
+    template, package, arch = prepared.template, prepared.installed.package, prepared.platform.arch
+    cpus = arch.generations
     found = Needs(
         package=package.framework, arch=arch.name, evidence=prepared.evidence, import_only=import_only
     )
@@ -62,18 +78,23 @@ def find_needs(prepared: PreparedPackage, arch: Arch, import_only: bool) -> Need
             by_version = _try_runtime_versions(template, versions, arch)
             others = [*others, without_cuda, *by_version]
 
-    oldest = max((number for number, cell in enumerate(by_cpu) if not passed(cell)), default=-1) + 1
-    found.oldest_cpu = cpus[oldest] if oldest < len(cpus) else None
+    found.oldest_cpu = oldest_working_cpu(by_cpu)
     found.jdks = [cell.axes[axis] for cell in by_version if passed(cell)]
     by_feature = _find_required_features(template, found, by_cpu, arch)
     found.cells = list({cell.id: cell for cell in (*by_cpu, *others, *by_feature)}.values())
     return found
 
 
+def oldest_working_cpu(by_cpu: Sequence[CellResult]) -> str | None:
+    """Given a cell for each generation, oldest first, return the CPU from which all newer ones pass."""
+    working = list(takewhile(passed, reversed(by_cpu)))
+    return working[-1].axes["cpu"] if working else None
+
+
 def _require_answers(cells: list[CellResult]) -> list[CellResult]:
     """Raise an error for a cell that did not run to its end, since it says nothing about the machine."""
     for cell in cells:
-        if not ran(cell) or cell.exit_code is None:
+        if not answered(cell):
             raise CellError(f"there is no answer for {cell.id.partition('__')[2]}: {cell.reason}")
     return cells
 
@@ -128,7 +149,7 @@ def _find_required_features(
         if passed(cell):
             continue
         unclear.update(group)
-        if not ran(cell) or cell.exit_code is None or _faulted_outside_the_package(template, cell):
+        if not answered(cell) or _faulted_outside_the_package(template, cell):
             continue
         # QEMU ties the AVX form of an instruction to the SSE form, so a fault may name another feature.
         if fault := _faulted_on(cell):

@@ -88,4 +88,5 @@ class Aarch64(Arch):
         present = flags.intersection(ARM_FEATURES) - _FOR_THE_KERNEL
         cpus = (self.cpu(model, {}) for model in _measured_models())
         cpu = min(cpus, key=lambda each: (len(each.features - present), len(present - each.features)))
-        return Match(cpu, {"the mask lacks": present - cpu.features, "the mask adds": cpu.features - present})
+        added = cpu.features - present
+        return Match(cpu, {"the mask lacks": present - cpu.features, "the mask adds": added}, added)

@@ -26,11 +26,12 @@ _COORDINATE = re.compile(r"([\w.-]+:[\w.-]+)(?::([\w.+-]*)(:[\w.-]+)?)?", re.ASC
 class JvmPackages(PackageSupport):
     file_forms = "a .jar file"
     name_forms = "a Maven coordinate such as group:artifact:version"
+    suffix = ".jar"
     runtime_versions = ("8", "11", "17", "21")
     runtime_binaries = ("libjvm.so",)
 
     def parse_file(self, path: Path) -> NamedPackage | None:
-        if not path.name.endswith(".jar"):
+        if not path.name.endswith(self.suffix):
             return None
         require_archive(path)
         return NamedPackage(self, path.name, "jars", str(path.absolute()), file=path.absolute())
@@ -47,12 +48,12 @@ class JvmPackages(PackageSupport):
         if not re.fullmatch(r"[\w$]+(\.[\w$]+)*", code):
             raise InputError(f"--run: '{code}' is not the name of a class, such as org.tensorflow.TensorFlow")
 
-    def install(self, installer: Installer, package: NamedPackage, runtime_version: str | None) -> Installed:
+    def install(self, installer: Installer, package: NamedPackage) -> Installed:
         """Install the jars. Where classes and native libraries are published apart, add the other half."""
         layer, plain = installer.layer(package, ""), f"{package.name}:{package.version}"
         has_other_half = package.entry != plain or "org.bytedeco:javacpp" in layer.manifest.packages
         if has_other_half and not package.file and not package.companions:
-            natives = f"{plain}:{installer.arch.javacpp_platform}"
+            natives = f"{plain}:{installer.platform.arch.javacpp_platform}"
             whole = replace(package, companions=(natives if package.entry == plain else plain,))
             with suppress(NotPublishedError):
                 return Installed(whole, installer.layer(whole, ""))

@@ -2,10 +2,12 @@
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.layers.fetch.uv import uv
@@ -16,6 +18,7 @@ from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 _TIMEOUT = 120
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 _FILE = re.compile(r"(?<![\w.+!-])(\w[\w.-]*?)-(\d[\w.+!]*?)(?:-[\w.-]+\.whl|\.tar\.gz|\.zip)\b")
+_WHEEL = re.compile(r"(?<![\w.+!-])[\w.+!-]+\.whl\b")
 
 
 def newest_version(layers: LayerStore, requirement: str, platform: WheelPlatform) -> str:
@@ -29,13 +32,27 @@ def newest_version(layers: LayerStore, requirement: str, platform: WheelPlatform
 
 
 def published_versions(layers: LayerStore, name: str) -> set[str]:
-    """List a project's versions. uv cannot list them and pip hides yanked ones, so read the index pages."""
+    """List a project's versions, yanked ones included."""
+    return versions_in(_project_pages(layers, name), name)
+
+
+def published_wheels(layers: LayerStore, name: str, version: str) -> list[str]:
+    """List the file names of a release's wheels."""
+    found = set()
+    for file in _WHEEL.findall(unquote(_project_pages(layers, name))):
+        with suppress(InvalidWheelFilename):
+            if parse_wheel_filename(file)[:2] == (name, Version(version)):
+                found.add(file)
+    return sorted(found)
+
+
+def _project_pages(layers: LayerStore, name: str) -> str:
+    """Read a project's page on each index. uv cannot list files, so it only says where to look."""
     settings = _compile(layers, "", "--emit-index-url", "--emit-find-links")
     places = re.findall(r"(?m)^--(\S+) (.+)", settings)
-    listings = (
+    return "\n".join(
         _listing(place if key == "find-links" else f"{place.rstrip('/')}/{name}/") for key, place in places
     )
-    return {version for listing in listings for version in versions_in(listing, name)}
 
 
 def _compile(layers: LayerStore, requirements: str, *options: str) -> str:

@@ -2,39 +2,41 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from hwmatrix.errors import HwmatrixError, InputError, NotPublishedError
+from hwmatrix.errors import CellError, HwmatrixError, InputError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.systems.system import System
 from hwmatrix.runtimes.package import (
     Installed,
     Installer,
     NamedPackage,
     PackageSupport,
+    Platform,
     Program,
     require_archive,
 )
-from hwmatrix.runtimes.python import index
+from hwmatrix.runtimes.python import index, wheel_tags
 from hwmatrix.runtimes.python.import_names import modules_of
-from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
-
-_BY_PREFERENCE = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")
+from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
 
 
 class PythonPackages(PackageSupport):
     file_forms = "a .whl file"
     name_forms = "a requirement such as numpy==2.3.5"
+    suffix = ".whl"
     runtime_versions = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
     runtime_binaries = ("python3", "libpython3")
 
     def parse_file(self, path: Path) -> NamedPackage | None:
-        if not path.name.endswith(".whl"):
+        if not path.name.endswith(self.suffix):
             return None
         require_archive(path)
         try:
@@ -62,20 +64,39 @@ class PythonPackages(PackageSupport):
         if not statements:
             raise InputError("--run: there is no code in it")
 
-    def install(self, installer: Installer, package: NamedPackage, runtime_version: str | None) -> Installed:
-        """Install the package for the given Python, or else for the first that it has a wheel for."""
+    def platforms_for(
+        self, file: NamedPackage, wanted: Platform, systems: Sequence[System]
+    ) -> list[Platform]:
+        """List, for each system, the Python that the tags name and then the preferred one that fits."""
+        path = Path(file.entry)
+        fitting = wheel_tags.platforms_named_by(path.name, wanted, systems)
+        if not fitting:
+            raise InputError(wheel_tags.why_not_installable(path.name, wanted, systems))
+        required = required_python(path)
+        platforms = [each for each in fitting if required.contains(wheel_tags.release_of(each))]
+        if not platforms:
+            raise InputError(f"its metadata requires Python {required}, and no Python tried is such")
+        pythons = [each.runtime_version for each in platforms]
+        chosen = {pythons[0], next((python for python in wheel_tags.PYTHONS if python in pythons), None)}
+        return [each for each in platforms if each.runtime_version in chosen]
+
+    def dependencies_among(
+        self, file: NamedPackage, others: Sequence[NamedPackage], platform: Platform
+    ) -> list[NamedPackage]:
+        return dependencies_among(file, others, platform)
+
+    def install(self, installer: Installer, package: NamedPackage) -> Installed:
+        """Install the package for the platform's Python, or else for the first that it has a wheel for."""
+        wanted = installer.platform
         refusal: HwmatrixError | None = None
-        for python in [runtime_version] if runtime_version else _BY_PREFERENCE:
-            platform = WheelPlatform(python, installer.arch, installer.system.glibc or "")
+        for python in [wanted.runtime_version] if wanted.runtime_version else wheel_tags.PYTHONS:
+            platform = wheel_tags.wheel_platform(wanted._replace(runtime_version=python))
             try:
                 if package.file and not platform.best([package.file.name]):
-                    raise InputError(
-                        f"{package.entry} is for no Python on {platform.arch} Linux that was tried;"
-                        " see --arch"
-                    )
+                    why = wheel_tags.why_not_installable(package.file.name, wanted, [wanted.system])
+                    raise InputError(f"cannot install {package.entry}: {why}")
                 # An open range is resolved anew, or a stored layer would answer for an older release.
-                is_on_an_index = not package.file and "@" not in package.entry
-                if is_on_an_index and (refusal or not package.version):
+                if _is_on_an_index(package) and (refusal or not package.version):
                     newest = index.newest_version(installer.layers, package.entry, platform)
                     package = self.at_version(package, newest)
                 return Installed(package, installer.layer(package, python), python)
@@ -86,6 +107,18 @@ class PythonPackages(PackageSupport):
             except InputError as error:
                 refusal = refusal or error
         raise refusal or AssertionError
+
+    def other_files(
+        self, layers: LayerStore, installed: Installed, platform: Platform, systems: Sequence[System]
+    ) -> dict[str, Platform | str]:
+        name = installed.package.name
+        if not _is_on_an_index(installed.package) or name not in installed.layer.manifest.packages:
+            return {}
+        wheels = index.published_wheels(layers, name, installed.layer.manifest.packages[name].version)
+        if installed.file_name not in wheels:
+            raise CellError(f"the pages of the index do not list {installed.file_name}")
+        found = wheel_tags.platform_of_each(wheels, platform._replace(runtime_version=None), systems)
+        return {wheel: place for wheel, place in found.items() if wheel != installed.file_name}
 
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         imports = "" if code else f"import {', '.join(modules_of(installed.layer, installed.package.name))}"
@@ -100,3 +133,7 @@ class PythonPackages(PackageSupport):
 
     def published_versions(self, layers: LayerStore, package: NamedPackage, known: str) -> set[str]:
         return index.published_versions(layers, package.name)
+
+
+def _is_on_an_index(package: NamedPackage) -> bool:
+    return not package.file and "@" not in package.entry

@@ -1,0 +1,94 @@
+"""Sorts the words of the command line into packages, folders of packages, and machine files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hwmatrix.commands.ad_hoc.packages import package_supports, parse_package
+from hwmatrix.errors import InputError
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.runtimes.package import NamedPackage
+
+_SOURCE_TREE = ("__init__.py", "pyproject.toml", "setup.py")
+
+
+@dataclass
+class Inputs:
+    """All that the command line asks to have checked."""
+
+    packages: dict[str, NamedPackage] = field(default_factory=dict)
+    """They are keyed by the name to show."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The files in a folder that should be packages and are not, each with the reason."""
+    ignored: list[str] = field(default_factory=list)
+    """The other files in a folder."""
+    has_folder: bool = False
+
+
+def split_off_machines(words: Sequence[str], has_list: bool) -> tuple[list[str], list[str]]:
+    """Return the words that are packages, and those that are further values of `--cpu`.
+
+    The shell expands `--cpu machines/*` into several words, of which only the first belongs to the flag.
+    """
+    machines = [word for word in words if os.path.isfile(word) and not _is_package_file(Path(word))]  # noqa: PTH113
+    packages = [word for word in words if word not in machines]
+    for word in packages if has_list or len(packages) > 1 else ():
+        with suppress(ValueError):
+            parse_cpu(word)
+            raise InputError(f"'{word}' is a CPU model; write --cpu {word}, or '{word}>0' for the package")
+    return packages, machines
+
+
+def read_inputs(words: Sequence[str], companions: Sequence[str]) -> Inputs:
+    inputs = Inputs()
+    for word in words:
+        if _is_folder_of_packages(word):
+            _read_folder(Path(word), companions, inputs)
+        else:
+            inputs.packages[word] = parse_package(word, companions)
+    return inputs
+
+
+def _is_package_file(path: Path) -> bool:
+    return any(support.parse_file(path) for support in package_supports())
+
+
+def _is_folder_of_packages(word: str) -> bool:
+    """Say whether a word is a folder. `numpy` is still the published package beside its own sources."""
+    if not os.path.isdir(word):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        return False
+    return "/" in word or word.startswith(".") or not any(Path(word, name).exists() for name in _SOURCE_TREE)
+
+
+def _read_folder(folder: Path, companions: Sequence[str], inputs: Inputs) -> None:
+    supports = [support for support in package_supports() if support.suffix]
+    suffixes = tuple(str(support.suffix) for support in supports)
+    files = list(_files_below(folder))
+    if not any(path.name.endswith(suffixes) for path in files):
+        raise InputError(
+            f"the folder {folder} holds no {' or '.join(suffixes)} file; build the packages first."
+            f" For a published package of that name, write '{folder.absolute().name}>0'"
+        )
+    inputs.has_folder = True
+    for path in files:
+        if not path.name.endswith(suffixes):
+            inputs.ignored.append(str(path))
+            continue
+        try:
+            package = next(filter(None, (support.parse_file(path) for support in supports)))
+            inputs.packages[str(path)] = replace(package, companions=tuple(companions))
+        except InputError as error:
+            inputs.unreadable[str(path)] = str(error).removeprefix(f"{path} ")
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    """Yield the files of a folder and its subfolders, except hidden ones. A link to a folder is a file."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"cannot read the folder {folder}: {error.strerror}") from None
+    for path in entries:
+        if not path.name.startswith("."):
+            yield from _files_below(path) if path.is_dir() and not path.is_symlink() else [path]

@@ -1,0 +1,41 @@
+"""Reads the values of `--cpu`: CPU models, and files that describe machines."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from hwmatrix.config.cpu_file import CpuFiles
+from hwmatrix.errors import InputError
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.cpu import parse_cpu
+
+
+class Machine(BaseModel):
+    """One value of `--cpu`."""
+
+    name: str
+    """The value as it was typed."""
+    cpu: str
+    """The CPU that stands in for it. Machines with the same one share their cells."""
+    caveats: list[str] = []
+    """How that CPU differs from the machine."""
+    added: list[str] = []
+    """The features that the CPU has and the machine lacks. A pass with them proves nothing."""
+
+    @property
+    def arch(self) -> Arch:
+        return parse_cpu(self.cpu).arch
+
+
+def read_machines(values: Sequence[str]) -> list[Machine]:
+    files, machines = CpuFiles(Path.cwd()), []
+    for value in dict.fromkeys(values):
+        try:
+            machine = Machine(name=value, cpu=parse_cpu(files.resolve(value)).name)
+        except ValueError as error:
+            raise InputError(f"--cpu: {error}") from None
+        if match := files.matches.get(value):
+            machine.caveats, machine.added = match.caveats, sorted(match.added)
+        machines.append(machine)
+    return machines
