@@ -11,6 +11,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.package import PackageSupport
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.tracebacks import Traceback
 
 
@@ -102,6 +103,14 @@ class Runtime(ABC):
 
     def packed_library(self, framework: Layer, name: str) -> PackedLibrary | None:
         """Find the package from which a cell unpacked a native library that it loaded under this name."""
+        return None
+
+    def recognise_project(self, folder: Path) -> Starter | None:
+        """Say what `init` writes for the project in a folder, or return None if it is of another kind."""
+        return None
+
+    def example_project(self) -> Starter | None:
+        """Say what `init` writes in a folder that holds no project."""
         return None
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:

@@ -1,4 +1,4 @@
-"""Writes the files, from the templates beside this module."""
+"""Writes a project's first matrix, scenarios, nox sessions and workflow."""
 
 import json
 import shlex
@@ -8,45 +8,61 @@ from pathlib import Path
 
 import jinja2
 
-from hwmatrix.commands.init.survey import Survey, survey
 from hwmatrix.errors import InputError
+from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, RUNTIMES
+from hwmatrix.runtimes.runtime import Runtime
+from hwmatrix.runtimes.starter import Starter
 
 
 def scaffold(folder: Path, source: str | None) -> Iterator[str]:
-    """Yields what to tell the user."""
-    project = survey(folder)
+    """Write the files that do not exist yet, and yield the lines to show the user."""
+    runtime, starter = _recognise(folder)
     requirement = f"hwmatrix @ {_as_url(source or _own_source())}"
-    # Every value in a template is quoted as JSON, which YAML, TOML and Python all read.
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True
-    )
-    templates.filters |= {"quoted": lambda value: json.dumps(value, ensure_ascii=False), "shell": shlex.join}
-    files = _files(folder, project)
-    for name, template in files.items():
-        text = templates.get_template(f"{template}.jinja").render(project=project, requirement=requirement)
+    for name, text in _render_files(folder, runtime, starter, requirement).items():
         yield f"{'wrote' if _create(folder / name, text) else 'kept the existing'} {name}"
 
     yield ""
+    yield from starter.notes
     if "@ file:" in requirement or "+file:" in requirement:
         yield "The workflow installs hwmatrix from a path on this machine. Set HWMATRIX there to a git URL."
-    yield f"Next: {shlex.join(project.build) + ' && ' if project.build else ''}hwmatrix run"
+    yield "Next: " + " && ".join([*map(shlex.join, starter.build_commands), "hwmatrix run"])
 
 
-def _files(folder: Path, project: Survey) -> dict[str, str]:
+def _recognise(folder: Path) -> tuple[Runtime, Starter]:
+    """Ask each runtime about the folder. The default runtime is asked first, and supplies the example."""
+    for runtime in dict.fromkeys([DEFAULT_RUNTIME, *RUNTIMES.values()]):
+        if starter := runtime.recognise_project(folder):
+            return runtime, starter
+    example = DEFAULT_RUNTIME.example_project()
+    assert example
+    return DEFAULT_RUNTIME, example
+
+
+def _render_files(folder: Path, runtime: Runtime, starter: Starter, requirement: str) -> dict[str, str]:
+    """Return the text of each file, keyed by its path in the project."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True
+    )
+    # Every value in a template is quoted as JSON, which YAML, TOML and Python all read.
+    templates.filters |= {"quoted": lambda value: json.dumps(value, ensure_ascii=False), "shell": shlex.join}
+    templates.globals |= {"project": starter, "runtime": runtime.name, "requirement": requirement}
+
+    def render(template: str, **values: object) -> str:
+        return templates.get_template(f"{template}.jinja").render(values)
+
+    files = {"matrix.yaml": render("matrix.yaml")}
+    for scenario in starter.scenarios:
+        contents = {"scenario.yaml": render("scenario.yaml", scenario=scenario), **scenario.files}
+        files |= {f"scenarios/{scenario.name}/{name}": text for name, text in contents.items()}
     noxfile = folder / "noxfile.py"
-    has_own = noxfile.exists() and b"hwmatrix" not in noxfile.read_bytes()
-    reproducer = "repro.py" if project.runtime == "python" else "Repro.java"
-    return {
-        "matrix.yaml": "matrix.yaml",
-        "scenarios/loads/scenario.yaml": "loads.yaml",
-        f"scenarios/loads/{reproducer}": reproducer,
-        **({"scenarios/tests/scenario.yaml": "tests.yaml"} if project.tests else {}),
-        "noxfile_hwmatrix.py" if has_own else "noxfile.py": "noxfile.py",
-        ".github/workflows/hwmatrix.yml": "workflow.yml",
-    }
+    has_own_noxfile = noxfile.exists() and b"hwmatrix" not in noxfile.read_bytes()
+    files["noxfile_hwmatrix.py" if has_own_noxfile else "noxfile.py"] = render("noxfile.py")
+    files[".github/workflows/hwmatrix.yml"] = render("workflow.yml")
+    return files
 
 
 def _create(path: Path, text: str) -> bool:
+    """Write a file unless it exists, and say whether it was written."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() or path.is_symlink():
@@ -59,7 +75,7 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _own_source() -> str:
-    """hwmatrix is not on PyPI, so its bare name would fetch nothing, or a stranger's package."""
+    """Return where this hwmatrix was installed from. It is not on PyPI, so its bare name would not do."""
     recorded = json.loads(distribution("hwmatrix").read_text("direct_url.json") or "null")
     if not recorded:
         raise InputError(

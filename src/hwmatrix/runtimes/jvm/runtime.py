@@ -16,10 +16,12 @@ from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
 from hwmatrix.runtimes.jvm.maven import Maven
 from hwmatrix.runtimes.jvm.package_support import JvmPackages
 from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
+from hwmatrix.runtimes.jvm.starter import maven_starter
 from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
 from hwmatrix.runtimes.runtime import PackedLibrary, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.tracebacks import Traceback
 
 
@@ -84,6 +86,9 @@ class Jvm(Runtime):
 
     def packed_library(self, framework: Layer, name: str) -> PackedLibrary | None:
         return find_packed_library(framework, name)
+
+    def recognise_project(self, folder: Path) -> Starter | None:
+        return maven_starter(folder)
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)

@@ -14,10 +14,12 @@ from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.package_support import PythonPackages
+from hwmatrix.runtimes.python.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
 from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.tracebacks import Traceback
 
 _RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
@@ -78,6 +80,12 @@ class Python(Runtime):
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return installed_wheels(framework)
+
+    def recognise_project(self, folder: Path) -> Starter | None:
+        return python_starter(folder)
+
+    def example_project(self) -> Starter:
+        return example_starter()
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)

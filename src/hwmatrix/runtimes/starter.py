@@ -1,0 +1,54 @@
+"""What a runtime tells `hwmatrix init` about a project that it recognises."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class StarterScenario:
+    """One folder under scenarios/."""
+
+    name: str
+    title: str
+    framework: str
+    """The name of the framework that it tests."""
+    settings: Mapping[str, object]
+    """The rest of its scenario.yaml, such as `run` or `suite`. The values must fit in JSON."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The text of the other files in its folder, by name."""
+
+
+@dataclass(frozen=True)
+class Starter:
+    """The content of a project's first matrix, and how to build what that matrix tests."""
+
+    recipes: Mapping[str, Mapping[str, object]]
+    """The recipe for each value of the `framework` axis. The values must fit in JSON."""
+    runtime_versions: Sequence[str]
+    scenarios: Sequence[StarterScenario]
+    build_commands: Sequence[Sequence[str]] = ()
+    """The commands that make the files which the recipes name. They run in the project's folder."""
+    build_python: str | None = None
+    """The version that `python` must be in those commands, if they use it."""
+    setup_actions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The GitHub actions that install the other build tools, each with its inputs."""
+    notes: Sequence[str] = ()
+    """Sentences for the user, such as which of the project's settings could not be carried over."""
+
+
+def framework_name(project_name: str) -> str:
+    """Turn a project's name into one that a matrix accepts for a framework."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", project_name).strip("-_.") or "project"
+
+
+def loading_scenario(framework: str, file: str, program: str) -> StarterScenario:
+    """Return the scenario that runs a program which loads the project and then prints "loaded"."""
+    settings = {"run": file, "expect": {"output": "^loaded"}}
+    return StarterScenario("loads", "It loads", framework, settings, {file: program})
+
+
+def suite_scenario(framework: str, suite: Mapping[str, object], **other_settings: object) -> StarterScenario:
+    """Return the scenario that runs the project's own tests."""
+    settings = {"suite": suite, "timeout": 1800, **other_settings}
+    return StarterScenario("tests", "The project's own tests pass", framework, settings)
