@@ -144,7 +144,7 @@ def test_each_surprise_is_printed_with_a_command_that_reruns_it(outcome):
     cell = outcome.cell("other-signal")
     assert "the signal is SIGSEGV, not SIGILL" in outcome.stdout
     assert cell["rerun"] in outcome.stdout
-    again = hwmatrix(*shlex.split(cell["rerun"])[1:], "--out", "again", cwd=outcome.reports.parent)
+    again = hwmatrix(*shlex.split(cell["rerun"])[1:], cwd=outcome.reports.parent)
     assert [(each["id"], each["verdict"]) for each in again.cells] == [(cell["id"], "fail")]
 
 

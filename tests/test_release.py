@@ -253,6 +253,20 @@ def test_an_input_that_was_edited_during_the_run_and_restored_after_it(tmp_path,
     assert (kinds(outcome), "changed during the run" in outcome.stdout) == ({"inputs"}, True)
 
 
+def test_a_rebuilt_wheel_that_no_glob_of_a_recipe_names(tmp_path):
+    """A requirement such as `name @ file://…` brings a file that only the results name."""
+    wheel = {
+        "version": "1.0",
+        "sha256": sha256(build(small_project(tmp_path))),
+        "layer": "other",
+        "path": WHEEL,
+    }
+    results = make_results(tmp_path, {NEW: {"resolved": {"mylib": wheel}}})
+    assert kinds(call_on(tmp_path, "signoff", [results])) == set()
+    build(tmp_path, "second")
+    assert kinds(call_on(tmp_path, "signoff", [results])) == {"inputs"}
+
+
 def test_shards_of_different_commits(tmp_path):
     small_project(tmp_path)
     parts = [make_results(tmp_path, shard="1/2"), make_results(tmp_path, shard="2/2", night=1)]

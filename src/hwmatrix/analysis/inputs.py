@@ -54,9 +54,13 @@ def local_files(project: Project, frameworks: Iterable[str]) -> list[Path]:
     return sorted(found)
 
 
-def local_file_digests(project: Project) -> dict[str, str]:
-    """Take the SHA-256 of each file that a recipe matches, and of the same projects' wheels beside them."""
+def local_file_digests(project: Project, also: Iterable[str] = ()) -> dict[str, str]:
+    """Take the SHA-256 of each file that a recipe matches, and of the same projects' wheels beside them.
+
+    `also` has further paths, as results record them. Those that exist are included.
+    """
     files = set(local_files(project, project.frameworks))
+    files.update(filter(os.path.isfile, (Path(os.path.normpath(project.folder / path)) for path in also)))
     projects = {(file.parent, file.name.partition("-")[0]) for file in files if file.suffix == ".whl"}
     for folder, name in projects:
         files.update(filter(Path.is_file, folder.glob(f"{glob.escape(name)}-*.whl")))

@@ -67,7 +67,6 @@ class Inventory:
 
     def __init__(self, project: Project, results: Results, given: Mapping[Path, str]) -> None:
         self._project, self._results, self._given = project, results, given
-        self._here = local_file_digests(project)
         self._at_run: dict[str, set[str]] = defaultdict(set)
         for run in results.sources:
             for path, sha256 in run.local_files.items():
@@ -80,6 +79,7 @@ class Inventory:
                     self._installed[package.path].add(package.sha256)
                 if cell.verdict in OBSERVED and not cell.cached:
                     self._runners[package.sha256].append((package.file, cell))
+        self._here = local_file_digests(project, also=self._installed)
         # Older results name no file, so a file is recognised by its bytes.
         for path, sha256 in sorted(self._seen()):
             if path not in self._installed and self._cells_of(PurePosixPath(path).name, sha256):
