@@ -13,6 +13,7 @@ from hwmatrix.config.extensible import Extensible
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
@@ -105,4 +106,6 @@ class Recipe(Extensible, frozen=True):
     ) -> Layer:
         """Return the layer with the recipe's packages. The arguments are the fields of `Target`."""
         target = Target(framework, runtime_version, arch, glibc, folder, ARCHES.get(self.arch or ""))
-        return self.runtime.framework_layer(layers, self.sources, target)
+        layer = self.runtime.framework_layer(layers, self.sources, target)
+        require_labelled_version(framework, layer.manifest)
+        return layer

@@ -13,6 +13,8 @@ from hwmatrix.base.logs import log_command
 from hwmatrix.base.once import OncePerKey
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.engines.base import Root
+from hwmatrix.errors import CellError
+from hwmatrix.layers.inventory import find_damage
 from hwmatrix.layers.store import Layer, LayerStore, digest
 
 _logger = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Images:
         def build(scratch: Path, detail: ShowDetail) -> None:
             contents = {"Dockerfile": dockerfile.resolve(), "runtime": root.runtime.files}
             with _archive(scratch, contents).open("rb") as context:
+                _require_whole(root.runtime)
                 options = {"fileobj": context, "custom_context": True, "buildargs": {"BASE": base}}
                 build_image(self._client, self._layers.workspace, tag, str(dockerfile), detail, **options)
 
@@ -53,6 +56,7 @@ class Images:
 
         def load(scratch: Path, detail: ShowDetail) -> None:
             archive = _archive(scratch, {".": system.files})
+            _require_whole(system)
             log_command(["docker", "import", archive, f"{repository}:{version}"])
             self._client.api.import_image_from_file(str(archive), repository=repository, tag=version)
 
@@ -70,6 +74,12 @@ class Images:
                 ):
                     make(scratch, detail)
         return tag
+
+
+def _require_whole(layer: Layer) -> None:
+    """Refuse a layer that was damaged after this run checked it. Its image would outlive the damage."""
+    if damage := find_damage(layer.files.parent):
+        raise CellError(f"the cached layer of {layer.name} is damaged: {damage}; run again to rebuild it")
 
 
 def _archive(scratch: Path, contents: Mapping[str, Path]) -> Path:

@@ -1,37 +1,45 @@
-"""A layer in the making, and the tools that it runs on the host."""
+"""The `Build` type: a layer while it is being built, and the tools that it runs on the host."""
 
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from hwmatrix.base.files import file_hash
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
+from hwmatrix.layers.origins import Origins, WatchedFile, file_stamp
 from hwmatrix.results import Package
 
 TOOL_TIMEOUT = 1800
 
-# How uv, rattler and Maven say it.
+# This is how uv, rattler and Maven say that a registry has nothing that fits.
 _NOT_PUBLISHED = re.compile(
     "No solution found|Cannot solve the request|Could not find artifact|was not found in"
 )
 
 
+class ToolError(CellError):
+    """A tool failed without a registry having said what it has, as when there is no network."""
+
+
 class Manifest(BaseModel):
+    """What a layer holds. It names nothing of the host that built it."""
+
     packages: dict[str, Package] = {}
     class_path: list[str] = []
-    """Inside the cell, in order."""
+    """Java's class path entries, in order, as paths inside the cell."""
     library_path: list[str] = []
-    """Likewise."""
+    """The folders for the loader to search, in order, as paths inside the cell."""
     glibc: str = ""
     env: dict[str, str] = {}
-    """What the user's own image sets."""
+    """The variables that the user's own image sets."""
     pins: dict[str, str] = {}
     """The exact version of all that was resolved, by `registry:package`."""
     local: list[str] = []
@@ -44,7 +52,7 @@ class Manifest(BaseModel):
 
 @dataclass
 class Build:
-    """A layer in the making. Its builder fills `files` and `manifest`."""
+    """A layer while it is being built. Its builder fills `files` and `manifest`."""
 
     name: str
     files: Path
@@ -54,6 +62,9 @@ class Build:
     detail: ShowDetail
     locked: Mapping[str, str] = field(default_factory=dict)
     """The pins of the lock file, if it has this layer."""
+    origins: Origins = field(default_factory=Origins)
+    notes: list[str] = field(default_factory=list)
+    """What the cells of this run should say about this build. They are not stored with the layer."""
 
     def pins(self, registry: str) -> dict[str, str]:
         prefix = f"{registry}:"
@@ -69,15 +80,46 @@ class Build:
             version=version, sha256=sha256, layer=self.name, file=file, path=path
         )
 
-    def run(self, tool: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
-        """Run a tool on the host, with the user's environment and so their mirrors and proxies."""
+    def watch(self, path: Path, sha256: str) -> None:
+        """Have the layer built again once a file on this host no longer has the hash that it has now."""
+        stamp = file_stamp(path)
+        require_unchanged(path, sha256, file_hash(path))
+        self.origins.files[str(path)] = WatchedFile(sha256=sha256, stamp=stamp)
+
+    def run(
+        self,
+        tool: str,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        inherited: Mapping[str, str] = os.environ,
+    ) -> str:
+        """Run a tool on the host, and return its output. `env` is added to the `inherited` variables."""
         log = self.scratch / "tool.log"
-        with log.open("wb") as output, _following(log, self.detail):
-            status = self.workspace.run(command, output, TOOL_TIMEOUT, {**os.environ, **(env or {})})
+        with log.open("wb") as stream, _following(log, self.detail):
+            status = self.workspace.run(command, stream, TOOL_TIMEOUT, {**inherited, **(env or {})})
+        output = log.read_text(errors="replace")
         if status:
-            complaint = _complaint(log.read_text(errors="replace"))
-            kind = NotPublishedError if _NOT_PUBLISHED.search(complaint) else CellError
+            complaint = _complaint(output)
+            kind = NotPublishedError if _NOT_PUBLISHED.search(complaint) else ToolError
             raise kind(f"{tool} failed: {complaint}")
+        return output
+
+
+Recheck = Callable[[Build, Manifest], bool]
+"""Says whether the registries still have the same files for the versions of a stored layer.
+
+The build that it is given makes no layer. It has the stored layer's pins and origins.
+"""
+
+
+def fallback_note(layer_name: str) -> str:
+    return f"No registry answers for {layer_name}, so it stays as last resolved, which may be out of date"
+
+
+def require_unchanged(path: Path, before: str, now: str) -> None:
+    """Refuse a file whose hash has changed since the build chose it."""
+    if now != before:
+        raise CellError(f"{path} changed while it was being installed; run again once it is complete")
 
 
 @contextmanager
@@ -101,7 +143,7 @@ def _following(log: Path, detail: ShowDetail) -> Iterator[None]:
 
 
 def _complaint(log: str) -> str:
-    """The part of a tool's output that says what went wrong."""
+    """Return the part of a tool's output that says what went wrong."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     first = next((n for n, line in enumerate(lines) if re.search(r"^(E:|\[ERROR)|\berror:", line)), None)
     telling = lines[-8:] if first is None else lines[first : first + 8]

@@ -1,13 +1,13 @@
-"""The cache of layers. A layer is built aside and renamed into place, so it is whole or absent.
+"""The cache of layers. A layer is built aside and renamed into place, so it appears whole or not at all.
 
-Its folder is named KIND-ASKED-GOT: a hash of what was asked for, and one of what the registries gave.
+Its folder is named KIND-ASKED-GOT. ASKED is a hash of the inputs and of the code that builds the layer, and
+GOT is a hash of what the registries gave.
 """
 
 import hashlib
 import json
 import logging
-import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,9 @@ from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.arch import Arch
-from hwmatrix.layers.build import Build, Manifest
+from hwmatrix.layers.build import Build, Manifest, Recheck, ToolError, fallback_note
+from hwmatrix.layers.builder_code import code_hashes
+from hwmatrix.layers.folders import LayerFolders, StoredLayer
 from hwmatrix.layers.lock import Lock, LockedLayer
 
 T = TypeVar("T")
@@ -43,15 +45,23 @@ class Layer:
     files: Path
     manifest: Manifest
     digest: str
-    """Covers what was asked for and what was received."""
+    """A hash of what was asked for and of what was received."""
+    notes: tuple[str, ...] = ()
+    """What the cells of this run should say about how it was obtained."""
 
 
 @dataclass(frozen=True)
 class _Order:
-    prefix: str
     name: str
+    folders: LayerFolders
     fill: Callable[[Build], None]
     locked: LockedLayer | None
+    floating: bool
+    recheck: Recheck | None
+
+    def layer(self, stored: StoredLayer, notes: Sequence[str] = ()) -> Layer:
+        files = stored.folder / "files"
+        return Layer(self.name, files, stored.manifest, digest(stored.folder.name), tuple(notes))
 
 
 class LayerStore:
@@ -60,10 +70,9 @@ class LayerStore:
         self.progress = progress
         self.lock = Lock()
         self.upgrade = False
-        """Ask the registries again for every layer that can be locked."""
+        """Whether to ask the registries again for every layer that can be locked."""
         self.resolved = Lock()
         """What this run's layers turned out to hold."""
-        self._folder = workspace.cache / "layers"
         self._done: OncePerKey[Any] = OncePerKey()
 
     def layer(
@@ -74,33 +83,42 @@ class LayerStore:
         fill: Callable[[Build], None],
         local: object = None,
         floating: bool = False,
+        recheck: Recheck | None = None,
+        builders: Sequence[Callable[..., object]] = (),
     ) -> Layer:
-        """The layer for these inputs, which `fill` builds if the cache lacks it.
+        """Return the layer for these inputs, which `fill` builds if the cache lacks it.
 
-        `local` are inputs that may change under a lock. A `floating` layer that is not locked is
-        resolved anew in each run.
+        A lock file holds a hash of `inputs`, and stays valid when the `local` inputs change. A `floating`
+        layer that is not locked is resolved anew in each run. `builders` are the functions that `fill`
+        calls without its module importing them: their code is part of the key too.
         """
-        prefix = f"{kind}-{digest([name, inputs, local])[:16]}"
+        prefix = f"{kind}-{digest([name, inputs, local, code_hashes([fill, *builders])])[:16]}"
 
         def obtain() -> Layer:
             request = digest(inputs)
-            layer = self._obtain(_Order(prefix, name, fill, self.lock.entry(name, request)), floating)
+            folders = LayerFolders(self.workspace, prefix)
+            self.workspace.claim(prefix)
+            layer = self._obtain(
+                _Order(name, folders, fill, self.lock.entry(name, request), floating, recheck)
+            )
             if layer.manifest.pins and layer.manifest.packages:
                 hashes = layer.manifest.published_hashes
                 self.resolved.layers[name] = LockedLayer(
                     request=request, pins=layer.manifest.pins, hashes=hashes
                 )
+            for note in layer.notes:
+                self.progress.note(note)
             return layer
 
         return self.once(prefix, obtain)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Once in this run."""
+        """Compute a value the first time that this run asks for its key, and remember it."""
         return cast(T, self._done.get(key, compute))
 
     @contextmanager
     def exclusively(self, name: str) -> Iterator[None]:
-        """Keeps out other threads, and other runs that share the cache."""
+        """Hold a lock that keeps out other threads, and other runs that share the cache."""
         lock = FileLock(self.workspace.cache / "locks" / name)
         with lock.acquire(cancel_check=self._raise_if_cancelled):
             yield
@@ -109,32 +127,59 @@ class LayerStore:
         self.workspace.check()
         return False
 
-    def _obtain(self, order: _Order, floating: bool) -> Layer:
-        self.workspace.claim(order.prefix)
-        found = self._find(order)
-        if found and (order.locked or not (floating or (self.upgrade and found.manifest.pins))):
-            _logger.debug("Reusing %s from %s", order.name, found.files.parent)
-            return found
-        why = "the registries may have something newer" if found else "the cache has no layer for its inputs"
-        _logger.debug("Building %s: %s", order.name, why)
-        with self.exclusively(order.prefix):
-            if not found and (built_meanwhile := self._find(order)):
-                return built_meanwhile
+    def _obtain(self, order: _Order) -> Layer:
+        stored = self._find(order)
+        if stored is None:
+            with self.exclusively(order.folders.prefix):
+                stored = self._find(order)  # Another run may have built it meanwhile.
+                if stored is None:
+                    return self._build(order, "the cache has no sound one")
+        try:
+            if not order.locked and (order.floating or (self.upgrade and stored.manifest.pins)):
+                with self.exclusively(order.folders.prefix):
+                    return self._build(order, "its versions are resolved anew")
+            is_current = self._is_current(order, stored)
+        except ToolError as error:
+            if self.upgrade:
+                raise
+            _logger.debug(
+                "Reusing %s from %s, since no registry answers: %s", order.name, stored.folder, error
+            )
+            return order.layer(stored, [fallback_note(order.name)])
+        if is_current:
+            _logger.debug("Reusing %s from %s", order.name, stored.folder)
+            return order.layer(stored)
+        with self.exclusively(order.folders.prefix):
+            return self._build(order, "a registry now has other files for the same versions")
+
+    def _find(self, order: _Order) -> StoredLayer | None:
+        """Return the newest stored layer that the lock allows, unless it is damaged or out of date."""
+        stored = order.folders.newest(lambda manifest: not _differences(manifest, order.locked))
+        if stored is None:
+            return None
+        origins = stored.origins.model_copy(deep=True)
+        if changed := origins.changed_file():
+            _logger.debug("Not reusing %s from %s: %s has changed", order.name, stored.folder, changed)
+            return None
+        stored.update_origins(origins)
+        return stored
+
+    def _is_current(self, order: _Order, stored: StoredLayer) -> bool:
+        if order.recheck is None:
+            return True
+        with self.workspace.scratch() as scratch:
+            pins, origins = stored.manifest.pins, stored.origins.model_copy(deep=True)
+            errand = Build(order.name, scratch, scratch, Manifest(), self.workspace, _ignore, pins, origins)
             try:
-                return self._build(order)
-            except CellError as error:
-                if not found or self.upgrade or isinstance(error, NotPublishedError):
-                    raise
-                self.progress.note(f"No registry answers for {order.name}, so it stays as last resolved")
-                return found
+                is_current = order.recheck(errand, stored.manifest)
+            except NotPublishedError:
+                return False
+        if is_current:
+            stored.update_origins(origins)
+        return is_current
 
-    def _find(self, order: _Order) -> Layer | None:
-        """The newest one that the lock allows."""
-        folders = sorted(self._folder.glob(f"{order.prefix}-*"), key=os.path.getmtime, reverse=True)
-        layers = (_load(order.name, folder) for folder in folders)
-        return next((layer for layer in layers if not _differences(layer.manifest, order.locked)), None)
-
-    def _build(self, order: _Order) -> Layer:
+    def _build(self, order: _Order, why: str) -> Layer:
+        _logger.debug("Building %s as %s: %s", order.name, order.folders.prefix, why)
         with self.progress.building(order.name) as detail, self.workspace.scratch() as scratch:
             staged = scratch / "layer"
             pins = order.locked.pins if order.locked else {}
@@ -147,29 +192,21 @@ class LayerStore:
                         f"{', '.join(changed)} is not what the lock file holds;"
                         " `hwmatrix lock --upgrade` accepts the change"
                     )
-                return _load(order.name, self._publish(order, build, staged))
+                return order.layer(order.folders.publish(staged, build.manifest, build.origins), build.notes)
             except (CellError, OSError) as error:
                 kind = type(error) if isinstance(error, CellError) else CellError
                 raise kind(f"cannot build {order.name}: {error}") from None
 
-    def _publish(self, order: _Order, build: Build, staged: Path) -> Path:
-        folder = self._folder / f"{order.prefix}-{digest(build.manifest.model_dump())[:12]}"
-        if not folder.exists():
-            (staged / "manifest.json").write_text(build.manifest.model_dump_json(indent=1), encoding="utf-8")
-            self._folder.mkdir(exist_ok=True)
-            staged.rename(folder)
-        folder.touch()
-        return folder
 
-
-def _load(name: str, folder: Path) -> Layer:
-    try:
-        manifest = Manifest.model_validate_json((folder / "manifest.json").read_bytes())
-    except (OSError, ValueError):
-        raise CellError(f"the cached layer {folder} is damaged; run `hwmatrix clean`") from None
-    return Layer(name, folder / "files", manifest, digest(folder.name))
+def _ignore(detail: str) -> None:
+    """Show no progress."""
 
 
 def _differences(manifest: Manifest, locked: LockedLayer | None) -> list[str]:
-    hashes = locked.hashes if locked else {}
-    return [name for name, sha256 in manifest.published_hashes.items() if hashes.get(name, sha256) != sha256]
+    """Name the packages that are not those of the lock. Its hash is empty if an index published none."""
+    if locked is None:
+        return []
+    hashes = manifest.published_hashes.items()
+    other_files = [name for name, sha256 in hashes if (locked.hashes.get(name) or sha256) != sha256]
+    other_versions = [name for name, pin in manifest.pins.items() if locked.pins.get(name, pin) != pin]
+    return other_files or other_versions

@@ -78,6 +78,7 @@ class CellRunner:
         """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
         # The verdict is `error` until the last step says otherwise.
         result = CellResult(id=cell.id, scenario=cell.scenario.name, axes=cell.axes, verdict=Verdict.ERROR)
+        stack = None
         try:
             remove_tree(folder)
             folder.mkdir(parents=True)
@@ -85,7 +86,7 @@ class CellRunner:
             result.resolved = stack.packages
             key = self._key(cell)
             if key and self._reuse and (stored := self._stored.restore(key, folder)):
-                return stored
+                return _with_notes(stored, stack)
             with self.layers.progress.running(cell.id):
                 self._replay(cell, stack, folder, result)
             if key and key == self._key(cell):  # The keys differ if the scenario was edited meanwhile.
@@ -95,7 +96,7 @@ class CellRunner:
         except (CellError, OSError) as error:
             result.verdict, result.reason = Verdict.ERROR, str(error)
             self._stored.withdraw(cell)
-        return result
+        return _with_notes(result, stack) if stack else result
 
     def _key(self, cell: Cell) -> str | None:
         """Return the key of the stored result, or None for a real GPU, whose state no key can cover."""
@@ -159,6 +160,12 @@ class CellRunner:
             why = recording.trouble or attempt.reason
             return Answer(job.cpu.name, [], f"the reference {reference.id} failed: {why}")
         return answer_in(Output(recording.observation.output), job.cpu.name, agree)
+
+
+def _with_notes(result: CellResult, stack: LayerStack) -> CellResult:
+    """Add how this run obtained the layers. It is done after storing, since another run may fare better."""
+    result.notes += [note for layer in stack.layers for note in layer.notes]
+    return result
 
 
 def _keep_files(observation: Observation, folder: Path) -> None:

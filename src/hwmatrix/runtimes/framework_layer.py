@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hwmatrix.layers.build import Build
+from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.source import Request
 
@@ -12,6 +12,9 @@ def layer_from_requests(layers: LayerStore, kind: str, name: str, requests: Sequ
         for request in requests:
             request.fill(build)
 
+    def recheck(errand: Build, stored: Manifest) -> bool:
+        return all(request.recheck(errand, stored) for request in requests if request.recheck)
+
     return layers.layer(
         kind,
         name,
@@ -19,4 +22,6 @@ def layer_from_requests(layers: LayerStore, kind: str, name: str, requests: Sequ
         fill,
         local=[request.local for request in requests],
         floating=any(request.floating for request in requests),
+        recheck=recheck,
+        builders=[request.fill for request in requests],
     )

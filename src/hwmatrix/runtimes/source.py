@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 from hwmatrix.base.document import Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.isa.arch import Arch
-from hwmatrix.layers.build import Build
+from hwmatrix.layers.build import Build, Recheck
 from hwmatrix.layers.store import LayerStore
 
 PLACEHOLDERS = ("{version}",)
@@ -60,6 +60,8 @@ class Request:
     """Its other inputs, such as the hashes of local files. A lock file stays valid when they change."""
     floating: bool = False
     """Whether the registry may answer differently in each run, as it does for `@latest`."""
+    recheck: Recheck | None = None
+    """Finds out whether a version in a stored layer has been published again with other content."""
 
 
 class Source(Section, frozen=True):

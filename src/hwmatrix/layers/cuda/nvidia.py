@@ -43,7 +43,7 @@ def cuda_layer(layers: LayerStore, cuda: Cuda, arch: Arch) -> Layer:
             shutil.copy(library, build.files / soname)
         if host_driver:
             driver = host_driver[DRIVER_SONAME]
-            build.record("nvidia-driver", driver.name.partition(".so.")[2], file_hash(driver))
+            build.record("nvidia-driver", driver.name.partition(".so.")[2], file_hash(driver), driver.name)
 
     inputs = [_DRIVER, [[str(library), library.stat().st_size] for library in host_driver.values()]]
     return layers.layer("cuda", store.for_arch(f"CUDA {cuda.name}", arch), inputs, fill)
@@ -57,7 +57,7 @@ def _add_runtime(build: Build, major: str, arch: Arch) -> None:
         installed = conda.install(build, [f"cuda-cudart={major}"], prefix, paths.CUDA, ["cuda-cudart"], arch)
         version = installed["cuda-cudart"].version
     library = shutil.copy(next(prefix.rglob(RUNTIME_SONAMES[major])), build.files)
-    build.record("cuda-cudart", version, file_hash(Path(library)))
+    build.record("cuda-cudart", version, file_hash(Path(library)), Path(library).name)
 
 
 def _add_driver(build: Build, arch: Arch) -> None:

@@ -5,14 +5,19 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import Build
 
+_OLDEST_GLIBCS = ("2.17", "2.28")
+"""Packages are chosen to run on the oldest system that a cell can have, where there are such packages."""
+
 
 class Installed(NamedTuple):
+    """Lock files hold a digest of these fields, so they never change."""
+
     version: str
     sha256: str
 
@@ -27,12 +32,28 @@ def install(
     drop: Sequence[str] = (),
 ) -> dict[str, Installed]:
     """Install into `folder`, to be used at `prefix`, the packages whose names start as in `keep`."""
+    records = install_records(build, specs, folder, prefix, keep, arch, drop)
+    return {record["name"]: Installed(record["version"], record["sha256"]) for record in records}
+
+
+def install_records(
+    build: Build,
+    specs: Sequence[str],
+    folder: Path,
+    prefix: str,
+    keep: Sequence[str] = ("",),
+    arch: Arch = HOST_ARCH,
+    drop: Sequence[str] = (),
+    glibc: str | None = None,
+) -> list[dict[str, Any]]:
+    """Install as `install` does, and return conda's whole record of each package."""
     request = build.scratch / "request.json"
     request.write_text(
         json.dumps(
             {
                 "specs": specs,
                 "constraints": [f"{name} {pin}" for name, pin in build.pins("conda").items()],
+                "glibcs": [glibc] if glibc else _OLDEST_GLIBCS,
                 "keep": keep,
                 "drop": drop,
                 "platform": arch.conda_platform,
@@ -47,4 +68,4 @@ def install(
     shutil.rmtree(folder / "conda-meta")  # It names the host's cache and mirror.
     for record in sorted(records, key=lambda record: record["name"]):
         build.manifest.pins[f"conda:{record['name']}"] = f"=={record['version']} {record['build']}"
-    return {record["name"]: Installed(record["version"], record["sha256"]) for record in records}
+    return records

@@ -1,4 +1,4 @@
-"""Installs conda-forge packages into a folder. A program of its own, so that a run can stop it.
+"""Installs conda-forge packages into a folder. This is a program of its own, so that a run can stop it.
 
 python -m hwmatrix.layers.fetch.conda_install REQUEST.json
 """
@@ -13,8 +13,8 @@ from typing import Any
 import rattler
 from rattler.exceptions import SolverError
 
-_GLIBCS = ("2.17", "2.28")
-"""Packages are chosen to run on the oldest system that a cell can have, where there are such."""
+_OWN_COPIES = "allow-hard-links = false"
+"""With hard links, damage to a layer's file would reach the download cache, and from there the next build."""
 
 
 async def solve(
@@ -39,13 +39,14 @@ async def solve(
 
 async def install(request: dict[str, Any]) -> None:
     cache = Path(request["cache"])
+    # Only the client gets the user's configuration, and it takes just mirrors, proxies and credentials.
     client = rattler.Client.from_config(rattler.Config.load_from_default_locations("hwmatrix"))
     gateway = rattler.Gateway(cache_dir=cache / "repodata", client=client)
     print("resolving", *request["specs"], flush=True)
     try:
-        records = await solve(request, gateway, _GLIBCS[0])
+        records = await solve(request, gateway, request["glibcs"][0])
     except SolverError:
-        records = await solve(request, gateway, _GLIBCS[1])
+        records = await solve(request, gateway, request["glibcs"][-1])
     records = [record for record in records if record.name.normalized not in request["drop"]]
     records = [record for record in records if record.name.normalized.startswith(tuple(request["keep"]))]
     megabytes = sum(record.size or 0 for record in records) >> 20
@@ -58,6 +59,7 @@ async def install(request: dict[str, Any]) -> None:
         client=client,
         execute_link_scripts=False,
         show_progress=False,
+        config=rattler.Config.from_toml(_OWN_COPIES),
     )
 
 

@@ -42,7 +42,7 @@ def fetch_package(
 
         debs = unpack_in_official_image(build, suite, arch, [package, *also], root)
     (deb,) = (deb for deb in debs if deb.name.startswith(f"{package}_"))
-    build.record(recorded_as, deb.name.split("_")[1].rpartition("%3a")[2], file_hash(deb))
+    build.record(recorded_as, deb.name.split("_")[1].rpartition("%3a")[2], file_hash(deb), deb.name)
     return root
 
 

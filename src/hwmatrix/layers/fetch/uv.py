@@ -1,31 +1,37 @@
-"""Runs uv, which comes with hwmatrix."""
+"""Runs uv, which comes with hwmatrix, with only those of the user's settings that reach a registry."""
 
 import sys
 from pathlib import Path
 
+import tomli_w
 from uv import find_uv_bin
 
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import Build
+from hwmatrix.layers.fetch.uv_settings import read_uv_settings
 
 
-def uv(build: Build, *arguments: str | Path) -> None:
-    cache = build.workspace.cache / "downloads" / "uv"
-    build.run("uv", [find_uv_bin(), *arguments, "--color=never", "--cache-dir", cache], {"UV_NO_WRAP": "1"})
+def uv(build: Build, *arguments: str | Path, retries: bool = True) -> None:
+    settings, config = read_uv_settings(), build.scratch / "reaching-registries.toml"
+    config.write_text(tomli_w.dumps(settings.config), encoding="utf-8")
+    options = ["--color=never", "--config-file", str(config)]
+    options += ["--cache-dir", str(build.workspace.cache / "downloads" / "uv")]
+    own = {"UV_NO_WRAP": "1"} | ({} if retries else {"UV_HTTP_RETRIES": "0"})
+    build.run("uv", [find_uv_bin(), *arguments, *options], own, inherited=settings.environment)
 
 
 def constraints(build: Build) -> list[str]:
-    """The option that holds uv to the lock file."""
+    """Return the option that holds uv to the pinned versions, if there are any."""
     path = build.scratch / "constraints.txt"
     path.write_text("".join(f"{name}=={version}\n" for name, version in build.pins("pypi").items()))
     return ["--constraints", path.as_uri()] if build.pins("pypi") else []
 
 
 def unpack_wheel(build: Build, requirement: str, folder: Path, arch: Arch = HOST_ARCH) -> str:
-    """For a wheel that only carries files. Returns its version."""
+    """Unpack a wheel that only carries files, and return its version."""
     options = ["--no-deps", "--only-binary=:all:", "--python", sys.executable, *constraints(build)]
-    options += ["--python-platform", f"{arch}-manylinux_2_28"]
+    options += ["--python-platform", f"{arch}-manylinux_2_28", "--link-mode=copy"]
     uv(build, "pip", "install", *options, "--target", folder, requirement)
     (metadata,) = folder.glob("*.dist-info")
     name, _, version = metadata.stem.rpartition("-")

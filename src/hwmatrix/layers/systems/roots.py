@@ -32,7 +32,9 @@ def system_layer(layers: LayerStore, system: System, arch: Arch, project_folder:
         build.manifest.glibc = system.glibc or _glibc_version(build.files)
 
     name = store.for_arch(system.name, arch)
-    return layers.layer("system", name, [_MOUNT_POINTS, version], fill, local=common and common.digest)
+    return layers.layer(
+        "system", name, [_MOUNT_POINTS, version], fill, local=common and common.digest, builders=[system.fill]
+    )
 
 
 def _prepare_root(root: Path) -> None:

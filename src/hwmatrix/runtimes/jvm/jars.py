@@ -7,9 +7,10 @@ from pathlib import Path, PurePosixPath
 from hwmatrix.base.document import OneOrMany
 from hwmatrix.base.files import file_hash
 from hwmatrix.layers import paths
-from hwmatrix.layers.build import Build
-from hwmatrix.layers.fetch.local import find_local, relative_path
+from hwmatrix.layers.build import Build, require_unchanged
+from hwmatrix.layers.fetch.local import relative_path
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.jvm.rival_jars import distinct_jars
 from hwmatrix.runtimes.source import PathPattern, Request, Source, Target
 
 
@@ -23,31 +24,34 @@ class LocalJars(Source, frozen=True):
         return bool(self.jars)  # The name of a jar does not tell what is in it.
 
     def request(self, layers: LayerStore, target: Target) -> Request:
-        jars = [jar for pattern in self.jars for jar in find_local(target.folder, pattern)]
+        jars = [jar for pattern in self.jars for jar in distinct_jars(target.folder, pattern)]
         found = {jar: (relative_path(target.folder, jar), file_hash(jar)) for jar in jars}
 
         def fill(build: Build) -> None:
             for number, (jar, (path, sha256)) in enumerate(found.items()):
-                add_jar(build, jar, f"local-{number}")
-                build.record(jar.name, "local", sha256, jar.name, path)
-                build.manifest.local.append(jar.name)
+                require_unchanged(jar, sha256, add_jar(build, jar, f"local-{number}"))
+                name = path if jar.name in build.manifest.packages else jar.name
+                build.record(name, "local", sha256, jar.name, path)
+                build.manifest.local.append(name)
 
         return Request(fill, local=list(found.values()))
 
 
-def add_jar(build: Build, jar: Path, group: str) -> None:
-    """Copy a jar into the layer, and put it at the end of the class path."""
+def add_jar(build: Build, jar: Path, group: str) -> str:
+    """Copy a jar into the layer, put it at the end of the class path, and return the hash of the copy."""
     (build.files / group).mkdir(exist_ok=True)
     shutil.copyfile(jar, build.files / group / jar.name)
     build.manifest.class_path.append(f"{paths.FRAMEWORK}/{group}/{jar.name}")
+    return file_hash(build.files / group / jar.name)
 
 
 def installed_jars(layer: Layer) -> Iterator[tuple[str, Path]]:
     """Yield each jar of a layer's class path, in order, with the name of its package."""
+    local = {f"local-{number}": name for number, name in enumerate(layer.manifest.local)}
+    published = {
+        (name.split(":")[0], package.file): name for name, package in layer.manifest.packages.items()
+    }
     for entry in layer.manifest.class_path:
         jar = layer.files / PurePosixPath(entry).relative_to(paths.FRAMEWORK)
-        for name, package in layer.manifest.packages.items():
-            group, *parts = name.split(":")
-            published = "-".join([*parts[:1], package.version, *parts[1:]]) + ".jar"
-            if jar.name == name or (jar.parent.name, jar.name) == (group, published):
-                yield name, jar
+        if name := local.get(jar.parent.name) or published.get((jar.parent.name, jar.name)):
+            yield name, jar

@@ -12,13 +12,15 @@ from pydantic import AfterValidator, model_validator
 
 from hwmatrix.base.document import OneOrMany, Section
 from hwmatrix.base.files import file_hash
-from hwmatrix.errors import NotPublishedError
+from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build
+from hwmatrix.layers.build import Build, Manifest, fallback_note
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.jars import add_jar
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
+from hwmatrix.runtimes.jvm.maven_settings import MavenSettings, read_maven_settings
+from hwmatrix.runtimes.jvm.staged_artifacts import is_staged, without_staged_versions
 from hwmatrix.runtimes.source import Request, Source, Target, with_examples
 
 _LIST_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:list"
@@ -69,20 +71,42 @@ class Maven(Source, frozen=True):
     def request(self, layers: LayerStore, target: Target) -> Request:
         self._require_natives_for(target)
 
-        def fill(build: Build) -> None:
-            for listed in resolve_jars(layers, build, self.maven) if self.maven else ():
-                jar = Path(listed["file"])
-                add_jar(build, jar, listed["group"])
-                coordinate = f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
-                build.record(coordinate, listed["version"], file_hash(jar), jar.name)
-                build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
-
         versions = [entry.split(":")[2] for entry in self.entries()]
-        return Request(
-            fill,
-            published=[artifact.model_dump() for artifact in self.maven],
-            floating=any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions),
-        )
+        floating = any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions)
+
+        def fill(build: Build) -> None:
+            for listed in resolve_jars(layers, build, self.maven):
+                jar, coordinate = Path(listed["file"]), _coordinate(listed)
+                sha256 = add_jar(build, jar, listed["group"])
+                build.record(coordinate, listed["version"], sha256, jar.name)
+                build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
+                _watch(build, jar, sha256)
+            self._require_asked_versions(build.manifest)
+            if not floating or build.locked:
+                build.notes.clear()
+
+        def recheck(errand: Build, stored: Manifest) -> bool:
+            settings = layers.once(MavenSettings, read_maven_settings)
+            if errand.origins.registries.get("maven") == settings.locations and not errand.origins.is_staged:
+                return True
+            listing = resolve_jars(layers, errand, self.maven)
+            return {
+                _coordinate(each): file_hash(Path(each["file"])) for each in listing
+            } == stored.published_hashes
+
+        if not self.maven:
+            return Request(lambda build: None)
+        published = [artifact.model_dump() for artifact in self.maven]
+        return Request(fill, published=published, floating=floating, recheck=recheck)
+
+    def _require_asked_versions(self, manifest: Manifest) -> None:
+        """Refuse another version than the one asked for, as when a recipe names an artifact twice."""
+        for entry in self.entries():
+            names = entry.split(":")
+            asked, installed = names.pop(2), manifest.packages.get(":".join(names))
+            is_exact = asked not in (*_FLOATING, *_FLOATING.values()) and not asked.startswith(("[", "("))
+            if installed and is_exact and installed.version != asked and "SNAPSHOT" not in installed.version:
+                raise CellError(f"the recipe asks for {entry}, but Maven chose {installed.version}")
 
     def _require_natives_for(self, target: Target) -> None:
         """Refuse a foreign architecture if the classifiers name native jars for the host's alone."""
@@ -98,18 +122,42 @@ class Maven(Source, frozen=True):
 
 
 def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArtifact]) -> list[re.Match[str]]:
-    """Maven's list of the artifacts and their dependencies, in class-path order."""
+    """Have Maven list the artifacts and their dependencies, in class-path order."""
     pom, listing = build.scratch / "pom.xml", build.scratch / "listing.txt"
     ElementTree.ElementTree(_pom(artifacts, build.pins("maven"))).write(pom, encoding="utf-8")
+    (build.scratch / ".mvn").mkdir(exist_ok=True)  # Otherwise Maven would look for one in the folders above.
+    settings = layers.once(MavenSettings, read_maven_settings)
     maven, env = _maven(layers)
     command: list[str | Path] = [
         *(*maven, "--batch-mode", "--update-snapshots", "--strict-checksums", "--file", str(pom), _LIST_GOAL),
         *("-DincludeScope=runtime", "-DoutputAbsoluteArtifactFilename", "-DoutputEncoding=UTF-8"),
-        f"-DoutputFile={listing}",
+        *(f"-DoutputFile={listing}", *settings.write_arguments(build.scratch)),
     ]
     with layers.exclusively("maven"):  # Its local repository does not bear two writers.
-        build.run("Maven", command, env)
-    return list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
+        repository = without_staged_versions(settings.local_repository, settings.staging_ids, build.scratch)
+        command.append(f"-Dmaven.repo.local={repository}")
+        output = build.run("Maven", command, env, inherited=settings.environment)
+    if (
+        settings.is_offline or "Could not transfer metadata" in output
+    ):  # It goes on with the list that it has.
+        build.notes.append(fallback_note(build.name))
+    jars = list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
+    build.origins.registries["maven"] = settings.locations
+    build.origins.is_staged = any(is_staged(Path(jar["file"]).parent, settings.staging_ids) for jar in jars)
+    return jars
+
+
+def _coordinate(listed: re.Match[str]) -> str:
+    return f"{listed['group']}:{listed['artifact']}{listed['classifier'] or ''}"
+
+
+def _watch(build: Build, jar: Path, sha256: str) -> None:
+    """Watch a jar and its POM in the local repository, where `mvn install` can replace them."""
+    jar = jar.parent.resolve() / jar.name
+    if not jar.is_relative_to(build.scratch):
+        build.watch(jar, sha256)
+        for pom in jar.parent.glob("*.pom"):
+            build.watch(pom, file_hash(pom))
 
 
 def _pom(artifacts: Sequence[MavenArtifact], pins: Mapping[str, str]) -> ElementTree.Element:
@@ -141,7 +189,7 @@ def _pom(artifacts: Sequence[MavenArtifact], pins: Mapping[str, str]) -> Element
 
 
 def _maven(layers: LayerStore) -> tuple[list[str], dict[str, str]]:
-    """The command and environment of the host's Maven, or else of one from conda-forge."""
+    """Return the command and environment of the host's Maven, or else of one from conda-forge."""
     if shutil.which("mvn"):
         return ["mvn"], {}
     jdk = jdk_layer(layers, _OWN_JDK)

@@ -1,24 +1,26 @@
 """The `pip` source: requirements and local wheels, which uv installs."""
 
 import re
-import tomllib
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import unquote
+from typing import Annotated
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator
 
 from hwmatrix.axes.framework import FLOATING, parse_framework
 from hwmatrix.base.document import OneOrMany
 from hwmatrix.base.files import file_hash
-from hwmatrix.errors import CellError, NotPublishedError
-from hwmatrix.layers.build import Build
-from hwmatrix.layers.fetch.local import find_local, relative_path
-from hwmatrix.layers.fetch.uv import constraints, uv
+from hwmatrix.errors import CellError
+from hwmatrix.layers.build import Build, Manifest, fallback_note, require_unchanged
+from hwmatrix.layers.fetch.local import relative_path
+from hwmatrix.layers.fetch.uv_settings import read_uv_settings
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.python.interpreter import python_layer
+from hwmatrix.runtimes.python.local_wheels import fitting_wheels
+from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver, local_path
+from hwmatrix.runtimes.python.restaging import is_still_published, record_origins
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 from hwmatrix.runtimes.source import Request, Source, Target, with_examples
 
@@ -51,76 +53,77 @@ class Pip(Source, frozen=True):
     def request(self, layers: LayerStore, target: Target) -> Request:
         platform, version = WheelPlatform.of(target), parse_framework(target.framework).version
         published = [entry for entry in self.pip if not is_local_wheel(entry)]
-        wheels = [
-            w for pattern in self.local_patterns() for w in _local_wheels(target.folder, pattern, platform)
-        ]
-        local = {wheel.name: relative_path(target.folder, wheel) for wheel in wheels}
+        requirements = [_FLOATING_PIN.sub("", entry) for entry in published]
+        wheels = [w for each in self.local_patterns() for w in fitting_wheels(target.folder, each, platform)]
+        own_files = {
+            wheel.resolve(): (relative_path(target.folder, wheel), file_hash(wheel))
+            for wheel in (*wheels, *_named_by_file_url(requirements))
+        }
 
         def fill(build: Build) -> None:
-            if self.pip:
-                requirements = [_FLOATING_PIN.sub("", entry) for entry in published]
-                requirements += [wheel.resolve().as_uri() for wheel in wheels]
-                options = ["--no-deps"] * self.no_deps + ["--prerelease=allow"] * (version == "pre")
-                _install(build, requirements, options, platform, local)
+            if not self.pip:
+                return
+            resolver = Resolver(build, build.files, platform)
+            options = ["--no-deps"] * self.no_deps + ["--prerelease=allow"] * (version == "pre")
+            files = resolver.resolve(
+                [*requirements, *(wheel.absolute().as_uri() for wheel in wheels)], options
+            )
+            _record(build, files, own_files)
+            resolver.install(files)
+            _require_installed(build, files, requirements)
+            if version in FLOATING and not build.locked and read_uv_settings().is_offline:
+                build.notes.append(fallback_note(build.name))
+
+        def recheck(errand: Build, stored: Manifest) -> bool:
+            python = python_layer(layers, target.runtime_version).files / "bin" / "python"
+            return is_still_published(Resolver(errand, python, platform, retries=False), stored)
 
         return Request(
             fill,
             published=[published, self.no_deps],
-            local=[local, [file_hash(wheel) for wheel in wheels]],
+            local=list(own_files.values()),
             floating=version in FLOATING,
+            recheck=recheck,
         )
 
 
-def _install(
-    build: Build, requirements: list[str], options: list[str], platform: WheelPlatform, local: dict[str, str]
-) -> None:
-    """Only wheels: a source build would be made for this host, and say nothing of the cell's machine."""
-    wanted, exact = build.scratch / "requirements.in", build.scratch / "pylock.toml"
-    wanted.write_text("\n".join(requirements), encoding="utf-8")
-    common = ["--python", str(build.files), "--python-platform", platform.uv_name]
-    resolving = ["--quiet", "--refresh", "--only-binary=:all:", *options, *constraints(build)]
-    uv(build, "pip", "compile", *resolving, *common, wanted, "-o", exact)
-    uv(build, "pip", "install", "--compile-bytecode", "--link-mode=copy", *common, "-r", exact)
-    for package in tomllib.loads(exact.read_text(encoding="utf-8"))["packages"]:
-        file, sha256 = _wheel_file(package, platform)
-        build.record(package["name"], package["version"], sha256, file, local.get(file))
-        if "path" in package.get("archive", {}):
-            build.manifest.local.append(package["name"])
+def _named_by_file_url(requirements: Sequence[str]) -> Iterator[Path]:
+    """Yield the file of each `name @ file://...`. It is left to uv to report one that is missing."""
+    urls = (found[1] for text in requirements if (found := re.search(r"@\s*(file:\S+)", text)))
+    return (path for path in map(local_path, urls) if path and path.is_file())
+
+
+def _record(build: Build, files: Sequence[ResolvedFile], own_files: dict[Path, tuple[str, str]]) -> None:
+    others = []
+    for file in files:
+        path = None
+        if file.path and file.path.resolve() in own_files:
+            path, sha256 = own_files[file.path.resolve()]
+            require_unchanged(file.path, sha256, file.sha256)
         else:
-            build.manifest.pins[f"pypi:{package['name']}"] = package["version"]
+            others.append(file)
+        build.record(file.package, file.version, file.sha256, file.name, path)
+        if file.path and file.is_direct:
+            build.manifest.local.append(file.package)
+        else:
+            build.manifest.pins[f"pypi:{file.package}"] = file.version
+    record_origins(build, others)
 
 
-def _wheel_file(package: dict[str, Any], platform: WheelPlatform) -> tuple[str, str]:
-    files = {
-        unquote(Path(file.get("name") or file.get("url") or file["path"]).name): file
-        for file in package.get("wheels") or [package["archive"]]
-    }
-    name = platform.best(files) or next(iter(files))
-    return name, str(files[name].get("hashes", {}).get("sha256", ""))
-
-
-def _local_wheels(folder: Path, pattern: str, platform: WheelPlatform) -> list[Path]:
-    """For each project among the matches, the wheel that fits the cell."""
-    projects: dict[str, dict[str, Path]] = defaultdict(dict)
-    try:
-        for wheel in find_local(folder, pattern):
-            if wheel.suffix == ".whl":
-                projects[parse_wheel_filename(wheel.name)[0]][wheel.name] = wheel
-    except InvalidWheelFilename as error:
-        raise CellError(str(error)) from None
-    if not projects:
-        raise CellError(f"no wheel matches '{pattern}' in {folder}; build one with `pip wheel`")
-
-    chosen = []
-    for wheels in projects.values():
-        best = platform.best(wheels)
-        if len({parse_wheel_filename(name)[1] for name in wheels}) > 1:
-            raise CellError(
-                f"'{pattern}' matches several versions, so it is unclear which to test: {list(wheels)}"
-            )
-        if best is None:
-            raise NotPublishedError(
-                f"no wheel of {list(wheels)} fits Python {platform.python} on {platform.uv_name}"
-            )
-        chosen.append(wheels[best])
-    return chosen
+def _require_installed(build: Build, files: Sequence[ResolvedFile], requirements: Sequence[str]) -> None:
+    """Hold what the environment now has against what was resolved, and against what the recipe asked for."""
+    folders = (
+        path.stem.rpartition("-") for path in build.files.glob("lib/python*/site-packages/*.dist-info")
+    )
+    installed = {canonicalize_name(name): version for name, _, version in folders}
+    wanted = [*map(Requirement, requirements), *(Requirement(f"{f.package}=={f.version}") for f in files)]
+    for requirement in wanted:
+        version = installed.get(canonicalize_name(requirement.name))
+        if version is None and not requirement.marker:
+            raise CellError(f"the recipe asks for {requirement}, but it was not installed")
+        if (
+            version
+            and not requirement.marker
+            and not requirement.specifier.contains(version, prereleases=True)
+        ):
+            raise CellError(f"the recipe asks for {requirement}, but {version} was installed")
