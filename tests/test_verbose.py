@@ -49,7 +49,9 @@ def test_a_run_shows_its_commands_and_decisions(tmp_path, cache, engine):
     assert "Building py for Python 3.11" in first.stderr
     assert "Reusing debian-13" in first.stderr
     assert "$ " not in first.stdout
+    assert "Running s__py__host__py3.11: it has no stored result" in first.stderr
 
     second = hwmatrix("run", "--engine", engine, "--verbose", cwd=tmp_path)
     assert "Reusing py for Python 3.11" in second.stderr
+    assert "Reusing the stored result of s__py__host__py3.11" in second.stderr
     assert hwmatrix("run", "--engine", engine, cwd=tmp_path).stderr == ""

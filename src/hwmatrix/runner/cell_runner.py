@@ -1,6 +1,7 @@
 """Takes one cell from its layers to its verdict. The command line, nox and pytest all come here."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -33,6 +34,8 @@ from hwmatrix.verdict.key_lines import add_excerpt
 from hwmatrix.verdict.matching import Output
 
 _LOG_CHARACTERS = 1_000_000
+
+_logger = logging.getLogger(__name__)
 
 
 class CellRunner:
@@ -85,7 +88,7 @@ class CellRunner:
             stack = self.prepare(cell)
             result.resolved = stack.packages
             key = self._key(cell)
-            if key and self._reuse and (stored := self._stored.restore(key, folder)):
+            if stored := self._stored_result(cell, key, folder):
                 return _with_notes(stored, stack)
             with self.layers.progress.running(cell.id):
                 self._replay(cell, stack, folder, result)
@@ -97,6 +100,20 @@ class CellRunner:
             result.verdict, result.reason = Verdict.ERROR, str(error)
             self._stored.withdraw(cell)
         return _with_notes(result, stack) if stack else result
+
+    def _stored_result(self, cell: Cell, key: str | None, folder: Path) -> CellResult | None:
+        """Return the stored result if it may stand in for a run, and log the decision."""
+        if not self._reuse:
+            why = "stored results are not used in this run"
+        elif key is None:
+            why = "the result of a cell with a real GPU is never stored"
+        elif stored := self._stored.restore(key, folder):
+            _logger.debug("Reusing the stored result of %s: its inputs are unchanged (%s)", cell.id, key)
+            return stored
+        else:
+            why = self._stored.why_missing(cell, key)
+        _logger.debug("Running %s: %s", cell.id, why)
+        return None
 
     def _key(self, cell: Cell) -> str | None:
         """Return the key of the stored result, or None for a real GPU, whose state no key can cover."""

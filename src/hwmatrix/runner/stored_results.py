@@ -69,6 +69,15 @@ class StoredResults:
         result.cached = True
         return result
 
+    def why_missing(self, cell: Cell, key: str) -> str:
+        """Say why `restore` found nothing under the key."""
+        others = {entry.name for entry in self._folder.glob(f"{_key_prefix(cell)}*")}
+        if key in others:
+            return "its stored result cannot be read"
+        if others:
+            return "its scenario, layers, engine, host or hwmatrix itself changed since a result was stored"
+        return "it has no stored result"
+
     def withdraw(self, cell: Cell) -> None:
         """Remove every stored result of the cell, whatever its inputs were."""
         for entry in self._folder.glob(f"{_key_prefix(cell)}*"):
