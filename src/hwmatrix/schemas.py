@@ -46,6 +46,8 @@ class _AsWritten(GenerateJsonSchema):
             added = self.resolve_ref_schema(self.generate_inner(model.__pydantic_core_schema__))
             properties = added["properties"] | whole["properties"]
             whole = added | whole | {"properties": properties, "additionalProperties": False}
+            if schema["cls"].own_axes_reader:  # A schema cannot know which axes a matrix declares.
+                whole["additionalProperties"] = properties["cuda"]
             whole["title"] = schema["cls"].__name__
         short = _SHORT_FORMS.get(schema["cls"]) or (None if whole.get("required") else "null")
         return whole | {"type": ["object", short]} if short else whole
@@ -53,7 +55,21 @@ class _AsWritten(GenerateJsonSchema):
 
 def json_schema(name: str) -> dict[str, Any]:
     generator = GenerateJsonSchema if name == "results" else _AsWritten
-    return {
+    schema = {
         "$schema": generator.schema_dialect,
         **_MODELS[name].model_json_schema(schema_generator=generator),
     }
+    return schema | _built_in_axes_only(schema["$defs"]) if name == "matrix" else schema
+
+
+def _built_in_axes_only(definitions: dict[str, Any]) -> dict[str, Any]:
+    """Return the rule that a matrix without `axes` names no axis of its own, so that a typo still shows."""
+
+    def keys_of(section: str) -> dict[str, Any]:
+        names = {"propertyNames": {"enum": list(definitions[section]["properties"])}}
+        return names | {"items": names}
+
+    selector = keys_of("Selector")
+    matrix = keys_of("Axes") | {"properties": {"exclude": selector, "include": keys_of("Combinations")}}
+    profiles = {"additionalProperties": {"properties": {"only": selector, "exclude": selector}}}
+    return {"if": {"required": ["axes"]}, "else": {"properties": {"matrix": matrix, "profiles": profiles}}}

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from pydantic import BaseModel
 
 from hwmatrix.analysis.wording import format_time, join_words
+from hwmatrix.axes.own import spell_values
 from hwmatrix.base.text import count
+from hwmatrix.config.known_axes import own_values
 from hwmatrix.results import Package, PlannedCell, Results, Run
 
 
@@ -94,7 +96,7 @@ def _differing_local_files(results: Results) -> Iterator[str]:
         for name, package in cell.resolved.items():
             if package.path:
                 digests[package.path].add(package.sha256[:12])
-                versions[cell.axes.get("framework"), name].add(package.version)
+                versions[_recipe_name(cell, package), name].add(package.version)
                 files[package.layer].add(package.file or package.path)
         for layer, names in files.items():
             file_sets[layer].add(frozenset(names))
@@ -107,6 +109,14 @@ def _differing_local_files(results: Results) -> Iterator[str]:
     for layer, sets in file_sets.items():
         if partial := frozenset.union(*sets) - frozenset.intersection(*sets):
             yield f"{join_words(sorted(partial))} in only some cells of {layer}"
+
+
+def _recipe_name(cell: PlannedCell, package: Package) -> str:
+    """Name the cell's framework, with those of its own values that chose the package's layer."""
+    values = (spell_values({axis: value}) for axis, value in own_values(cell.axes).items())
+    return " with ".join(
+        [cell.axes.get("framework", ""), *(each for each in values if each in package.layer)]
+    )
 
 
 def run_name(run: Run) -> str:

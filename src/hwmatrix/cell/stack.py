@@ -77,8 +77,9 @@ def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     runtime, arch = cell.runtime, parse_cpu(cell.axes["cpu"]).arch
     name, version = cell.axes["framework"], cell.axes[runtime.name]
     with _suggesting_exclude(cell.axes, "framework"):
-        recipe = project.matrix.recipe_for(name, arch)
-    with _suggesting_exclude(cell.axes, "framework", *runtime.framework_depends_on):
+        recipe = project.matrix.recipe_for(name, arch, cell.axes)
+    in_recipe = [axis for axis in project.matrix.own_axes_of(name) if axis in cell.axes]
+    with _suggesting_exclude(cell.axes, "framework", *runtime.framework_depends_on, *in_recipe):
         glibc = machine.root.system.manifest.glibc
         framework = recipe.layer(layers, name, version, arch, glibc, project.folder)
 

@@ -118,6 +118,8 @@ def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
         plan = make_plan(load_project(matrix), selection)
         for note in plan.project.cpu_files.notes.values():
             click.echo(f"note: {' '.join(escape_controls(note).split())}", err=True)
+        for axis in plan.project.unused_axes:
+            click.echo(f"note: no recipe or scenario mentions {{{axis}}}, so no cell varies it", err=True)
         return callback(plan=plan, **options)
 
     decorated: Callable[..., int] = wrapper

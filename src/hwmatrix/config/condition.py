@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from hwmatrix.axes.framework import FLOATING
 from hwmatrix.base.text import unknown_name
-from hwmatrix.config.known_axes import axis_named
+from hwmatrix.config.known_axes import axis_named, known_axes
 
 Test = Callable[[str], bool]
 
@@ -28,12 +28,19 @@ class Condition:
 
 def parse_condition(axis: str, written: object, names: Collection[str] | None = None) -> Condition:
     """Read a condition. `names` are the defined frameworks or scenarios, if the caller knows them."""
+    if isinstance(written, str) and axis != "scenario" and axis not in known_axes():
+        return Condition(written, cache(_own_test(written.strip())))
     if isinstance(written, dict):
         text = "{" + ", ".join(f"{key}: {value}" for key, value in written.items()) + "}"
         return _parts_condition(text, axis, written)
     if not isinstance(written, str) or not written.strip():
         raise ValueError(f"'{axis}' needs a value, a glob, a version range, {{has: …}} or {{lacks: …}}")
     return Condition(written, cache(_text_test(axis, written.strip(), names)))
+
+
+def parse_own_condition(written: object) -> Condition:
+    """Read a condition on one of the user's own axes. All of them take the same conditions."""
+    return parse_condition("the axis", written)
 
 
 def parse_versions(text: str) -> Test:
@@ -63,6 +70,8 @@ def _is_glob(text: str) -> bool:
 def _text_test(axis: str, text: str, names: Collection[str] | None) -> Test:
     if axis in ("framework", "scenario"):
         return _named_test(axis, text, names)
+    if axis not in known_axes():
+        return _own_test(text)
     its = axis_named(axis)
     if text.startswith(_OPERATORS) and (version_of := its.version_of):
         in_range = parse_versions(text)
@@ -74,6 +83,12 @@ def _text_test(axis: str, text: str, names: Collection[str] | None) -> Test:
     if _is_glob(text):
         return lambda value: fnmatchcase(value.lower(), text.lower())
     return its.canonical(text).__eq__
+
+
+def _own_test(text: str) -> Test:
+    """Read a value, a glob or a range. An own value is any text, so it may itself look like the other two."""
+    matches = parse_versions(text)
+    return lambda value: value == text or matches(value)
 
 
 def _named_test(what: str, text: str, names: Collection[str] | None) -> Test:

@@ -1,14 +1,18 @@
 """A section of a YAML file whose keys depend on what is registered: the axes, or the sources."""
 
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
-from pydantic import BaseModel, ValidationInfo, create_model, model_validator
+from pydantic import BaseModel, TypeAdapter, ValidationInfo, create_model, model_validator
 
+from hwmatrix.axes.own import declared_axes
 from hwmatrix.base.document import Section
 
 
 class Extensible(Section, frozen=True, extra="allow"):
+    own_axes_reader: ClassVar[TypeAdapter[dict[str, Any]] | None] = None
+    """Checks the keys that are the user's own axes, in a section that takes them."""
+
     @classmethod
     def added_fields(cls) -> dict[str, Any]:
         """Return the keys that it has beside its own fields, in the form that `create_model` takes."""
@@ -16,7 +20,7 @@ class Extensible(Section, frozen=True, extra="allow"):
 
     @classmethod
     def valid_keys(cls) -> list[str]:
-        return [*cls.model_fields, *cls.added_fields()]
+        return [*cls.model_fields, *cls.added_fields(), *(declared_axes() if cls.own_axes_reader else ())]
 
     @classmethod
     def model_of_added_fields(cls) -> type[BaseModel]:
@@ -29,9 +33,13 @@ class Extensible(Section, frozen=True, extra="allow"):
         data = cls.without_blanks(data)
         if not isinstance(data, dict):
             return data
-        own = {key: value for key, value in data.items() if key in cls.model_fields}
+        checked = {key: value for key, value in data.items() if key in cls.model_fields}
         added = cls.model_of_added_fields().model_validate(data, context=info.context)
-        return own | {key: value for key, value in added if key in data}
+        checked |= {key: value for key, value in added if key in data}
+        if cls.own_axes_reader:
+            on_own_axes = {name: data[name] for name in declared_axes() if name in data}
+            checked |= cls.own_axes_reader.validate_python(on_own_axes)
+        return checked
 
     @property
     def added(self) -> dict[str, Any]:

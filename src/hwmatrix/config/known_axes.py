@@ -1,4 +1,4 @@
-"""The axes of a matrix: those that every cell has, and one for each runtime."""
+"""The built-in axes of a matrix: those that every cell has, and one for each runtime."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -7,13 +7,14 @@ from hwmatrix.axes.axis import Axis
 from hwmatrix.axes.cpu import CPU_AXIS
 from hwmatrix.axes.cuda import CUDA_AXIS
 from hwmatrix.axes.framework import FRAMEWORK_AXIS
+from hwmatrix.axes.own import own_axis
 from hwmatrix.layers.systems.registry import OS_AXIS
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 
 
 def known_axes() -> Mapping[str, Axis]:
-    """Return every axis by name, in the order in which they appear in a cell's id."""
+    """Return every built-in axis by name, in the order in which they appear in a cell's id."""
     return _axes(*RUNTIMES.values())
 
 
@@ -23,8 +24,13 @@ def axes_for(runtime: Runtime) -> Mapping[str, Axis]:
 
 
 def axis_named(name: str) -> Axis:
-    """Return an axis of stored results, which may name one that this hwmatrix does not know."""
-    return known_axes().get(name) or Axis(name, title=name, noun=name)
+    """Return the axis of this name. One that is not built in is taken to be the user's own."""
+    return known_axes().get(name) or own_axis(name)
+
+
+def own_values(values: Mapping[str, str]) -> dict[str, str]:
+    """Return the part of a cell's values that is on the user's own axes."""
+    return {name: value for name, value in values.items() if name not in known_axes()}
 
 
 def default_values(runtime: Runtime) -> dict[str, str]:

@@ -1,11 +1,23 @@
 """The shape of matrix.yaml."""
 
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from hwmatrix.axes.framework import FRAMEWORK_NAME, parse_framework
-from hwmatrix.base.document import ErrorAt, OneOrMany, Section
+from hwmatrix.axes.own import parse_own_value, spell_values
+from hwmatrix.base.document import ErrorAt, Location, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.extensible import Extensible
 from hwmatrix.config.known_axes import known_axes
@@ -13,6 +25,10 @@ from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
+
+MAX_OWN_AXES = 16
+
+_RESERVED = ("version", "scenario", "frameworks", "include", "exclude", "only", "verdict")
 
 
 def _canonical(text: str, info: ValidationInfo) -> str:
@@ -34,15 +50,53 @@ def _check_framework_name(name: str) -> str:
     return name
 
 
+def _check_axis_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.ASCII):
+        raise ValueError(
+            f"'{name}' cannot name an axis; use at most 32 letters, digits, '_' and '-', with a letter first"
+        )
+    if name.lower() in known_axes():
+        raise ValueError(
+            f"'{name}' clashes with the built-in axis '{name.lower()}'. `axes` lists only your own axes:"
+            " take it out, or choose another name"
+        )
+    if name.lower() in _RESERVED:
+        raise ValueError(
+            f"'{name}' cannot name an axis, since it has a built-in meaning; choose another name"
+        )
+    return name
+
+
+def _refuse_repeats(names: list[str]) -> list[str]:
+    for index, name in enumerate(names):
+        if name.lower() in map(str.lower, names[:index]):
+            raise ErrorAt([index], f"the axis '{name}' is declared twice")
+    return names
+
+
 FormatVersion = Annotated[int, AfterValidator(_check_format)]
 AxisValues = Annotated[
     OneOrMany[Annotated[str, AfterValidator(_canonical)]],
     Field(min_length=1),
 ]
+_OwnValues = Annotated[OneOrMany[Annotated[str, AfterValidator(parse_own_value)]], Field(min_length=1)]
+_OwnAxes = Annotated[
+    OneOrMany[Annotated[str, AfterValidator(_check_axis_name)]],
+    Field(max_length=MAX_OWN_AXES),
+    AfterValidator(_refuse_repeats),
+]
+
+
+class Declaration(BaseModel):
+    """The key `axes` alone. It is read first, since it decides which other keys are valid."""
+
+    axes: _OwnAxes | None = None
 
 
 class Combinations(Extensible, frozen=True):
     """Values for some of the axes. It stands for every combination of them."""
+
+    own_axes_reader = TypeAdapter(dict[str, _OwnValues])
 
     @classmethod
     def added_fields(cls) -> dict[str, Any]:
@@ -70,9 +124,17 @@ class Axes(Combinations, frozen=True):
 
 class Matrix(Section, frozen=True):
     version: FormatVersion = 1
+    axes: _OwnAxes = []
     frameworks: dict[Annotated[str, AfterValidator(_check_framework_name)], OneOrMany[Recipe]]
     matrix: Axes
     profiles: dict[str, Narrowing] = {}
+
+    @model_validator(mode="after")
+    def _every_own_axis_has_values(self) -> Self:
+        for index, name in enumerate(self.axes):
+            if name not in self.matrix.added:
+                raise ErrorAt(["axes", index], f"the axis '{name}' has no values; list them under `matrix`")
+        return self
 
     @model_validator(mode="after")
     def _every_version_has_a_recipe(self) -> Self:
@@ -84,19 +146,54 @@ class Matrix(Section, frozen=True):
                     self.recipe(framework)
                 except ValueError as error:
                     raise ErrorAt((*location, "framework", n), str(error)) from None
+        for location, block in blocks:
+            for name in self.axes:
+                for n, value in enumerate(block.added.get(name, ())):
+                    self._check_recipes_with(name, value, (*location, name, n))
         return self
+
+    def _check_recipes_with(self, name: str, value: str, location: Location) -> None:
+        """Check the recipes again with a value filled in, since it may turn an entry into something else."""
+        for recipe in itertools.chain.from_iterable(self.frameworks.values()):
+            if recipe.mentions(f"{{{name}}}"):
+                try:
+                    for source in recipe.with_own_values({name: value}).sources:
+                        source.model_validate(source.model_dump(exclude_unset=True))
+                except ValidationError as invalid:
+                    problem = invalid.errors()[0]["msg"].removeprefix("Value error, ")
+                    raise ErrorAt(location, f"with {spell_values({name: value})}, {problem}") from None
+
+    def own_combinations(self, names: Sequence[str]) -> Iterator[dict[str, str]]:
+        """Yield each combination of values that the file lists for these own axes, `include` too."""
+        for block in (self.matrix, *self.matrix.include):
+            values = self.matrix.given() | block.given()
+            for combination in itertools.product(*(values[name] for name in names)):
+                yield dict(zip(names, combination, strict=True))
+
+    def own_axes_of(self, framework: str) -> list[str]:
+        """List the own axes that the recipes of a value of the `framework` axis mention."""
+        recipes = self._serving(framework)
+        return [name for name in self.axes if any(recipe.mentions(f"{{{name}}}") for recipe in recipes)]
 
     def recipe(self, framework: str) -> Recipe:
         """Return the first recipe for a value of the `framework` axis, whatever its architecture."""
-        return self.recipes(framework)[0]
+        return next(self.recipes(framework))
 
-    def recipe_for(self, framework: str, arch: Arch) -> Recipe:
-        for recipe in self.recipes(framework):
+    def recipe_for(self, framework: str, arch: Arch, values: Mapping[str, str] | None = None) -> Recipe:
+        """Return the recipe for a cell. An own axis that is not among the `values` takes its first value."""
+        own = next(self.own_combinations(self.own_axes_of(framework)))
+        own |= {name: value for name, value in (values or {}).items() if name in own}
+        for recipe in self._serving(framework):
             if recipe.arch in (None, arch.name):
-                return recipe
+                return recipe.with_own_values(own)
         raise NotPublishedError(f"no recipe of {framework} is for {arch}")
 
-    def recipes(self, framework: str) -> list[Recipe]:
+    def recipes(self, framework: str) -> Iterator[Recipe]:
+        """Yield the recipes of a value of the `framework` axis, for every value of the own axes in them."""
+        for values in self.own_combinations(self.own_axes_of(framework)):
+            yield from (recipe.with_own_values(values) for recipe in self._serving(framework))
+
+    def _serving(self, framework: str) -> list[Recipe]:
         """Return the recipes that serve a value of the `framework` axis, with `{version}` filled in."""
         name, version = parse_framework(framework)
         if name not in self.frameworks:

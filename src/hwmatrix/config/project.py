@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from hwmatrix.axes.own import declaring_axes, mentioned_axes
 from hwmatrix.base.document import Document
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.cpu_file import CpuFiles
-from hwmatrix.config.matrix import Matrix
+from hwmatrix.config.matrix import Declaration, Matrix
 from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
@@ -25,6 +26,16 @@ class Scenario:
     folder: Path
     spec: ScenarioFile
     document: Document
+    own_axes: tuple[str, ...] = ()
+    """The user's own axes that its file mentions."""
+    _variants: dict[tuple[str, ...], "Scenario"] = field(default_factory=dict, init=False, repr=False)
+
+    def with_own_values(self, values: Mapping[str, str]) -> "Scenario":
+        """Return the scenario as a cell with these values runs it."""
+        own = {name: values[name] for name in self.own_axes if name in values}
+        if (key := tuple(own.values())) not in self._variants:
+            self._variants[key] = replace(self, spec=self.spec.with_own_values(own))
+        return self._variants[key]
 
     @property
     def suite_paths(self) -> dict[str, Path]:
@@ -72,6 +83,13 @@ class Project:
         blocks = (self.matrix.matrix, *self.matrix.matrix.include)
         return {name: self.matrix.recipe(name).runtime for block in blocks for name in block.framework}
 
+    @property
+    def unused_axes(self) -> list[str]:
+        """List the own axes that no recipe and no scenario mentions."""
+        used = {name for framework in self.frameworks for name in self.matrix.own_axes_of(framework)}
+        used.update(name for scenario in self.scenarios.values() for name in scenario.own_axes)
+        return [name for name in self.matrix.axes if name not in used]
+
 
 def load_project(path: Path) -> Project:
     document = Document(path)
@@ -83,13 +101,17 @@ def load_project(path: Path) -> Project:
         "framework": list(declared) if isinstance(declared, dict) else None,
         "scenario": [folder.name for folder in folders],
     }
-    matrix = document.validate(Matrix, context)
+    own_axes = document.validate(Declaration).axes if isinstance(document.data, dict) else None
+    with declaring_axes(own_axes or ()):
+        matrix = document.validate(Matrix, context)
+        scenarios = {folder.name: _load_scenario(folder, context, matrix) for folder in folders}
     if not folders:
         raise InputError(f"{path}: there is no scenario; add one as scenarios/NAME/scenario.yaml beside it")
-    scenarios = {folder.name: _load_scenario(folder, context) for folder in folders}
     project = Project(matrix, document, scenarios, cpu_files)
     for scenario in project.scenarios.values():
-        _check_reproducer(scenario, project)
+        if isinstance(run := scenario.spec.run, str):
+            for values in matrix.own_combinations(mentioned_axes(matrix.axes, [run])):
+                _check_reproducer(replace(scenario, spec=scenario.spec.with_own_values(values)), project)
         _check_suite(scenario, project)
     return project
 
@@ -100,14 +122,16 @@ def _scenario_folders(parent: Path) -> list[Path]:
     return sorted(folders, key=lambda folder: folder.name)
 
 
-def _load_scenario(folder: Path, context: Mapping[str, object]) -> Scenario:
+def _load_scenario(folder: Path, context: Mapping[str, object], matrix: Matrix) -> Scenario:
     path = folder / "scenario.yaml"
     if not path.exists():
         others = [other.name for other in folder.iterdir() if "scenario" in other.name.lower()]
         advice = f"rename {others[0]}" if others else "add one, or start the folder's name with '_'"
         raise InputError(f"{folder}: no scenario.yaml; {advice}")
     document = Document(path)
-    return Scenario(folder.name, folder.absolute(), document.validate(ScenarioFile, context), document)
+    spec = document.validate(ScenarioFile, context)
+    own_axes = mentioned_axes(matrix.axes, spec.templates)
+    return Scenario(folder.name, folder.absolute(), spec, document, own_axes)
 
 
 def _check_reproducer(scenario: Scenario, project: Project) -> None:

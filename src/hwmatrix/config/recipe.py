@@ -1,11 +1,11 @@
 """A recipe: an entry of `frameworks` that says which packages make up some versions of a framework."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, WithJsonSchema, model_validator
+from pydantic import AfterValidator, PrivateAttr, WithJsonSchema, model_validator
 
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import parse_versions
@@ -47,6 +47,7 @@ class Recipe(Extensible, frozen=True):
 
     versions: Annotated[str, AfterValidator(_check_versions)] = "*"
     arch: _ArchName | None = None
+    _own_values: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @classmethod
     def added_fields(cls) -> dict[str, Any]:
@@ -101,11 +102,20 @@ class Recipe(Extensible, frozen=True):
         added = {key: given for source in sources for key, given in source if key in self.added}
         return self.model_construct(versions=self.versions, arch=self.arch, **added)
 
+    def with_own_values(self, values: Mapping[str, str]) -> "Recipe":
+        """Return a copy in which the user's own axes are filled in. Its layer is named for the values."""
+        recipe = self
+        for name, value in values.items():
+            recipe = recipe.filled(f"{{{name}}}", value)
+            recipe._own_values = dict(values)
+        return recipe
+
     def layer(
         self, layers: LayerStore, framework: str, runtime_version: str, arch: Arch, glibc: str, folder: Path
     ) -> Layer:
         """Return the layer with the recipe's packages. The arguments are the fields of `Target`."""
-        target = Target(framework, runtime_version, arch, glibc, folder, ARCHES.get(self.arch or ""))
+        recipe_arch = ARCHES.get(self.arch or "")
+        target = Target(framework, runtime_version, arch, glibc, folder, recipe_arch, self._own_values)
         layer = self.runtime.framework_layer(layers, self.sources, target)
         require_labelled_version(framework, layer.manifest)
         return layer

@@ -2,12 +2,13 @@
 
 import re
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
 from hwmatrix.axes.cpu import CPU_AXIS
+from hwmatrix.axes.own import declared_axes, fill_placeholders
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.known_axes import known_axes
@@ -27,8 +28,12 @@ def _one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
     return check
 
 
+def _all_axes() -> list[str]:
+    return [*known_axes(), *declared_axes()]
+
+
 def _parse_axis(text: str) -> str:
-    return _one_of("axis", known_axes())(text)
+    return text if text in declared_axes() else _one_of("axis", _all_axes())(text)
 
 
 def _parse_runner(text: str) -> str:
@@ -157,9 +162,7 @@ class ScenarioFile(Narrowing, frozen=True):
     frameworks: Conditions
     run: Annotated[str | list[str], PlainValidator(_parse_run, json_schema_input_type=str | list[str])] = []
     suite: Suite | None = None
-    axes: OneOrMany[Annotated[str, AfterValidator(_parse_axis)]] = Field(
-        default_factory=lambda: list(known_axes())
-    )
+    axes: OneOrMany[Annotated[str, AfterValidator(_parse_axis)]] = Field(default_factory=_all_axes)
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     limits: Limits = Limits()
     env: dict[Annotated[str, AfterValidator(_check_variable)], Argument] = {}
@@ -185,3 +188,20 @@ class ScenarioFile(Narrowing, frozen=True):
                     "`tests` names tests of a `suite`, and this scenario has `run`; use `output` instead",
                 )
         return self
+
+    @property
+    def templates(self) -> list[str]:
+        """List the texts in which `{name}` stands for the value of one of the user's own axes."""
+        run = [self.run] if isinstance(self.run, str) else self.run
+        return [*run, *self.env.values(), *(self.suite.args if self.suite else ())]
+
+    def with_own_values(self, values: Mapping[str, str]) -> Self:
+        """Return a copy in which the templates are filled in. A value never splits a word in two."""
+
+        def fill(text: str) -> str:
+            return fill_placeholders(text, values)
+
+        run = fill(self.run) if isinstance(self.run, str) else list(map(fill, self.run))
+        env = {name: fill(text) for name, text in self.env.items()}
+        suite = self.suite and self.suite.model_copy(update={"args": list(map(fill, self.suite.args))})
+        return self.model_copy(update={"run": run, "env": env, "suite": suite})

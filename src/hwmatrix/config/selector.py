@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, ValidationInfo, model_validator
+from pydantic import PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
-from hwmatrix.config.condition import Condition, parse_condition
+from hwmatrix.config.condition import Condition, parse_condition, parse_own_condition
 from hwmatrix.config.extensible import Extensible
 from hwmatrix.config.known_axes import known_axes
 
@@ -24,9 +24,12 @@ def _parse(written: object, info: ValidationInfo) -> Condition:
 
 
 Conditions = OneOrMany[Annotated[Condition, PlainValidator(_parse, json_schema_input_type=str | dict)]]
+_OwnConditions = OneOrMany[Annotated[Condition, PlainValidator(parse_own_condition)]]
 
 
 class Selector(Extensible, frozen=True):
+    own_axes_reader = TypeAdapter(dict[str, _OwnConditions])
+
     @classmethod
     def added_fields(cls) -> dict[str, Any]:
         return dict.fromkeys(("scenario", *known_axes()), (Conditions | None, None))

@@ -19,6 +19,11 @@ class Cell:
     scenario: Scenario
     axes: dict[str, str]
 
+    def __post_init__(self) -> None:
+        """Fill the cell's own values into its scenario, so that no placeholder can reach a run."""
+        if self.scenario.own_axes:
+            object.__setattr__(self, "scenario", self.scenario.with_own_values(self.axes))
+
     @property
     def id(self) -> str:
         parts = filter(None, itertools.starmap(_part_of_id, self.axes.items()))

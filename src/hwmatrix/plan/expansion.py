@@ -30,14 +30,26 @@ class Expansion:
         for framework in values["framework"]:
             blocks[framework] = {axis: values[axis] for axis in axes_for(self._project.frameworks[framework])}
             blocks[framework]["framework"] = [framework]
+            blocks[framework] |= {axis: values[axis] for axis in self._project.matrix.axes}
         return blocks
+
+    def _for_scenario(self, scenario: Scenario, block: Block) -> Block:
+        """Leave out the own axes that neither the scenario nor the framework's recipe mentions."""
+        matrix = self._project.matrix
+        if not matrix.axes:
+            return block
+        mentioned = {*scenario.own_axes, *matrix.own_axes_of(block["framework"][0])}
+        return {
+            axis: values for axis, values in block.items() if axis in mentioned or axis not in matrix.axes
+        }
 
     def _refuse_vast_matrix(self) -> None:
         total = 0
         for blocks in (self._product, *self._included):
             for framework, block in blocks.items():
-                users = sum(scenario.tests(framework) for scenario in self._project.scenarios.values())
-                total += users * math.prod(map(len, block.values()))
+                for scenario in self._project.scenarios.values():
+                    if scenario.tests(framework):
+                        total += math.prod(map(len, self._for_scenario(scenario, block).values()))
         if total > MAX_CELLS:
             raise self._project.document.error(
                 ["matrix"],
@@ -49,9 +61,9 @@ class Expansion:
         """Yield the combinations that a scenario accepts, by framework version. Each has a `scenario` key."""
         exclude = Narrowing(exclude=self._project.matrix.matrix.exclude)
         for framework in filter(scenario.tests, self._project.frameworks):
-            found = list(filter(exclude.keeps, _product(scenario, self._product.get(framework))))
+            found = list(filter(exclude.keeps, self._multiply(scenario, self._product.get(framework))))
             if included := [blocks[framework] for blocks in self._included if framework in blocks]:
-                found += (each for block in included for each in _product(scenario, block))
+                found += (each for block in included for each in self._multiply(scenario, block))
                 found = list({tuple(each.values()): each for each in found}.values())
             yield list(filter(scenario.spec.keeps, found))
 
@@ -62,16 +74,16 @@ class Expansion:
 
     def collapse(self, scenario: Scenario, combinations: list[Combination]) -> list[Combination]:
         """Keep one value of each axis that the scenario does not vary: the first one that is still left."""
-        for axis in known_axes():
+        for axis in (*known_axes(), *self._project.matrix.axes):
             if axis not in scenario.spec.axes and combinations and axis in combinations[0]:
                 surviving = {each[axis] for each in combinations}
                 first = next(value for value in self.values(axis) if value in surviving)
                 combinations = [each for each in combinations if each[axis] == first]
         return combinations
 
-
-def _product(scenario: Scenario, block: Block | None) -> Iterator[Combination]:
-    if block:
-        keys = ("scenario", *block)
-        for values in itertools.product([scenario.name], *block.values()):
-            yield dict(zip(keys, values, strict=True))
+    def _multiply(self, scenario: Scenario, block: Block | None) -> Iterator[Combination]:
+        if block:
+            block = self._for_scenario(scenario, block)
+            keys = ("scenario", *block)
+            for values in itertools.product([scenario.name], *block.values()):
+                yield dict(zip(keys, values, strict=True))

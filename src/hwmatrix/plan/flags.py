@@ -7,7 +7,7 @@ import yaml
 
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import Condition, parse_condition
-from hwmatrix.config.cpu_file import CpuFiles
+from hwmatrix.config.project import Project
 from hwmatrix.config.selector import Selector
 from hwmatrix.errors import InputError
 from hwmatrix.results import Selection
@@ -16,7 +16,7 @@ MAX_FLAG_LENGTH = 500
 
 
 def parse_flags(
-    selection: Selection, values_of: Callable[[str], Sequence[str]], cpu_files: CpuFiles
+    selection: Selection, values_of: Callable[[str], Sequence[str]], project: Project
 ) -> Selector:
     """Read the flags. `values_of` lists the project's values on an axis, so that a typo can be refused."""
     flags = [(f"--scenario {glob}", f"scenario={glob}") for glob in selection.scenarios]
@@ -24,26 +24,26 @@ def parse_flags(
     conditions: dict[str, list[Condition]] = defaultdict(list)
     for flag, text in flags:
         try:
-            axis, parsed = _parse_flag(text, values_of, cpu_files)
+            axis, parsed = _parse_flag(text, values_of, project)
         except ValueError as error:
             raise InputError(f"{flag}: {error}") from None
         conditions[axis] += parsed
-    return Selector.model_construct(None, **conditions)
+    return Selector.model_construct().model_copy(update=conditions)
 
 
 def _parse_flag(
-    text: str, values_of: Callable[[str], Sequence[str]], cpu_files: CpuFiles
+    text: str, values_of: Callable[[str], Sequence[str]], project: Project
 ) -> tuple[str, list[Condition]]:
     axis, equals, value = (part.strip() for part in text.partition("="))
     if not equals or len(text) > MAX_FLAG_LENGTH:
         raise ValueError(
             f"write it as AXIS=VALUE, as in cpu=Nehalem, in at most {MAX_FLAG_LENGTH} characters"
         )
-    if axis not in Selector.valid_keys():
-        raise ValueError(unknown_name("axis", axis, Selector.valid_keys()))
+    if axis not in (valid := [*Selector.valid_keys(), *project.matrix.axes]):
+        raise ValueError(unknown_name("axis", axis, valid))
 
     if axis == "cpu":
-        value = cpu_files.resolve(value)
+        value = project.cpu_files.resolve(value)
     conditions = [parse_condition(axis, written) for written in _alternatives(value)]
     present = values_of(axis)
     for condition in conditions:

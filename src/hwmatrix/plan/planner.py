@@ -43,7 +43,7 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
     flags = parse_flags(
         selection,
         lambda axis: list(project.scenarios) if axis == "scenario" else expansion.values(axis),
-        project.cpu_files,
+        project,
     )
     cells: list[Cell] = []
     for scenario, combinations in _all_combinations(project, expansion):

@@ -1,13 +1,14 @@
 """The `Source` type: a place that a framework's packages come from, such as PyPI or Maven."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator
 
+from hwmatrix.axes.own import declared_axes, spell_values
 from hwmatrix.base.document import Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.isa.arch import Arch
@@ -19,9 +20,10 @@ PLACEHOLDERS = ("{version}",)
 
 def with_examples(text: str) -> str:
     """Replace each placeholder with an example, so that the text around it can be checked."""
+    valid = [*PLACEHOLDERS, *(f"{{{name}}}" for name in declared_axes())]
     for placeholder in re.findall(r"\{[^{}]*\}", text):
-        if placeholder not in PLACEHOLDERS:
-            raise ValueError(unknown_name("placeholder", placeholder, PLACEHOLDERS))
+        if placeholder not in valid:
+            raise ValueError(unknown_name("placeholder", placeholder, valid))
         text = text.replace(placeholder, "1")
     return text
 
@@ -47,6 +49,13 @@ class Target:
     """The folder of the matrix file. Paths in a recipe are relative to it."""
     recipe_arch: Arch | None = None
     """The architecture that the recipe is confined to, if it is confined to one."""
+    own_values: Mapping[str, str] = field(default_factory=dict)
+    """The values of the user's own axes that the recipe mentions."""
+
+    @property
+    def label(self) -> str:
+        """Name the framework in the name of a layer, which must differ wherever the packages may."""
+        return f"{self.framework} with {spell_values(self.own_values)}" if self.own_values else self.framework
 
 
 @dataclass(frozen=True)

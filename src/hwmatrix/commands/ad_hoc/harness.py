@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from hwmatrix.base.progress import Progress
-from hwmatrix.config.known_axes import axes_for, default_values
+from hwmatrix.config.known_axes import axes_for, default_values, own_values
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine
@@ -74,7 +74,9 @@ class CellTemplate:
 
     def cell(self, machine: Mapping[str, str]) -> Cell:
         values = default_values(self.runtime) | dict(self.axes) | dict(machine)
-        return Cell(self.scenario, {axis: values[axis] for axis in axes_for(self.runtime)})
+        return Cell(
+            self.scenario, {axis: values[axis] for axis in axes_for(self.runtime)} | own_values(values)
+        )
 
     def run(self, machine: Mapping[str, str]) -> CellResult:
         result = self.runner.run(self.cell(machine), self.harness.temporary_folder())

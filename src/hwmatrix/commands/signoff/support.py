@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from hwmatrix.analysis.provenance import proven_features
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.text import count
-from hwmatrix.config.known_axes import axis_named
+from hwmatrix.config.known_axes import axis_named, known_axes
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult
 from hwmatrix.runtimes.registry import RUNTIMES
@@ -111,7 +111,26 @@ def _passing_combinations(
         if cell.verdict not in WORKED and not (cell.verdict in BROKE and cell.scenario in always_failing)
     }
     candidates = dict.fromkeys(map(_values, worked))
-    return [each for each in candidates if each not in spoiled and blamed.isdisjoint(each)]
+    return [each for each in _apart_from(spoiled, list(candidates)) if blamed.isdisjoint(each)]
+
+
+def _apart_from(spoiled: set[Combination], candidates: Sequence[Combination]) -> list[Combination]:
+    """Keep the candidates that differ from each spoiled combination on an axis that both have.
+
+    Scenarios need not mention the same own axes. A pass without one says nothing against a failure with it.
+    """
+
+    def on(axes: frozenset[str], combination: Combination) -> frozenset[Value]:
+        return frozenset(value for value in combination if value[0] in axes)
+
+    shapes = {frozenset(dict(each)) for each in candidates}
+    parts = {shape: {on(shape, each) for each in spoiled} for shape in shapes}
+    spoiled_shapes = {frozenset(dict(each)) for each in spoiled}
+    return [
+        each
+        for each in candidates
+        if parts[frozenset(dict(each))].isdisjoint(on(shape, each) for shape in spoiled_shapes)
+    ]
 
 
 def _group(combinations: Sequence[Combination]) -> list[ByAxis]:
@@ -186,6 +205,9 @@ def _software_phrases(passed: ByAxis, failed: ByAxis) -> Iterator[str]:
         yield "needs CUDA"
     if "os" in failed:
         yield f"not on {join_words(failed['os'], 4)}"
+    for axis, values in failed.items():
+        if axis not in known_axes():
+            yield f"not with {axis} {join_words(values, 4)}"
 
 
 def _by_axis(values: Iterable[Value]) -> ByAxis:

@@ -1,6 +1,7 @@
 """The waivers file: unexpected verdicts that someone has agreed to ship, until a date."""
 
 import re
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, PlainValidator
 
 from hwmatrix.analysis.provenance import proven_features
+from hwmatrix.axes.own import declaring_axes
 from hwmatrix.base.document import Document, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import Condition
@@ -104,9 +106,10 @@ class WaiversFile(Section, frozen=True):
     waivers: OneOrMany[Waiver] = []
 
 
-def load_waivers(path: Path, matrix_folder: Path) -> list[Waiver]:
+def load_waivers(path: Path, matrix_folder: Path, own_axes: Sequence[str] = ()) -> list[Waiver]:
     """Read a waivers file. A name that the matrix lacks is no error: that waiver is merely unused."""
     document = Document(path)
     if isinstance(document.data, list):
         raise document.error([], "put the list under a `waivers:` key")
-    return document.validate(WaiversFile, {"cpu_files": CpuFiles(matrix_folder)}).waivers
+    with declaring_axes(own_axes):
+        return document.validate(WaiversFile, {"cpu_files": CpuFiles(matrix_folder)}).waivers

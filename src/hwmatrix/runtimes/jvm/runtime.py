@@ -54,7 +54,7 @@ class Jvm(Runtime):
 
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
         """Return the layer with the jars. Architectures share it unless the recipe is for one of them."""
-        name = for_arch(target.framework, target.recipe_arch or HOST_ARCH)
+        name = for_arch(target.label, target.recipe_arch or HOST_ARCH)
         return layer_from_requests(layers, "jars", name, [each.request(layers, target) for each in sources])
 
     def reproducer_layer(

@@ -31,7 +31,7 @@ def environment_layer(layers: LayerStore, sources: Sequence[Source], target: Tar
         Request(_point_at_the_cell),
     ]
     platform = WheelPlatform.of(target)
-    name = f"{target.framework} for Python {platform.python}, {platform.uv_name}"
+    name = f"{target.label} for Python {platform.python}, {platform.uv_name}"
     return layer_from_requests(layers, "wheels", name, requests)
 
 
