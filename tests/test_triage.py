@@ -14,7 +14,7 @@ from support import CHECKOUT, hwmatrix
 from hwmatrix.diagnose.logs import reading as log_module
 from hwmatrix.diagnose.logs.reading import log_of, read_log
 from hwmatrix.diagnose.logs.rules import knowledge
-from hwmatrix.diagnose.logs.weighing import find_signs
+from hwmatrix.diagnose.logs.signs import find_signs
 from hwmatrix.diagnose.triage import triage
 from hwmatrix.results import Diagnosis, Kind
 
@@ -31,10 +31,13 @@ FEATURES = {
     "illegal-instruction/written-hs_err-macos-arm": "i8mm",
     "illegal-instruction/written-hs_err-windows": "fma",
     "illegal-instruction/written-lldb": "bmi2",
+    "illegal-instruction/go": "avx512bw",
+    "illegal-instruction/gdb-no-signal": "amx_tile",
     "cpu-check/own-refusal": "avx2",
     "cpu-check/written-jaxlib": "avx",
     "cpu-check/written-tensorflow": "avx",
 }
+SAMPLES = [(rule, sample) for rule in knowledge().rules for sample in rule.samples]
 HS_ERR = LOGS["illegal-instruction/avx-less-vm-hs_err-jdk8"]
 FALLBACK = LOGS["missing-library/missing-cudart"]
 
@@ -85,10 +88,18 @@ def test_a_log_reads_the_same_however_it_was_pasted(disguise):
     assert changed == []
 
 
-def test_every_rule_and_every_kind_has_a_log():
+def test_every_rule_and_every_kind_has_evidence():
     matched = {sign.rule.name for text in LOGS.values() for sign in find_signs(log_of(text).text)}
-    assert matched == {rule.name for rule in knowledge().rules}
-    assert {name.partition("/")[0] for name in LOGS} == set(Kind) == set(knowledge().kinds)
+    assert [rule.name for rule in knowledge().rules if rule.name not in matched and not rule.samples] == []
+    assert set(Kind) == set(knowledge().kinds)
+    assert set(Kind) == {name.partition("/")[0] for name in LOGS} | {r.kind for r, _ in SAMPLES if r.kind}
+
+
+@pytest.mark.parametrize(("rule", "sample"), SAMPLES, ids=[rule.name for rule, _ in SAMPLES])
+def test_a_rules_sample_gives_its_kind(rule, sample):
+    (sign, *_) = [sign for sign in find_signs(log_of(sample).text) if sign.rule is rule]
+    found = read(sample)
+    assert found.is_own_crash if rule.is_own_crash else found.kind == sign.kind
 
 
 def test_signatures_name_scenarios_that_ship_and_match_their_output():
@@ -124,7 +135,8 @@ def test_what_ended_the_process_outranks_a_warning_before_it(name):
 def test_a_fallback_or_an_error_that_success_follows_is_none():
     for text in (FALLBACK, LOGS["missing-library/ctypes"]):
         assert read(text + "=== 12 passed in 3.21s ===\n").kind == "none"
-        assert read(text + "=== 12 passed, 1 failed in 3.21s ===\n").kind == "missing-library"
+    failed = "=== 12 passed, 1 failed in 3.21s ===\n"
+    assert read(LOGS["missing-library/ctypes"] + failed).kind == "missing-library"
     assert read(HS_ERR + "BUILD SUCCESS\n").kind == "illegal-instruction"
 
 

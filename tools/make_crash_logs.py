@@ -1,13 +1,11 @@
-"""Regenerate tests/logs by crashing programs.
+"""Regenerate tests/logs by crashing programs. `--help` lists the arguments.
 
-    python tools/make_crash_logs.py FOLDER_WITH_QEMU LIBCUDART [REPORTS...]
-
-It needs gcc, g++, rustc, gdb, JDK 17, leave to read dmesg, and an x86-64 host without AVX-512. LIBCUDART
-is NVIDIA's libcudart.so.12, with no driver in its reach. REPORTS are output folders of `hwmatrix run`,
-from which the shipped scenarios' logs are taken. A log's folder is the kind that it was made to show.
+It needs gcc, g++, rustc, go, node, gdb, musl's loader, JDK 17, leave to read dmesg and to make a mount
+namespace, and an x86-64 host without AVX-512. A log's folder is the kind that it was made to show.
 Those named written-* follow a format that cannot be had here, and this script leaves them alone.
 """
 
+import argparse
 import os
 import re
 import shutil
@@ -15,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from fnmatch import fnmatch
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -24,7 +23,7 @@ ROUTINE = re.compile("Debug: (Loading|Locking|Extracting|Creating|Found|Deleting
 
 
 def shorten(text: str) -> str:
-    """An hs_err file keeps its header, its top frames and the instructions. Others keep both ends."""
+    """Keep the header and the instructions of an hs_err file, and both ends of any other log."""
     if "Instructions: (pc" in text:
         sections = re.split(r"\n\n+", text)
         text = "\n\n".join(s for n, s in enumerate(sections) if n == 0 or s.startswith(("Instr", "siginfo")))
@@ -41,7 +40,16 @@ def save(name: str, text: str, paths: dict[str, str]) -> None:
     (LOGS / f"{name}.log").write_text(shorten(text), encoding="utf-8")
 
 
-def main(qemu: str, cudart: str, *reports: str) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--qemu", required=True, help="a folder with qemu-x86_64")
+    parser.add_argument("--cudart", required=True, help="libcudart.so.12, with no driver in its reach")
+    parser.add_argument("--jdk8", required=True, help="the home of a JDK 8")
+    parser.add_argument("--debian13", required=True, help="the root of a Debian 13, for its glibc 2.41")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="GLOB", help="the logs to make")
+    parser.add_argument("reports", nargs="*", help="output folders of `hwmatrix run`, for scenarios' logs")
+    options = parser.parse_args()
+    qemu = options.qemu
     recipes = tomllib.loads((HERE / "crashes" / "crashes.toml").read_text(encoding="utf-8"))
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(HERE / "crashes", scratch, dirs_exist_ok=True)
@@ -52,10 +60,15 @@ def main(qemu: str, cudart: str, *reports: str) -> None:
             sys.base_prefix: "/usr",
             str(java_home): "/jdk",
             qemu: "/qemu",
+            options.jdk8: "/jdk8",
+            options.debian13: "",
         }
         rust = subprocess.check_output(["rustc", "--print", "sysroot"], text=True, timeout=60).strip()
         folders = [f"{rust}/bin", str(Path(sys.executable).parent), qemu, str(java_home / "bin"), os.defpath]
-        env = {"PATH": ":".join(folders), "CUDART": cudart, "JAVA_HOME": str(java_home), "LANG": "C.UTF-8"}
+        folders.append(str(Path(shutil.which("go") or "").parent))
+        env = {"PATH": ":".join(folders), "JAVA_HOME": str(java_home), "LANG": "C.UTF-8"}
+        env |= {"CUDART": options.cudart, "JDK8": options.jdk8, "DEBIAN13": options.debian13}
+        env |= {"GOCACHE": f"{scratch}/go-cache"}
 
         def run(script: str) -> subprocess.CompletedProcess[str]:
             command = ["bash", "-c", f"ulimit -c 0; exec 2>&1; {script}\nexit $?"]
@@ -64,11 +77,12 @@ def main(qemu: str, cudart: str, *reports: str) -> None:
         if (built := run(recipes["build"])).returncode:
             sys.exit(built.stdout)
         for name, script in recipes["logs"].items():
-            save(name, run(script).stdout, paths)
+            if any(fnmatch(name, glob) for glob in options.only):
+                save(name, run(script).stdout, paths)
     for name, pattern in recipes["cells"].items():
-        for found in [path for folder in reports for path in Path(folder, "cells").glob(pattern)][:1]:
+        for found in [path for folder in options.reports for path in Path(folder, "cells").glob(pattern)][:1]:
             save(name, found.read_text(encoding="utf-8"), {})
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,4 +1,5 @@
 // Each function ends the process in its own way. It is built as a library, and with -DMAIN as a program.
+#include <cassert>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -10,7 +11,10 @@
 extern "C" {
 void avx2() { asm volatile("vpaddd %ymm1, %ymm2, %ymm3"); }
 void avx512() { asm volatile("vpaddb 64(%rsp), %zmm1, %zmm2"); }
+void amx() { asm volatile("tilezero %tmm0"); }  // It traps unless the kernel was asked for AMX.
 void trap() { __builtin_trap(); }
+void check() { fputs("Fatal error: index 7 is out of range\n", stderr); __builtin_trap(); }
+void assertion() { assert(sizeof(long) == 4); }
 void null() { *(volatile int *)8 = 1; }
 void give_up() { abort(); }
 void free_twice() { void *block = malloc(24); free(block); free(block); }

@@ -19,9 +19,10 @@ def command(log: IO[str], as_json: bool) -> int:
     import dataclasses
     import json
 
-    from hwmatrix.diagnose.triage import triage_stream
+    from hwmatrix.diagnose.logs.reading import read_stream
+    from hwmatrix.diagnose.triage import triage
 
-    found = triage_stream(log)
+    found = triage(read_stream(log))
     click.echo(
         json.dumps(dataclasses.asdict(found)) if as_json else safe_for_terminal("\n".join(_lines(found)))
     )

@@ -1,4 +1,4 @@
-"""The diagnosis of one run of a reproducer."""
+"""Diagnoses one run of a reproducer."""
 
 import dataclasses
 import re
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from hwmatrix.cell.observation import Death, Observation
 from hwmatrix.diagnose.logs import weighing
-from hwmatrix.diagnose.logs.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
+from hwmatrix.diagnose.logs.cause import Cause, cause_of_death, cause_of_sign, plain_cause
 from hwmatrix.diagnose.logs.crash import Crash, file_name, read_crash
 from hwmatrix.diagnose.logs.reading import log_of
-from hwmatrix.diagnose.logs.weighing import Sign
+from hwmatrix.diagnose.logs.signs import Sign, find_signs, without_newer_rules
 from hwmatrix.isa.instruction import decode
 from hwmatrix.results import Diagnosis
 
@@ -38,7 +38,7 @@ class Fault:
 @dataclass(frozen=True)
 class Findings:
     faults: Sequence[Fault]
-    """That of the main process first."""
+    """The fault of the main process comes first."""
     diagnosis: Diagnosis
 
     @property
@@ -46,25 +46,43 @@ class Findings:
         return self.faults[0].signal if self.faults else None
 
 
-class _Output:
-    def __init__(self, output: str) -> None:
-        self.text = log_of(output).text
-        self.signs = weighing.find_signs(self.text)
+class _Refined(Diagnosis, frozen=True):
+    """A diagnosis that only a newer rule gives. Results store it without `general`."""
 
-    def last_words(self, signal: str) -> Cause | None:
-        sign = weighing.last_words(self.signs, self.text, signal, len(self.text))
-        return cause_of_sign(sign) if sign else None
+    general: Diagnosis
+
+
+def general_diagnosis(diagnosis: Diagnosis) -> Diagnosis:
+    """Return what the rules of the first release make of the same failure. Known entries may name that."""
+    return diagnosis.general if isinstance(diagnosis, _Refined) else diagnosis
 
 
 def diagnose(observation: Observation) -> Findings:
-    """For a run that did not pass. Only the supervisor and crash files can show a fault: output can lie."""
-    output = _Output(observation.output)
+    """Diagnose a failed run. Output can lie, so only the supervisor and crash files can show a fault."""
+    text = log_of(observation.output).text
+    signs = find_signs(text)
+    found = _findings(observation, text, signs)
+    if len(older := without_newer_rules(signs)) == len(signs):
+        return found
+    general = _findings(observation, text, older)
+    faults = [
+        dataclasses.replace(fault, diagnosis=_refined(fault.diagnosis, other.diagnosis))
+        for fault, other in zip(found.faults, general.faults, strict=True)
+    ]
+    return Findings(faults, _refined(found.diagnosis, general.diagnosis))
+
+
+def _refined(diagnosis: Diagnosis, general: Diagnosis) -> Diagnosis:
+    return diagnosis if diagnosis == general else _Refined(**dict(diagnosis), general=general)
+
+
+def _findings(observation: Observation, text: str, signs: Sequence[Sign]) -> Findings:
     reports = {_pid(text) or name: text for name, text in observation.crash_files.items()}
     deaths = sorted(observation.deaths, key=lambda death: not death.is_main)
-    faults = [_fault(death, reports.pop(death.pid, ""), output, observation.arch) for death in deaths]
+    faults = [_fault(death, reports.pop(death.pid, ""), text, signs, observation.arch) for death in deaths]
     # A runtime that is told not to dump core exits with 1 after it has written its crash file.
     faults += [
-        _fault(None, report, output, observation.arch)
+        _fault(None, report, text, signs, observation.arch)
         for report in reports.values()
         if (header := _header(report)) and header.signal
     ]
@@ -74,7 +92,7 @@ def diagnose(observation: Observation) -> Findings:
     if faults:
         told = (fault.diagnosis for fault in faults if fault.diagnosis.kind != "unknown")
         return Findings(faults, next(told, faults[0].diagnosis))
-    return Findings(faults, _diagnosis(_from_output(output, observation.exit_code)))
+    return Findings(faults, _diagnosis(_from_output(text, signs, observation.exit_code)))
 
 
 def _diagnosis(cause: Cause) -> Diagnosis:
@@ -88,11 +106,11 @@ def _pid(report: str) -> int | None:
 
 def _header(report: str) -> Sign | None:
     """Find the reason that a crash file gives in its header."""
-    signs = weighing.find_signs(report[:_HEADER_CHARACTERS])
+    signs = without_newer_rules(find_signs(report[:_HEADER_CHARACTERS]))
     return next((sign for sign in signs if sign.role == "death"), None)
 
 
-def _fault(death: Death | None, report: str, output: _Output, arch: str) -> Fault:
+def _fault(death: Death | None, report: str, text: str, signs: Sequence[Sign], arch: str) -> Fault:
     header = _header(report)
     signal = (header and header.signal) or (death.signal if death else "SIGABRT")
     if header and not header.signal:
@@ -100,11 +118,7 @@ def _fault(death: Death | None, report: str, output: _Output, arch: str) -> Faul
     else:
         crash = read_crash(report, 0, len(report), arch) if header else _crash_at(death, arch)
         program = file_name(death.program) if death else header.rule.program if header else None
-        cause = output.last_words(signal) or cause_of_crash(signal, crash, program)
-        if cause.kind == "heap-corruption":
-            cause = dataclasses.replace(
-                cause, library=crash.library, offset=crash.offset, symbol=crash.symbol
-            )
+        cause = cause_of_death(signal, crash, weighing.last_words(signs, text, signal, len(text)), program)
     return Fault(signal, death.signal if death else None, _diagnosis(cause))
 
 
@@ -118,12 +132,12 @@ def _crash_at(death: Death | None, arch: str) -> Crash:
     )
 
 
-def _from_output(output: _Output, exit_code: int | None) -> Cause:
-    signs = [sign for sign in output.signs if not sign.signal]
+def _from_output(text: str, signs: Sequence[Sign], exit_code: int | None) -> Cause:
+    signs = [sign for sign in signs if not sign.signal]
     own_end = next((sign for sign in signs if sign.role == "death" and sign.kind != "unknown"), None)
-    error = weighing.final_error(signs, output.text)
+    error = weighing.final_error(signs, text)
     if exit_code:
-        sign = own_end or error or weighing.warning(signs, ours_only=False)
+        sign = own_end or error or weighing.warning(signs, with_logged_errors=True)
     else:
-        sign = weighing.warning(signs, ours_only=False) or error
+        sign = weighing.warning(signs, with_logged_errors=True) or error
     return cause_of_sign(sign) if sign else plain_cause("unknown", f"It exited with {exit_code}.")

@@ -1,24 +1,27 @@
-"""The diagnosis of a log that someone pasted, with what it leaves open and how to replay it."""
+"""Diagnoses a log that someone pasted, and says what it leaves open and how to replay it."""
 
 import dataclasses
-import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO
 
 from hwmatrix.diagnose.logs import weighing
-from hwmatrix.diagnose.logs.cause import Cause, cause_of_crash, cause_of_sign, plain_cause
+from hwmatrix.diagnose.logs.cause import Cause, cause_of_death, cause_of_sign, plain_cause
 from hwmatrix.diagnose.logs.crash import Crash, read_crash
-from hwmatrix.diagnose.logs.reading import CHUNK, Log, read_log
+from hwmatrix.diagnose.logs.ending import Ending, FailedTest
+from hwmatrix.diagnose.logs.reading import Log
 from hwmatrix.diagnose.logs.rules import knowledge
-from hwmatrix.diagnose.logs.weighing import Sign
-from hwmatrix.errors import InputError
+from hwmatrix.diagnose.logs.signs import Sign, find_signs
 
-MAX_CHARACTERS = 1 << 30
-_MAX_EVIDENCE = 300
-_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]([A-Za-z]\w*)")
+_MAX_EVIDENCE, _TESTS_NAMED, _REPORTS_READ, _CHARACTERS_BEFORE = 300, 3, 10, 4000
+_KINDS_THAT_CHECK_FINDS = (
+    "illegal-instruction",
+    "cpu-check",
+    "missing-library",
+    "jdk-version",
+    "executable-stack",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Evidence:
 @dataclass(frozen=True)
 class Triage(Cause):
     signal: str | None = None
+    is_own_crash: bool = False
+    """Whether the program stopped itself: by a trap, a failed check, a panic or a stack overflow."""
+    tests: Sequence[str] = ()
+    """The ids of the tests that failed."""
     evidence: Sequence[Evidence] = ()
     not_shown: Sequence[str] = ()
     ask: Sequence[str] = ()
@@ -37,86 +44,104 @@ class Triage(Cause):
     replay: str | None = None
 
 
-def triage_stream(stream: IO[str]) -> Triage:
-    name = stream.name
-    if os.fstat(stream.fileno()).st_size > MAX_CHARACTERS:
-        raise _too_long(name)
-    log = read_log(_chunks(stream, name))
-    if not log.text.strip():
-        raise InputError(f"{name} is empty")
-    return triage(log)
-
-
-def _chunks(stream: IO[str], name: str) -> Iterator[str]:
-    size = 0
-    while chunk := stream.read(CHUNK):
-        if not size and 4 * (chunk.count("\0") + chunk.count("\ufffd")) > len(chunk):
-            raise InputError(f"{name} is not UTF-8 text; unpack an archive, and save UTF-16 as UTF-8")
-        if (size := size + len(chunk)) > MAX_CHARACTERS:
-            raise _too_long(name)
-        yield chunk
-
-
-def _too_long(name: str) -> InputError:
-    return InputError(f"{name} is past the limit of {MAX_CHARACTERS >> 30} GiB; pass its end, with `tail -c`")
-
-
 def triage(log: Log) -> Triage:
-    text = log.text
-    signs = weighing.find_signs(text)
-    sign = weighing.weigh(signs, text)
-    if sign is None:
-        return _without_a_sign(log, signs)
+    signs, ending = find_signs(log.text), Ending(log.text)
+    found = _from_signs(log, signs, ending)
+    if ending.failed_tests:
+        return _with_tests(log, found, ending.failed_tests)
+    return found or _without_a_cause(log, signs, ending)
 
-    crash, positions = Crash(), [sign.position]
-    if sign.signal:
-        sign, crash = _fullest_report(sign, signs, text)
-        cause, positions = cause_of_crash(sign.signal or "", crash), [sign.position, *crash.evidence]
+
+def _from_signs(log: Log, signs: Sequence[Sign], ending: Ending) -> Triage | None:
+    text = log.text
+    sign = weighing.weigh(signs, text, ending)
+    if sign is None:
+        return None
+    said = None if sign.signal else sign
+    death = sign if sign.signal else _death_after(sign, signs)
+    crash, positions = Crash(), [said.position, said.end - 1] if said else []
+    if death and death.signal:
+        death, crash = _fullest_report(death, signs, text)
+        cause = cause_of_death(death.signal or "", crash, said)
+        positions += [death.position, *crash.evidence]
     else:
         cause = cause_of_sign(sign)
-        positions += [sign.match.end() - 1]
-    deaths = [each for each in signs if each.signal in sign.rule.explains and each.position > sign.position]
-    positions += [death.position for death in deaths[:1]]
+    if sign.rule.implied_signal:
+        if not (cause.feature or crash.is_deliberate):
+            return None
+        cause = dataclasses.replace(cause, summary=f"{cause.summary} (the log leaves out the signal itself)")
+    if cause.kind == "unknown" and not said:
+        cause = dataclasses.replace(cause, summary=f"{cause.summary.rstrip('.')}; cause not recognised.")
+        positions += ending.likeliest_lines()
 
-    not_shown = _not_shown(cause)
-    scenario = next(
-        (s.name for s in knowledge().scenarios if s.matches(cause.kind, cause.feature, text)), None
-    )
+    is_trap = cause.kind == "illegal-instruction" and crash.is_deliberate
+    is_own_crash = not cause.feature and (is_trap or sign.rule.is_own_crash)
+    not_shown = [] if is_own_crash else _not_shown(cause)
+    matching = (each.name for each in knowledge().scenarios if each.matches(cause.kind, cause.feature, text))
+    scenario = None if is_own_crash else next(matching, None)
     return Triage(
         **dataclasses.asdict(cause),
-        signal=sign.signal or (deaths[0].signal if deaths else None),
+        signal=death.signal if death else None,
+        is_own_crash=is_own_crash,
         evidence=_evidence(log, positions),
         not_shown=not_shown,
-        ask=_ask(sign, bool(not_shown), text),
+        ask=["a backtrace, and a reproducer"] if is_own_crash else _ask(said or death or sign, not_shown),
         scenario=scenario,
-        replay=_replay(cause, scenario, text),
+        replay=None if is_own_crash else _replay(cause, scenario, text),
     )
+
+
+def _death_after(sign: Sign, signs: Sequence[Sign]) -> Sign | None:
+    """Find the death that an error explains."""
+    explained = [each for each in signs if each.signal in sign.rule.explains and not each.rule.implied_signal]
+    return weighing.last_death([each for each in explained if each.position > sign.position] or explained)
 
 
 def _fullest_report(sign: Sign, signs: Sequence[Sign], text: str) -> tuple[Sign, Crash]:
-    """One crash is often told twice: by the console and the hs_err file, or by the shell and gdb."""
-    reports = []
-    alike = [each for each in signs if each.signal == sign.signal][-10:]
-    for each in alike:
-        later = (
-            other.position for other in signs if other.rule is each.rule and other.position > each.position
-        )
-        reports.append((each, read_crash(text, each.position, next(later, len(text)))))
-    reports.append((sign, Crash()))
-    return max(reversed(reports), key=lambda report: (bool(report[1].instruction), bool(report[1].library)))
+    """Pick the report that says most. One crash is often told twice, as by the shell and by a debugger."""
+    reports = [(sign, Crash())]
+    for each in reversed([each for each in signs if each.signal == sign.signal][-_REPORTS_READ:]):
+        alike = [other.position for other in signs if other.rule is each.rule]
+        start, end = each.position, min((at for at in alike if at > each.position), default=len(text))
+        if each.rule.report_starts_earlier:
+            earlier = [text.find("\n", at) for at in alike if at < start]
+            start = max([start - _CHARACTERS_BEFORE, 0, *earlier])
+        reports.append((each, read_crash(text, start, end)))
+    return max(
+        reports,
+        key=lambda report: (bool(report[1].instruction), bool(report[1].library), bool(report[1].symbol)),
+    )
 
 
-def _without_a_sign(log: Log, signs: Sequence[Sign]) -> Triage:
-    known = knowledge()
-    success = weighing.last_success(log.text, 0)
-    if failures := [
-        found.start() for found in re.finditer(known.failure, log.text) if found.start() > success
-    ]:
-        cause = plain_cause("unknown", "Something failed, but the log does not show why.")
-        ask = [known.kinds["unknown"].ask or ""]
-        return Triage(**dataclasses.asdict(cause), evidence=_evidence(log, failures[-3:]), ask=ask)
-    summary = "The log shows no failure." + (" The program went on after these lines." if signs else "")
-    return Triage("none", summary, evidence=_evidence(log, [sign.position for sign in signs[-3:]]))
+def _with_tests(log: Log, found: Triage | None, tests: Sequence[FailedTest]) -> Triage:
+    """Name the tests that failed, before the cause."""
+    ids = [test.id for test in tests]
+    if found is None:
+        message = tests[0].message if len(tests) == 1 else None
+        found = Triage("exception", message or "", advice="Start from the report of the test that failed.")
+    named = ", ".join(ids[:_TESTS_NAMED]) + ", …" * (len(ids) > _TESTS_NAMED)
+    opening = f"The test {named} failed" if len(ids) == 1 else f"{len(ids)} tests failed ({named})"
+    joint = ": " if len(ids) == 1 and not found.signal else ". The log also shows: "
+    evidence = {*found.evidence, *_evidence(log, [test.position for test in tests[:_TESTS_NAMED]])}
+    return dataclasses.replace(
+        found,
+        summary=opening + (joint + found.summary if found.summary else "."),
+        tests=ids,
+        evidence=sorted(evidence, key=lambda each: each.line),
+    )
+
+
+def _without_a_cause(log: Log, signs: Sequence[Sign], ending: Ending) -> Triage:
+    """Say that the log ended well if it shows that, and otherwise that the cause is not recognised."""
+    last_error = max((sign.end - 1 for sign in signs if sign.role == "error"), default=0)
+    if (success := ending.success(last_error)) is not None:
+        return Triage("none", "The log ends with a sign of success.", evidence=_evidence(log, [success]))
+    cause = plain_cause("unknown", "cause not recognised; these are the likeliest lines.")
+    return Triage(
+        **dataclasses.asdict(cause),
+        evidence=_evidence(log, ending.likeliest_lines()),
+        ask=[knowledge().kinds["unknown"].ask or ""],
+    )
 
 
 def _evidence(log: Log, positions: Sequence[int]) -> list[Evidence]:
@@ -134,9 +159,9 @@ def _not_shown(cause: Cause) -> list[str]:
     return [name for name in expected.get(cause.kind, ()) if getattr(cause, name) is None]
 
 
-def _ask(sign: Sign, incomplete: bool, text: str) -> list[str]:
+def _ask(sign: Sign, not_shown: Sequence[str]) -> list[str]:
     ask = [sign.rule.ask or knowledge().kinds[sign.kind].ask]
-    if sign.signal and (incomplete or sign.kind == "unknown"):
+    if sign.signal and (not_shown or sign.kind == "unknown"):
         ask.insert(0, sign.rule.ask_for_place)
     return list(filter(None, ask))
 
@@ -145,8 +170,8 @@ def _replay(cause: Cause, scenario: str | None, text: str) -> str | None:
     """Give the command that runs a matching scenario, or else one that checks the package."""
     if scenario:
         return shlex.join(["hwmatrix", "run", "--profile", "nightly", "--scenario", scenario])
-    if cause.kind not in ("illegal-instruction", "cpu-check", "missing-library", "jdk-version"):
+    if cause.kind not in _KINDS_THAT_CHECK_FINDS:
         return None
     # A log gives import names, and installing a package of that name could fetch a stranger's.
-    modules = set(_INSTALLED.findall(text)) - {"_pytest", "pluggy", "pytest"}
+    modules = set(re.findall(knowledge().installed_module, text))
     return "hwmatrix check PACKAGE" + (f" --run 'import {modules.pop()}'" if len(modules) == 1 else "")

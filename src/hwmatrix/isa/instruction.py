@@ -5,6 +5,8 @@ import re
 from hwmatrix.isa.arch import CodeDump, Instruction
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 
+LONGEST_INSTRUCTION = 15
+
 
 def decode(code: bytes, arch: str) -> Instruction | None:
     """Decode the instruction at the start of `code`."""
@@ -12,8 +14,17 @@ def decode(code: bytes, arch: str) -> Instruction | None:
 
 
 def decode_dump(dump: CodeDump) -> Instruction | None:
-    """Decode the bytes in a crash report, if the report shows of which architecture they are."""
-    return next(filter(None, (arch.decode_dump(dump) for arch in ARCHES.values())), None)
+    """Decode the bytes in a crash report, if it can be told of which architecture they are.
+
+    Where the report does not show that, it is the only architecture on which the bytes can trap.
+    """
+    if shown := next(filter(None, (arch.decode_dump(dump) for arch in ARCHES.values())), None):
+        return shown
+    if dump.platform or dump.address or len(dump.code) < LONGEST_INSTRUCTION:
+        return None
+    readings = filter(None, (arch.decode(dump.code) for arch in ARCHES.values()))
+    trapping = [each for each in readings if each.feature or each.is_trap]
+    return trapping[0] if len(trapping) == 1 else None
 
 
 def parse(text: str) -> Instruction:

@@ -8,7 +8,9 @@ from hwmatrix.cell.observation import Observation
 from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.diagnose.excerpt import excerpt
 from hwmatrix.diagnose.logs import weighing
+from hwmatrix.diagnose.logs.ending import Ending
 from hwmatrix.diagnose.logs.reading import log_of
+from hwmatrix.diagnose.logs.signs import find_signs
 from hwmatrix.errors import CellError
 from hwmatrix.results import CellResult
 from hwmatrix.verdict.matching import Output
@@ -45,11 +47,11 @@ def _diagnosed_lines(observation: Observation, spec: ScenarioFile) -> Iterator[s
     if not observation.deaths and (observation.suite.names("failed") or not may_have_failed):
         return
     log = log_of(observation.output)
-    signs = weighing.find_signs(log.text)
+    signs = find_signs(log.text)
     last_words = [
         weighing.last_words(signs, log.text, signal, len(log.text))
         for signal in dict.fromkeys(death.signal for death in observation.deaths)
     ]
-    ending = weighing.weigh(signs, log.text) or weighing.final_error(signs, log.text)
-    for sign in filter(None, (*last_words, ending or weighing.warning(signs, ours_only=False))):
+    ending = weighing.weigh(signs, log.text, Ending(log.text)) or weighing.final_error(signs, log.text)
+    for sign in filter(None, (*last_words, ending or weighing.warning(signs, with_logged_errors=True))):
         yield log.line_at(sign.position)[1]

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from hwmatrix.cell.suite import Failure
 from hwmatrix.config.scenario import KnownFailure
-from hwmatrix.diagnose.cell import Fault
+from hwmatrix.diagnose.cell import Fault, general_diagnosis
 from hwmatrix.results import Diagnosis, Kind
 from hwmatrix.verdict.evidence import Evidence
 from hwmatrix.verdict.matching import Output, Text, line_ranges
@@ -104,8 +104,10 @@ def _describes_report(entry: KnownFailure, failure: Failure, run: Evidence) -> b
     if not entry.has_diagnosis:
         return bool(entry.output)
     diagnosis = run.diagnosis_of(failure)
-    is_specific = entry.output or diagnosis.kind not in _VAGUE_KINDS
-    return bool(is_specific) and not _diagnosis_difference(entry, None, diagnosis)
+    return any(
+        (entry.output or each.kind not in _VAGUE_KINDS) and not _difference(entry, None, each)
+        for each in (diagnosis, general_diagnosis(diagnosis))
+    )
 
 
 def _describes_only_failure(entry: KnownFailure, run: Evidence) -> bool:
@@ -144,6 +146,11 @@ def _lists_test(entry: KnownFailure, name: str) -> bool:
 
 
 def _diagnosis_difference(entry: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:
+    """Say how the entry differs from the diagnosis. It may also name the more general diagnosis."""
+    return _difference(entry, cause, general_diagnosis(diagnosis)) and _difference(entry, cause, diagnosis)
+
+
+def _difference(entry: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:
     for what, wanted, seen in (
         ("signal", entry.signal, cause),
         ("kind", entry.kind, diagnosis.kind),

@@ -2,20 +2,21 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwmatrix.binaries.class_file import release_of_class_version
 from hwmatrix.diagnose.logs.crash import Crash, file_name
 from hwmatrix.diagnose.logs.rules import knowledge
-from hwmatrix.diagnose.logs.weighing import Sign, kind_of_signal
+from hwmatrix.diagnose.logs.signs import Sign, kind_of_signal
 from hwmatrix.isa.features import parse_feature
 
 _MAX_SUMMARY = 400
+_NOT_THE_CPU = "No other CPU would help: the code stopped itself, so report it as a bug there."
 
 
 @dataclass(frozen=True)
 class Cause:
-    """The fields of `results.Diagnosis`."""
+    """A diagnosis, with the same fields as `results.Diagnosis`."""
 
     kind: str
     summary: str
@@ -34,7 +35,7 @@ def plain_cause(kind: str, summary: str) -> Cause:
 
 def cause_of_sign(sign: Sign) -> Cause:
     rule = sign.rule
-    fields = defaultdict(str, {name: text for name, text in sign.match.groupdict().items() if text})
+    fields = defaultdict(str, sign.fields)
     fields["library"] = file_name(fields["library"]) or rule.library or ""
     if fields["class_version"]:
         fields["release"] = str(release_of_class_version(int(fields["class_version"])))
@@ -58,14 +59,29 @@ def _advice(kind: str, library: str) -> str | None:
 
 
 def _one_feature(text: str) -> str | None:
-    """None for a list, and for a level such as x86-64-v2: neither shows which single feature it is."""
+    """Read the name of one feature. A list, or a level such as x86-64-v2, gives None."""
     try:
         return parse_feature(text) if text else None
     except ValueError:
         return None
 
 
-def cause_of_crash(signal: str, crash: Crash, program: str | None = None) -> Cause:
+def cause_of_death(signal: str, crash: Crash, last_words: Sign | None, program: str | None = None) -> Cause:
+    """Explain a death by its last words, unless the faulting instruction shows that the CPU refused it."""
+    placed = _cause_of_crash(signal, crash, program)
+    if last_words is None or (placed.instruction and not crash.is_deliberate):
+        return placed
+    said = cause_of_sign(last_words)
+    if last_words.rule.is_own_crash:
+        kind = placed.kind if said.kind == "unknown" else said.kind
+        advice = _NOT_THE_CPU if signal == "SIGILL" else said.advice
+        return replace(placed, kind=kind, summary=said.summary, advice=advice)
+    if said.kind == "heap-corruption":
+        return replace(said, library=crash.library, offset=crash.offset, symbol=crash.symbol)
+    return said
+
+
+def _cause_of_crash(signal: str, crash: Crash, program: str | None) -> Cause:
     kind = kind_of_signal(signal)
     summary, advice = signal, knowledge().kinds[kind].advice
     if crash.library and crash.offset:
@@ -82,9 +98,10 @@ def cause_of_crash(signal: str, crash: Crash, program: str | None = None) -> Cau
             f"Use a build of {crash.library or 'the program'} that does without {instruction.feature},"
             " or a CPU that has it; in a virtual machine, pass the host's CPU model through."
         )
-    elif instruction and instruction.is_trap:
-        summary += f": `{instruction.text}` is a deliberate trap"
-        advice = "No other CPU would help: the code stopped itself, so report it as a bug there."
+    elif signal == "SIGILL" and crash.is_deliberate:
+        trap = instruction.text if instruction else crash.symbol
+        summary = f"{summary.rstrip('.')}: `{trap}` is a deliberate trap, so the program crashed by itself"
+        advice = _NOT_THE_CPU
     elif instruction:
         summary += f": `{instruction.text}`"
     return Cause(

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from hwmatrix.diagnose.logs.rules import ReportFormat, knowledge
 from hwmatrix.isa.arch import CodeDump, Instruction
-from hwmatrix.isa.instruction import decode_dump, parse
+from hwmatrix.isa.instruction import LONGEST_INSTRUCTION, decode_dump, parse
 
 _DUMP_ROW = re.compile(r"0x([0-9a-f]+):\s+((?:(?:[0-9a-f]{8}|[0-9a-f]{2})\b ?){1,32})")
-_LONGEST_INSTRUCTION = 15
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,13 @@ class Crash:
     instruction: Instruction | None = None
     evidence: list[int] = field(default_factory=list)
     """The positions in the log's text that show it."""
+
+    @property
+    def is_deliberate(self) -> bool:
+        """Say whether the instruction, or else the function, is one that stops a program on purpose."""
+        if self.instruction:
+            return self.instruction.is_trap
+        return bool(re.search(knowledge().stopping_functions, self.symbol or ""))
 
 
 def file_name(path: str) -> str:
@@ -78,4 +84,4 @@ def _read_rows(dump: re.Match[str], platform: str | None) -> tuple[CodeDump, int
         data = b"".join(bytes.fromhex(unit)[::-1] for unit in units)
         if 0 <= (skip := address + len(code) - int(row[1], 16)) < len(data):
             code, position, in_words = code + data[skip:], position or row.start(), len(units[0]) > 2
-    return CodeDump(code[:_LONGEST_INSTRUCTION], platform, address, in_words), position
+    return CodeDump(code[:LONGEST_INSTRUCTION], platform, address, in_words), position

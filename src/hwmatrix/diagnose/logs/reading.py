@@ -1,22 +1,26 @@
 """Makes a log of any size, as people paste it, into a short and clean text."""
 
+import os
 import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import IO
 
 from hwmatrix.diagnose.logs.rules import knowledge
+from hwmatrix.errors import InputError
 
-CHUNK = 1 << 20
+MAX_CHARACTERS, CHUNK = 1 << 30, 1 << 20
 _WHOLE = 150_000
-"""A log up to this many characters is read whole. Of a longer one: its ends, and what is near a needle."""
+"""A log up to this long is read whole. Of a longer one, the ends and what is near a needle are read."""
 _END, _BEFORE, _AFTER = 30_000, 400, 2500
 _FIRST_PLACES, _LAST_PLACES = 1, 3
-_MAX_LINE = 1500
+_MAX_LINE, _SHORTEST_WORD = 1500, 3
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_ESCAPES = re.compile(  # Also as editors and browsers show them.
+_ESCAPES = re.compile(  # Escape sequences, also as editors and browsers show them.
     r"(?:\x1b|\^\[|\\x1b|\\033|\u241b|\ufffd)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 )
 _ONLY_LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256))
@@ -45,12 +49,37 @@ class Log:
         return self.numbers[self.text.count("\n", 0, start)], self.text[start : self.text.find("\n", start)]
 
 
+def read_stream(stream: IO[str]) -> Log:
+    """Read a user's log. Refuse one that is empty, too long or not text."""
+    name = stream.name
+    if os.fstat(stream.fileno()).st_size > MAX_CHARACTERS:
+        raise _too_long(name)
+    log = read_log(_chunks(stream, name))
+    if not log.text.strip():
+        raise InputError(f"{name} is empty")
+    return log
+
+
+def _chunks(stream: IO[str], name: str) -> Iterator[str]:
+    size = 0
+    while chunk := stream.read(CHUNK):
+        if not size and 4 * (chunk.count("\0") + chunk.count("\ufffd")) > len(chunk):
+            raise InputError(f"{name} is not UTF-8 text; unpack an archive, and save UTF-16 as UTF-8")
+        if (size := size + len(chunk)) > MAX_CHARACTERS:
+            raise _too_long(name)
+        yield chunk
+
+
+def _too_long(name: str) -> InputError:
+    return InputError(f"{name} is past the limit of {MAX_CHARACTERS >> 30} GiB; pass its end, with `tail -c`")
+
+
 def log_of(text: str) -> Log:
     return read_log(text[start : start + CHUNK] for start in range(0, len(text), CHUNK))
 
 
 def read_log(chunks: Iterable[str]) -> Log:
-    """Holds one chunk at a time, and a bounded number of excerpts."""
+    """Condense a log. Only one chunk and a bounded number of excerpts are in memory at a time."""
     excerpts: dict[str, list[tuple[int, str]]] = defaultdict(list)
     number = 1
     for chunk in _with_overlap(chunks):
@@ -73,7 +102,7 @@ def read_log(chunks: Iterable[str]) -> Log:
 
 
 def _with_overlap(chunks: Iterable[str]) -> Iterator[tuple[str, int]]:
-    """Each chunk after the end of the one before, so that no excerpt is lost at a seam."""
+    """Yield each chunk behind the end of the one before, and that end's length. So a seam loses nothing."""
     tail = ""
     for chunk in chunks:
         text = tail + chunk
@@ -99,13 +128,22 @@ def _spans(text: str, whole: bool) -> Iterator[tuple[int, int, str]]:
 
 
 def _likely_needles(text: str) -> Iterator[str]:
-    """A log repeats few words, so one pass that lists them saves a pass for nearly every needle."""
+    """Yield the needles whose words all occur. A log repeats few words, so this saves most searches."""
+    vocabulary = b" ".join(word for word in set(_words(text)) if len(word) >= _SHORTEST_WORD)
+    occurs = cache(vocabulary.__contains__)
+    return (needle for needle, words in _words_of_needles() if all(map(occurs, words)))
 
-    def words(of: str) -> list[bytes]:
-        return of.encode(errors="replace").translate(_ONLY_LETTERS).split()
 
-    vocabulary = b" ".join(set(words(text)))
-    return (needle for needle in knowledge().needles if all(word in vocabulary for word in words(needle)))
+def _words(text: str) -> list[bytes]:
+    return text.encode(errors="replace").translate(_ONLY_LETTERS).split()
+
+
+@cache
+def _words_of_needles() -> list[tuple[str, list[bytes]]]:
+    return [
+        (needle, [word for word in _words(needle) if len(word) >= _SHORTEST_WORD])
+        for needle in knowledge().needles
+    ]
 
 
 def _cleaned(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
