@@ -14,9 +14,7 @@ from hwmatrix.verdict.judge import judge_attempt
 
 JEMALLOC = "<jemalloc>: Unsupported system page size\n"
 TRACE = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    import fast\n'
-CUDNN = (
-    "E0102 03:04:05.6 dnn.cc:44] Loaded runtime CuDNN library: 8.2.4 but source was compiled with: 8.9.6.\n"
-)
+CUDNN = "E0102 dnn.cc:44] Loaded runtime CuDNN library: 8.2.4 but source was compiled with: 8.9.6.\n"
 VPXOR, UD2 = bytes.fromhex("c5fdefc0"), bytes.fromhex("0f0b")
 
 
@@ -48,8 +46,9 @@ def go_dump(code, more=""):
             "libk.so",
         ),
         (
-            "Exception Type:  EXC_BAD_INSTRUCTION (SIGILL)\nThread 0 Crashed:\n0  libk.dylib  0x10a2 blend + 9\n"
-            "Thread 0 instruction stream:\n  90 90 90 90 90 90 90 90-90 90 90 90 90 90 90 90  ................\n"
+            "Exception Type:  EXC_BAD_INSTRUCTION (SIGILL)\n"
+            "Thread 0 Crashed:\n0  libk.dylib  0x10a2 blend + 9\nThread 0 instruction stream:\n"
+            "  90 90 90 90 90 90 90 90-90 90 90 90 90 90 90 90  ................\n"
             " [c5]fd ef c0 90 90 90 90-90 90 90 90 90 90 90 90  ................\t<==\n",
             "avx2",
             "libk.dylib",
@@ -89,7 +88,8 @@ def test_not_every_disassembly_is_an_illegal_instruction(text, kind):
 def test_a_deliberate_trap_gets_no_advice_about_cpus(text):
     found = read(text)
     assert (found.is_own_crash, found.feature, found.replay, found.not_shown) == (True, None, None, [])
-    assert "newer CPU" not in found.advice and "lscpu" not in str(found.ask)
+    assert "newer CPU" not in found.advice
+    assert "lscpu" not in str(found.ask)
 
 
 def test_the_instruction_outranks_a_failed_check_before_it():
@@ -111,15 +111,21 @@ def test_a_failed_check_long_before_does_not_explain_a_sigill():
         (CUDNN + TRACE + "UnimplementedError: DNN library is not found.\n", "cuda-library-version"),
         (CUDNN + TRACE + "KeyError: 'name'\n", "exception"),
         (TRACE + "ValueError: unsupported page size: 500\n", "exception"),
-        (TRACE + "OSError: /tmp/a.so: failed to map segment from shared object: Cannot allocate memory", "out-of-memory"),
-        ("Error loading shared library libssl.so.3: No such file\nError relocating /a: SSL_new: symbol not found", "missing-library"),
-        ("Error loading shared library libz.so.1: No such file\nError relocating /a: inflate: symbol not found", "missing-library"),
+        (
+            TRACE + "OSError: /tmp/a.so: failed to map segment from shared object: Cannot allocate memory",
+            "out-of-memory",
+        ),
+        ("Error relocating /a: SSL_new: symbol not found", "symbol-version"),
+        (
+            "Error loading shared library libz.so.1: \nError relocating /a: inflate: symbol not found",
+            "missing-library",
+        ),
         ("sh: ./server: not found\n", "unknown"),
         ('Exception in thread "main" java.lang.NoSuchMethodError: org.acme.Buffer.flip()V\n', "exception"),
         (log("missing-library/missing-cudart") + "fatal: the settings file is empty\n", "unknown"),
     ],
     ids=range(10),
-)  # fmt: skip
+)
 def test_a_cause_is_blamed_only_for_what_follows_from_it(text, kind):
     assert read(text).kind == kind
 
@@ -193,9 +199,7 @@ def test_nothing_clears_the_hardware_without_evidence():
     ],
     ids=range(8),
 )
-def test_a_known_entry_matches_the_kind_and_the_one_that_the_failure_had_before(
-    output, signal, kind, general
-):
+def test_a_known_entry_matches_the_new_kind_and_the_earlier_one(output, signal, kind, general):
     observation = Observation(1, output, [Death(2, signal, "/bin/x", is_main=True)] if signal else [])
 
     def judged(named):

@@ -33,7 +33,7 @@ def _reading(name: str) -> Iterator[None]:
 @dataclass(frozen=True)
 class Member:
     path: str
-    """`!/` leads into a nested archive."""
+    """Its path in the archive. `!/` separates the path of a nested archive from the path inside it."""
     head: bytes
     """Its first bytes."""
     _archive: zipfile.ZipFile
@@ -41,7 +41,7 @@ class Member:
 
     @property
     def class_version(self) -> int | None:
-        """None also for those that an older JVM never reads."""
+        """The version of a class file. It is None for other files, and for those that older JVMs skip."""
         if not (self.path.endswith(".class") and self.head.startswith(class_file.MAGIC)):
             return None
         optional = "META-INF/versions/" in self.path or self.path.endswith("module-info.class")
@@ -53,7 +53,7 @@ class Member:
 
 @contextmanager
 def unpacked(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
-    """In a temporary file, where seeking is cheap."""
+    """Unpack a member into a temporary file, where seeking is cheap."""
     with tempfile.TemporaryFile() as copy:
         with _reading(name), archive.open(name) as stream:
             shutil.copyfileobj(stream, copy, 1 << 20)
@@ -62,7 +62,7 @@ def unpacked(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
 
 
 def members(stream: IO[bytes], name: str) -> Iterator[Member]:
-    """Each can be unpacked until the next is asked for."""
+    """Yield the files in an archive and its nested ones. Each can be unpacked until the next is yielded."""
     return _Walk(name, stream.seek(0, 2)).members(stream, "", 1)
 
 
@@ -88,7 +88,7 @@ class _Walk:
                 yield member
 
     def _count(self, entries: list[zipfile.ZipInfo]) -> None:
-        """By the sizes that the archive declares: zipfile reads no further."""
+        """Enforce the limits on the sizes that the archive declares. zipfile never reads beyond those."""
         self._unpacked += sum(entry.file_size for entry in entries)
         self._members += len(entries)
         if self._members > MAX_MEMBERS:

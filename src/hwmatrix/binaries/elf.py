@@ -1,4 +1,4 @@
-"""An ELF file as the dynamic loader sees it."""
+"""Reads an ELF file as the dynamic loader sees it."""
 
 import struct
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ DAMAGE = (
     MemoryError,
     AssertionError,
 )
-"""What reading a damaged file raises."""
+"""The exceptions that reading a damaged file raises."""
 
 _EXECUTABLE_SEGMENT, _EXECUTABLE_SECTION, _FUNCTION = 1, 4, 2
 _RELATIVE = (8, 1027)
 _SYMBOLIC = (1, 6, 7, 257, 1025, 1026)
+_PIE = 0x08000000
 _MAX_VERSIONS = 100
-_ENTRY_POINTS = ("PyInit_", "JNI_OnLoad")
 
 
 class Symbol(NamedTuple):
@@ -42,7 +42,7 @@ class Symbol(NamedTuple):
 
 
 class SymbolTable:
-    """Unpacked in bulk: pyelftools takes seconds over the symbols of a large library."""
+    """A table of symbols. It is unpacked in bulk, since pyelftools takes seconds over a large library's."""
 
     def __init__(self, section: Any) -> None:
         self.symbols = (
@@ -67,7 +67,8 @@ class Elf:
         machine = str(self._file["e_machine"])
         names = {arch.elf_machine: arch.name for arch in reversed(ARCHES.values())}
         self.is_supported = machine in names and self._file.elfclass == 64 and self._file.little_endian
-        self.arch = names[machine] if self.is_supported else machine.removeprefix("EM_").lower()
+        other = machine.removeprefix("EM_").lower() + "-variant" * (machine in names)
+        self.arch = names[machine] if self.is_supported else other
         self.is_loadable = bool(self._segments)
 
     @cached_property
@@ -86,7 +87,7 @@ class Elf:
         return next((tag.soname for tag in self._tags if tag["d_tag"] == "DT_SONAME"), None)
 
     def needed_versions(self) -> list[str]:
-        """Such as GLIBC_2.17. A damaged file can link its entries in a circle."""
+        """List versions such as GLIBC_2.17, up to a limit, since a damaged file can link them in a circle."""
         return [
             version.name
             for section in self._file.iter_sections("SHT_GNU_verneed")
@@ -102,10 +103,11 @@ class Elf:
         return b""
 
     def address_of(self, offset: int) -> int | None:
-        """The address that a disassembler shows for an offset into the file."""
+        """Return the address that a disassembler shows for an offset into the file."""
         holding = (each for each in self._segments if 0 <= offset - each.p_offset < each.p_filesz)
         return next((int(offset - each.p_offset + each.p_vaddr) for each in holding), None)
 
+    @cached_property
     def code(self) -> list[tuple[int, int]]:
         """The address and size of each stretch of instructions."""
         sections = [
@@ -128,7 +130,7 @@ class Elf:
         return SymbolTable(section) if section else self._exported
 
     def nearest_symbol(self, address: int) -> str | None:
-        """The last function that starts at or before `address`. In a stripped file it may be a neighbour."""
+        """Name the last function that starts at or before `address`. If stripped, that may be a neighbour."""
         before = (symbol for symbol in self._all_symbols.functions() if symbol.address <= address)
         symbol = max(before, key=lambda symbol: symbol.address, default=None)
         return f"{self._all_symbols.name(symbol)}+{address - symbol.address:#x}" if symbol else None
@@ -147,7 +149,7 @@ class Elf:
                     symbol = self._exported.symbols[number]
                     if not symbol.section:
                         slots[at] = self._exported.name(symbol)
-                    elif symbol.info & 15 == _FUNCTION:  # Not an IFUNC, which chooses by the CPU.
+                    elif symbol.info & 15 == _FUNCTION:  # An IFUNC is left out: it chooses by the CPU.
                         slots[at] = symbol.address + addend
         return slots
 
@@ -157,18 +159,57 @@ class Elf:
         return [range(s["sh_addr"], s["sh_addr"] + s["sh_size"]) for s in sections]
 
     def linked_at(self, address: int) -> int | str | None:
-        """Only from the loader's own table: the program may change any other pointer to suit the CPU."""
+        """Read a pointer in the loader's own table. The program may change any other to suit the CPU."""
         return self.slots.get(address) if any(address in table for table in self._got) else None
 
+    def pointer_at(self, address: int) -> int:
+        """Return the address in this file that a pointer holds once the file is loaded, or 0."""
+        value = self.slots.get(address) or int.from_bytes(self.read(address, 8), "little")
+        return value if isinstance(value, int) else 0
+
+    def is_code(self, address: int) -> bool:
+        return any(0 <= address - start < size for start, size in self.code)
+
+    def exported_functions(self, prefix: str) -> list[Symbol]:
+        return [each for each in self._exported.functions() if self._exported.name(each).startswith(prefix)]
+
+    def imports(self, name: str) -> bool:
+        return any(not each.section and self._exported.name(each) == name for each in self._exported.symbols)
+
     def initialisers(self) -> list[int]:
-        """The functions that run when the file is loaded, imported, or given to System.load."""
-        found: list[int | str] = [self._tag("DT_INIT")]
+        """List the functions that the dynamic loader calls."""
+        found = [self._tag("DT_INIT")]
         for array in ("DT_PREINIT_ARRAY", "DT_INIT_ARRAY"):
             start = self._tag(array)
-            stored = struct.iter_unpack("<Q", self.read(start, self._tag(f"{array}SZ")))
-            found += (self.slots.get(start + 8 * n, address) for n, (address,) in enumerate(stored))
-        exported = self._exported
-        found += (
-            each.address for each in exported.functions() if exported.name(each).startswith(_ENTRY_POINTS)
-        )
-        return [address for address in found if isinstance(address, int) and address]
+            size = len(self.read(start, self._tag(f"{array}SZ")))
+            found += map(self.pointer_at, range(start, start + size, 8))
+        return list(filter(None, found))
+
+    @property
+    def os_abi(self) -> str:
+        """The system that the header names, such as `freebsd`. Most files say only `sysv`."""
+        return str(self._file["e_ident"]["EI_OSABI"]).removeprefix("ELFOSABI_").lower()
+
+    @property
+    def is_program(self) -> bool:
+        """Whether the kernel starts it, rather than the dynamic loader opening it."""
+        is_position_independent_program = self._tag("DT_FLAGS_1") & _PIE
+        return bool(self._file["e_type"] == "ET_EXEC" or is_position_independent_program)
+
+    @property
+    def wants_executable_stack(self) -> bool:
+        if stack := next(self._file.iter_segments("PT_GNU_STACK"), None):
+            return bool(stack["p_flags"] & _EXECUTABLE_SEGMENT)
+        return self.is_supported and ARCHES[self.arch].stack_is_executable_by_default
+
+    @property
+    def alignment(self) -> int:
+        """The largest size of page to which all its segments are aligned, in bytes."""
+        shifts = (each.p_vaddr - each.p_offset for each in self._segments)
+        declared = (max(1, each.p_align) for each in self._segments)
+        return int(min([*declared, *(shift & -shift for shift in shifts if shift)], default=1))
+
+    def section(self, name: str) -> tuple[int, int] | None:
+        """Return the address and the size of a section."""
+        found = self._file.get_section_by_name(name)
+        return (found["sh_addr"], found["sh_size"]) if found else None

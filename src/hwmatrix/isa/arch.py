@@ -109,6 +109,10 @@ class Arch(ABC):
     maven_classifier: str
     """A regular expression that finds it in the classifier of a jar with native code."""
     elf_machine: str
+    page_sizes: Sequence[int] = (4096,)
+    """The sizes of memory page that its Linux kernels use."""
+    stack_is_executable_by_default: bool = False
+    """Whether a library that says nothing about the stack is taken to need an executable one."""
 
     features: Sequence[str]
     feature_spellings: Mapping[str, str] = {}
@@ -151,6 +155,10 @@ class Arch(ABC):
 
     def steps(self, code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
         """Decode instructions in order from the start of `code`. It may stop before the end."""
+        return iter(())
+
+    def addresses_taken(self, code: bytes, address: int) -> Iterator[int]:
+        """Yield the addresses that some code computes from its own position."""
         return iter(())
 
     def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
@@ -14,12 +14,22 @@ from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.tracebacks import Traceback
 
+if TYPE_CHECKING:
+    from hwmatrix.binaries.elf import Elf
+
 
 class SuiteRunner(NamedTuple):
     name: str
     """The value of `suite.runner` in a scenario."""
     package: str
     """The package that a recipe must install for it."""
+
+
+class EntryPoint(NamedTuple):
+    """A function of a native library that the runtime calls while it loads the library."""
+
+    address: int
+    is_certain: bool = True
 
 
 class PackedLibrary(NamedTuple):
@@ -112,6 +122,10 @@ class Runtime(ABC):
     def example_project(self) -> Starter | None:
         """Say what `init` writes in a folder that holds no project."""
         return None
+
+    def entry_points(self, library: "Elf") -> list[EntryPoint]:
+        """List the functions of a native library that it calls while loading it."""
+        return []
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         """Yield the tracebacks and crash dumps in an output that are of its own formats."""

@@ -1,4 +1,4 @@
-"""What one native library needs, and what it only contains."""
+"""Reads what one native library needs, and what it only contains."""
 
 import re
 from collections.abc import Iterable
@@ -7,9 +7,11 @@ from pathlib import PurePosixPath
 from pydantic import BaseModel
 
 from hwmatrix.binaries.elf import Elf
+from hwmatrix.binaries.gpu_code import gpu_targets
+from hwmatrix.binaries.platforms import platform_of_elf
 from hwmatrix.commands.scan.load_time import follow_initialisers
 from hwmatrix.commands.scan.steps import count_features
-from hwmatrix.isa.instruction import decode
+from hwmatrix.isa.instruction import LONGEST_INSTRUCTION, decode
 from hwmatrix.isa.registry import ARCHES
 
 
@@ -23,6 +25,7 @@ class Use(BaseModel):
 class Library(BaseModel):
     path: str
     arch: str
+    platform: str
     soname: str | None = None
     needed: list[str] = []
     versions: dict[str, str] = {}
@@ -31,7 +34,23 @@ class Library(BaseModel):
     maybe_at_load: list[Use] = []
     present: dict[str, int] = {}
     """How many of its instructions need each feature."""
+    executable_stack: bool = False
+    """Whether it is a shared library that asks for an executable stack."""
+    alignment: int | None = None
+    """The largest size of page, in bytes, to which its segments are aligned."""
+    gpus: list[str] = []
+    """The GPUs that it has machine code (`sm_86`) and PTX (`ptx_86`) for."""
     note: str | None = None
+
+    @property
+    def is_read(self) -> bool:
+        """Whether its instructions were read."""
+        return self.arch in ARCHES
+
+    def unfit_page_sizes(self) -> list[int]:
+        """List the page sizes that kernels of its architecture use, and with which it does not load."""
+        sizes = ARCHES[self.arch].page_sizes if self.is_read else ()
+        return [size for size in sizes if self.alignment and size > self.alignment]
 
 
 def names_of(library: Library) -> set[str]:
@@ -50,8 +69,17 @@ def newest_versions(names: Iterable[str]) -> dict[str, str]:
 
 
 def read_library(elf: Elf, path: str) -> Library:
-    versions = newest_versions(elf.needed_versions())
-    library = Library(path=path, arch=elf.arch, soname=elf.soname, needed=elf.needed, versions=versions)
+    library = Library(
+        path=path,
+        arch=elf.arch,
+        platform=platform_of_elf(elf, path),
+        soname=elf.soname,
+        needed=elf.needed,
+        versions=newest_versions(elf.needed_versions()),
+        executable_stack=elf.wants_executable_stack and not elf.is_program,
+        alignment=elf.alignment,
+        gpus=gpu_targets(elf),
+    )
     if not elf.is_supported:
         library.note = f"Its instructions were not read: only {' and '.join(ARCHES)} are."
         return library
@@ -60,7 +88,7 @@ def read_library(elf: Elf, path: str) -> Library:
         return [
             Use(feature=feature, instruction=instruction.text, offset=hex(at), symbol=elf.nearest_symbol(at))
             for feature, at in sorted(uses.items())
-            if (instruction := decode(elf.read(at, 15), elf.arch))
+            if (instruction := decode(elf.read(at, LONGEST_INSTRUCTION), elf.arch))
         ]
 
     library.present = dict(count_features(elf).most_common())

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from hwmatrix.binaries.elf import Elf
 from hwmatrix.commands.scan.steps import steps_from
+from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.runtime import EntryPoint
 
 MAX_STEPS = 3_000_000
 _MAX_DEPTH = 60
@@ -18,7 +20,7 @@ _NEVER_RETURNS = re.compile(
 )
 
 Uses = dict[str, int]
-"""The address of a use of each feature."""
+"""For each feature, the address of an instruction that uses it."""
 
 
 class _Block(NamedTuple):
@@ -35,10 +37,15 @@ class LoadTime:
 
 
 def follow_initialisers(elf: Elf) -> LoadTime:
+    """Follow the functions that the dynamic loader and the runtimes call while they load a library."""
     walk = _Walk(elf)
     always: Uses = {}
-    for address in elf.initialisers():
-        always = (walk.function(address, 0) or {}) | always
+    entries = [EntryPoint(address) for address in elf.initialisers()]
+    entries += (entry for runtime in RUNTIMES.values() for entry in runtime.entry_points(elf))
+    for address, is_certain in entries:
+        uses = walk.function(address, 0)
+        if uses and is_certain:
+            always = uses | always
     sometimes = {feature: at for feature, at in walk.reached.items() if feature not in always}
     return LoadTime(always, sometimes, walk.steps <= MAX_STEPS)
 
@@ -51,13 +58,13 @@ class _Walk:
         self.steps = 0
 
     def function(self, entry: int | str | None, depth: int) -> Uses | None:
-        """What every path to a return uses. None if it never returns."""
+        """Return the features that every path through a function uses, or None if it never returns."""
         if not isinstance(entry, int):
             return None if entry and _NEVER_RETURNS.match(entry) else {}
         if depth > _MAX_DEPTH:
             return {}
         if entry not in self._functions:
-            self._functions[entry] = {}  # For a call to itself.
+            self._functions[entry] = {}  # A recursive call then finds this.
             self._functions[entry] = self._on_every_path(entry, depth)
         return self._functions[entry]
 

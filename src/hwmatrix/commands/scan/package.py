@@ -1,28 +1,27 @@
-"""What a whole file needs in order to load."""
+"""Reads what one wheel, jar or library needs in order to load."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Literal
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from hwmatrix.binaries import archive, elf
 from hwmatrix.binaries.class_file import release_of_class_version
-from hwmatrix.binaries.cpu_variants import is_cpu_variant
-from hwmatrix.commands.scan.library import (
-    Library,
-    names_of,
-    newest_versions,
-    read_library,
-    version_key,
+from hwmatrix.binaries.platforms import platform_of_other
+from hwmatrix.commands.scan.library import Library, read_library, version_key
+from hwmatrix.commands.scan.needs import CUDA_LIBRARY as CUDA_LIBRARY
+from hwmatrix.commands.scan.needs import (
+    Needs,
+    always_loaded,
+    by_platform,
+    combined,
+    needs_of,
+    page_size_names,
 )
 from hwmatrix.errors import InputError
 
-CUDA_LIBRARY = re.compile(
-    r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile|curand|cusolver\w*|cusparse\w*|cupti|cutensor|nccl"
-    r"|npp\w+|nvrtc|nvJitLink|nvinfer\w*|nvjpeg|nvToolsExt|nvidia-\w+)\b"
-)
 _LEGACY_TAGS = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 _LIBSTDCXX_OF_GLIBC = {
     "2.5": "3.4.8",
@@ -39,31 +38,42 @@ _LIBSTDCXX_OF_GLIBC = {
 """The newest GLIBCXX that every distribution of that glibc has."""
 
 
-class Scan(BaseModel):
+class Scan(Needs):
+    """The findings for one file, or for several. The inherited keys sum up all of its platforms."""
+
     version: Literal[1] = 1
     file: str
-    requires: list[str] = []
-    """CPU features that load-time code always uses."""
-    needed: list[str] = []
-    """Sonames that the file does not bring."""
-    cuda: list[str] = []
-    glibc: str | None = None
-    glibcxx: str | None = None
     tag_glibc: str | None = None
     class_version: int | None = None
     jdk: str | None = None
     problems: list[str] = []
+    platforms: dict[str, Needs] = {}
     libraries: list[Library] = []
+    files: list["Scan"] = []
+    """The findings for each file, if there are several."""
+    damaged: list[str] = Field([], exclude=True)
+    """The paths of the members that could not be read."""
+
+    @property
+    def tags(self) -> str | None:
+        """The tags in the name of a wheel, such as `cp312-cp312-manylinux_2_28_x86_64`."""
+        return (
+            "-".join(self.file.removesuffix(".whl").split("-")[-3:]) if self.file.endswith(".whl") else None
+        )
 
 
 def scan_file(path: Path) -> Scan:
-    scan = Scan(file=path.name)
+    return summed_up(read_file(path, path.name))
+
+
+def read_file(path: Path, name: str) -> Scan:
+    """Read the libraries and classes of a file, without summing them up."""
+    scan = Scan(file=name)
     try:
         with path.open("rb") as stream:
             _read(stream, scan)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    _sum_up(scan)
     return scan
 
 
@@ -88,34 +98,45 @@ def _read(stream: IO[bytes], scan: Scan) -> None:
                         scan.libraries.append(read_library(binary, member.path))
                 except elf.DAMAGE as error:
                     scan.problems.append(f"{member.path} is not a whole ELF file: {error}")
-        elif member.path.endswith((".dll", ".pyd", ".dylib", ".jnilib", ".so")) and len(member.head) == 8:
+                    scan.damaged.append(member.path)
+        elif len(member.head) == 8 and (platform := platform_of_other(member.path, member.head)):
             note = "It was not read: it is not an ELF file."
-            scan.libraries.append(Library(path=member.path, arch="unknown", note=note))
+            scan.libraries.append(Library(path=member.path, arch="unknown", platform=platform, note=note))
 
 
-def _sum_up(scan: Scan) -> None:
-    paths = [library.path for library in scan.libraries]
-    always_loaded = [library for library in scan.libraries if not is_cpu_variant(library.path, paths)]
-    for library in scan.libraries:
-        if library.at_load and library not in always_loaded:
-            library.note = "It is named for a CPU, so the package is taken to load it only where it fits."
-    scan.requires = sorted({use.feature for library in always_loaded for use in library.at_load})
-
-    brought = {name for library in scan.libraries for name in names_of(library)}
-    scan.needed = sorted({name for library in scan.libraries for name in library.needed} - brought)
-    scan.cuda = list(filter(CUDA_LIBRARY.match, scan.needed))
-    versions = newest_versions(
-        f"{family}_{version}" for library in scan.libraries for family, version in library.versions.items()
-    )
-    scan.glibc = versions.get("GLIBC")
-    scan.glibcxx = versions.get("GLIBCXX") if "libstdc++.so.6" in scan.needed else None
+def summed_up(read: Scan) -> Scan:
+    """Work out the needs and the problems of what was read."""
+    groups = by_platform(read.libraries)
+    for libraries in groups.values():
+        loaded = {library.path for library in always_loaded(libraries)}
+        for library in libraries:
+            if library.at_load and library.path not in loaded:
+                library.note = "It is named for a CPU, so the package is taken to load it only where it fits."
+    platforms = {platform: needs_of(libraries, read.libraries) for platform, libraries in groups.items()}
+    scan = read.model_copy(update=dict(combined(list(platforms.values()))))
+    scan.platforms = platforms
     scan.jdk = str(release_of_class_version(scan.class_version)) if scan.class_version else None
     scan.tag_glibc = _promised_glibc(scan.file)
-    scan.problems += _broken_promises(scan)
+    scan.problems = [*scan.problems, *_broken_promises(scan), *_loading_problems(scan)]
+    return scan
+
+
+def _loading_problems(scan: Scan) -> Iterator[str]:
+    for library in scan.libraries:
+        if library.executable_stack and re.match("linux-(?!musl)", library.platform):
+            yield (
+                f"{library.path} asks for an executable stack, so glibc 2.41 and later refuse to open it;"
+                " link it with -Wl,-z,noexecstack."
+            )
+        if sizes := library.unfit_page_sizes():
+            yield (
+                f"{library.path} has segments that are not aligned for kernels with {page_size_names(sizes)}"
+                f" pages; link it with -Wl,-z,max-page-size={sizes[-1]}."
+            )
 
 
 def _promised_glibc(name: str) -> str | None:
-    """The oldest that one of the wheel's tags admits."""
+    """Return the oldest glibc that one of a wheel's tags admits."""
     tags = name.removesuffix(".whl").rpartition("-")[2] if name.endswith(".whl") else ""
     promised = [f"{major}.{minor}" for major, minor in re.findall(r"manylinux_(\d+)_(\d+)_", tags)]
     promised += [glibc for tag, glibc in _LEGACY_TAGS.items() if f"{tag}_" in tags]

@@ -25,6 +25,6 @@ def count_features(elf: Elf) -> Counter[str]:
     """Count the instructions that need each feature, whether or not anything leads to them."""
     return ARCHES[elf.arch].count_features(
         elf.read(address + skip, min(_PIECE_BYTES, size - skip))
-        for address, size in elf.code()
+        for address, size in elf.code
         for skip in range(0, size, _PIECE_BYTES)
     )

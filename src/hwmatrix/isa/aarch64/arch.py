@@ -32,6 +32,7 @@ class Aarch64(Arch):
     javacpp_platform = "linux-arm64"
     maven_classifier = "arm64|aarch_?64"
     elf_machine = "EM_AARCH64"
+    page_sizes = (4096, 16384, 65536)
 
     features = ARM_FEATURES
     feature_spellings = OTHER_SPELLINGS
@@ -71,6 +72,11 @@ class Aarch64(Arch):
         from hwmatrix.isa.aarch64 import code_flow
 
         return code_flow.steps(code, address, linked_at)
+
+    def addresses_taken(self, code: bytes, address: int) -> Iterator[int]:
+        from hwmatrix.isa.aarch64 import code_flow
+
+        return code_flow.addresses_taken(code, address)
 
     def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
         from hwmatrix.isa.aarch64 import code_flow

@@ -35,6 +35,20 @@ def steps(code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
         yield Step(at, at + 4, feature_of_text(f"{mnemonic} {operands}"), flow, target)
 
 
+def addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    """Yield the result of each `adr`, and of each `add` to a page that `adrp` loaded."""
+    pages: dict[str, int] = {}
+    for _, _, mnemonic, operands in _disassembler().disasm_lite(code, address):
+        if not (found := re.fullmatch(r"(x\d+), (?:(x\d+), )?#(0x[0-9a-f]+|\d+)", operands)):
+            continue
+        if mnemonic == "adrp":
+            pages[found[1]] = int(found[3], 0)
+        elif mnemonic == "adr":
+            yield int(found[3], 0)
+        elif mnemonic == "add" and found[2] in pages:
+            yield pages[found[2]] + int(found[3], 0)
+
+
 def count_features(pieces: Iterable[bytes]) -> Counter[str]:
     """Count by feature. Each distinct word is decoded only once."""
     words: Counter[int] = Counter()

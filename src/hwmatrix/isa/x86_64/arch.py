@@ -20,6 +20,7 @@ class X86_64(Arch):
     javacpp_platform = "linux-x86_64"
     maven_classifier = "x86_64"
     elf_machine = "EM_X86_64"
+    stack_is_executable_by_default = True
 
     features = X86_FEATURES
     feature_spellings = OTHER_SPELLINGS
@@ -81,6 +82,11 @@ class X86_64(Arch):
         from hwmatrix.isa.x86_64 import code_flow
 
         return code_flow.steps(code, address, linked_at)
+
+    def addresses_taken(self, code: bytes, address: int) -> Iterator[int]:
+        from hwmatrix.isa.x86_64 import code_flow
+
+        return code_flow.addresses_taken(code, address)
 
     def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
         from hwmatrix.isa.x86_64 import code_flow

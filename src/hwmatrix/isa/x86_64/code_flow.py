@@ -35,6 +35,12 @@ def steps(code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
         yield Step(instruction.ip, instruction.next_ip, feature_of_code(instruction.code), flow, target)
 
 
+def addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    for instruction in iced_x86.Decoder(64, code, ip=address):
+        if instruction.mnemonic == iced_x86.Mnemonic.LEA and instruction.is_ip_rel_memory_operand:
+            yield instruction.ip_rel_memory_address
+
+
 def count_features(pieces: Iterable[bytes]) -> Counter[str]:
     encodings: Counter[int] = Counter()
     for piece in pieces:

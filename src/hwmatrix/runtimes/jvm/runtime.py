@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
@@ -19,10 +20,13 @@ from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
 from hwmatrix.runtimes.jvm.starter import maven_starter
 from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
-from hwmatrix.runtimes.runtime import PackedLibrary, Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.runtime import EntryPoint, PackedLibrary, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.tracebacks import Traceback
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.elf import Elf
 
 
 def _parse_version(text: str) -> str:
@@ -89,6 +93,9 @@ class Jvm(Runtime):
 
     def recognise_project(self, folder: Path) -> Starter | None:
         return maven_starter(folder)
+
+    def entry_points(self, library: "Elf") -> list[EntryPoint]:
+        return [EntryPoint(each.address) for each in library.exported_functions("JNI_OnLoad")]
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)

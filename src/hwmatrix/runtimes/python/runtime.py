@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.base.files import file_hash
@@ -13,14 +14,18 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
+from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
 from hwmatrix.runtimes.python.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
-from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.runtime import EntryPoint, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.tracebacks import Traceback
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.elf import Elf
 
 _RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
 
@@ -86,6 +91,9 @@ class Python(Runtime):
 
     def example_project(self) -> Starter:
         return example_starter()
+
+    def entry_points(self, library: "Elf") -> list[EntryPoint]:
+        return module_entry_points(library)
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)

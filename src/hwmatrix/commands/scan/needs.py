@@ -1,0 +1,87 @@
+"""Sums up what a set of native libraries needs of a machine."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pydantic import BaseModel
+
+from hwmatrix.binaries.cpu_variants import is_cpu_variant
+from hwmatrix.binaries.gpu_code import in_order
+from hwmatrix.commands.scan.library import Library, names_of, newest_versions, version_key
+
+CUDA_LIBRARY = re.compile(
+    r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile|curand|cusolver\w*|cusparse\w*|cupti|cutensor|nccl"
+    r"|npp\w+|nvrtc|nvJitLink|nvinfer\w*|nvjpeg|nvToolsExt|nvidia-\w+)\b"
+)
+
+
+class Needs(BaseModel):
+    requires: list[str] = []
+    """The CPU features that load-time code always uses."""
+    needed: list[str] = []
+    """The sonames of the libraries that the system must provide."""
+    cuda: list[str] = []
+    glibc: str | None = None
+    glibcxx: str | None = None
+    executable_stack: list[str] = []
+    """The paths of the libraries that ask for an executable stack."""
+    unfit_page_sizes: list[int] = []
+    """The page sizes, in bytes, with which some library does not load."""
+    gpus: list[str] = []
+    """The GPUs that some library has machine code (`sm_86`) or PTX (`ptx_86`) for."""
+
+
+def by_platform(libraries: Iterable[Library]) -> dict[str, list[Library]]:
+    groups = defaultdict(list)
+    for library in libraries:
+        groups[library.platform].append(library)
+    return dict(sorted(groups.items()))
+
+
+def always_loaded(libraries: Sequence[Library]) -> list[Library]:
+    """Leave out the libraries that the package's own loader chooses by the CPU."""
+    paths = [library.path for library in libraries]
+    return [library for library in libraries if not is_cpu_variant(library.path, paths)]
+
+
+def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
+    """Sum up the libraries of one platform. `beside` are all the libraries that are installed with them."""
+    brought = {name for each in beside if each.arch == libraries[0].arch for name in names_of(each)}
+    needed = sorted({name for library in libraries for name in library.needed} - brought)
+    versions = newest_versions(
+        f"{family}_{version}" for library in libraries for family, version in library.versions.items()
+    )
+    return Needs(
+        requires=sorted({use.feature for library in always_loaded(libraries) for use in library.at_load}),
+        needed=needed,
+        cuda=list(filter(CUDA_LIBRARY.match, needed)),
+        glibc=versions.get("GLIBC"),
+        glibcxx=versions.get("GLIBCXX") if "libstdc++.so.6" in needed else None,
+        executable_stack=[library.path for library in libraries if library.executable_stack],
+        unfit_page_sizes=sorted({size for library in libraries for size in library.unfit_page_sizes()}),
+        gpus=in_order(target for library in libraries for target in library.gpus),
+    )
+
+
+def combined(all_needs: Sequence[Needs]) -> Needs:
+    """Join several needs: the union of each list, and the newest of each version."""
+    return Needs(
+        requires=sorted({feature for needs in all_needs for feature in needs.requires}),
+        needed=sorted({name for needs in all_needs for name in needs.needed}),
+        cuda=sorted({name for needs in all_needs for name in needs.cuda}),
+        glibc=newest(needs.glibc for needs in all_needs),
+        glibcxx=newest(needs.glibcxx for needs in all_needs),
+        executable_stack=sorted({path for needs in all_needs for path in needs.executable_stack}),
+        unfit_page_sizes=sorted({size for needs in all_needs for size in needs.unfit_page_sizes}),
+        gpus=in_order(target for needs in all_needs for target in needs.gpus),
+    )
+
+
+def newest(versions: Iterable[str | None]) -> str | None:
+    return max(filter(None, versions), key=version_key, default=None)
+
+
+def page_size_names(sizes: Iterable[int]) -> str:
+    """Write page sizes as in "16K or 64K"."""
+    return " or ".join(f"{size >> 10}K" for size in sizes)

@@ -1,0 +1,72 @@
+"""Finds the functions of an extension module that run when it is imported.
+
+With multi-phase initialisation, `PyInit_NAME` only returns a PyModuleDef, and Python calls the functions in
+its `m_slots`: https://peps.python.org/pep-0489/
+"""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hwmatrix.isa.registry import ARCHES
+from hwmatrix.runtimes.runtime import EntryPoint
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.elf import Elf
+
+_SLOTS_FIELD = (72, 88)
+"""The offset of `m_slots` in a PyModuleDef, in ordinary and in free-threaded builds."""
+_NAME_BEFORE_SLOTS, _SIZE_BEFORE_SLOTS = 32, 16
+_CREATE, _EXEC, _SLOT_BYTES, _MAX_SLOTS = 1, 2, 16, 32
+_MODULE_NAME = re.compile(rb"[\w.]+\0")
+
+
+def module_entry_points(library: "Elf") -> list[EntryPoint]:
+    """List each `PyInit_` function, and the `Py_mod_create` and `Py_mod_exec` functions of its module."""
+    initialisers = library.exported_functions("PyInit_")
+    found = [EntryPoint(each.address) for each in initialisers]
+    if not initialisers or not library.imports("PyModuleDef_Init"):
+        return found
+    arch = ARCHES[library.arch]
+    taken = {
+        address
+        for each in initialisers
+        for address in arch.addresses_taken(library.read(each.address, each.size), each.address)
+    }
+    returned = [address + offset for address in taken for offset in _SLOTS_FIELD]
+    if functions := [each for field in returned for each in _slot_functions(library, field)]:
+        return [*found, *map(EntryPoint, functions)]
+
+    # Otherwise a helper returns the definition, or PyInit_ fills in the slots itself, as with pybind11.
+    functions = [each for field in _likely_slot_fields(library) for each in _slot_functions(library, field)]
+    functions = list(dict.fromkeys(functions or filter(library.is_code, sorted(taken))))
+    return [*found, *(EntryPoint(each, is_certain=len(functions) == 1) for each in functions)]
+
+
+def _likely_slot_fields(library: "Elf") -> Iterator[int]:
+    """Yield the pointers that have the neighbours of `m_slots`, and point at a number."""
+    pointers = library.slots
+    for field, target in pointers.items():
+        if (
+            field - _NAME_BEFORE_SLOTS in pointers
+            and field - _SIZE_BEFORE_SLOTS not in pointers
+            and target not in pointers
+        ):
+            yield field
+
+
+def _slot_functions(library: "Elf", field: int) -> list[int]:
+    """List the functions in the slots that `field` points at, if it is the `m_slots` of a PyModuleDef."""
+    table, name = library.pointer_at(field), library.pointer_at(field - _NAME_BEFORE_SLOTS)
+    if not (table and name and _MODULE_NAME.match(library.read(name, 200))):
+        return []
+    functions: list[int] = []
+    for slot in range(table, table + _MAX_SLOTS * _SLOT_BYTES, _SLOT_BYTES):
+        kind = int.from_bytes(library.read(slot, 4), "little")
+        if not kind:
+            return list(filter(library.is_code, functions))
+        if kind > _MAX_SLOTS:
+            break
+        if kind in (_CREATE, _EXEC):
+            functions.append(library.pointer_at(slot + 8))
+    return []
