@@ -1,4 +1,4 @@
-"""Loads what the diagnosis knows: the rules in rulebook/, context.toml and reports.toml."""
+"""Loads what the diagnosis knows: rules.toml, context.toml and reports.toml."""
 
 import re
 import tomllib
@@ -15,50 +15,29 @@ Role = Literal["death", "error", "warning"]
 
 @dataclass(frozen=True)
 class Rule:
-    """What some lines of a log mean. Among rules of one kind, the earlier one wins.
-
-    The evidence for a rule is a file in tests/logs that it matches, or else its `samples`.
-    """
+    """What some lines of a log mean. rules.toml explains the fields."""
 
     name: str
     role: Role
-    """`death`: a process ended. `error`: a message that ends a process unless it is handled.
-    `warning`: the program went on, with less than was asked of it."""
     needles: Sequence[str]
-    """Plain texts, of which every match holds one. Of a long log, only their surroundings are read."""
     pattern: str
-    """Its named groups fill in `summary` and `advice`. The groups `library`, `symbol`, `feature` and `signal`
-    also become those fields of the diagnosis."""
     requires: str | None = None
-    """A pattern that the log must also hold."""
     unless: str | None = None
-    """A pattern that the log must not hold."""
     kind: str | None = None
-    """Without it, the kind follows from the signal."""
     implied_signal: str | None = None
-    """The signal that the match suggests without naming it. It counts only if the instruction can trap."""
     explains: Sequence[str] = ()
-    """The signals of a death that this error can be the reason for."""
     leads_to: str | None = None
-    """A pattern for the later errors that follow from this one, and so are not the cause."""
     counts_when_logged: bool = False
-    """Whether it still counts, as a warning, on a line that is marked as a log message."""
     is_own_crash: bool = False
-    """Whether the program stopped itself, so that a SIGILL right after it is not the CPU's doing."""
     is_newer: bool = False
-    """Whether it was added after the first release. Known entries also match the diagnosis without it."""
     report_starts_earlier: bool = False
-    """Whether the place of the fault may be given in the lines before the match."""
     library: str | None = None
     program: str | None = None
-    """The program that writes this message."""
     summary: str | None = None
     advice: str | None = None
     ask: str | None = None
     ask_for_place: str = "the output of `gdb -batch -ex run -ex bt -ex 'x/i $pc' --args COMMAND`"
-    """What to ask for if the log does not show where the fault was."""
     samples: Sequence[str] = ()
-    """Short logs in the message's format, for messages that tools/make_crash_logs.py cannot cause."""
 
 
 @dataclass(frozen=True)
@@ -120,14 +99,15 @@ class Knowledge:
     needles: Sequence[str]
 
 
-def _load(name: str | Path) -> dict[str, Any]:
+def _load(name: str) -> dict[str, Any]:
     return tomllib.loads((_FOLDER / name).read_text(encoding="utf-8"))
 
 
 @cache
 def knowledge() -> Knowledge:
     context = _load("context.toml")
-    rules = [Rule(**rule) for file in sorted(_FOLDER.glob("rulebook/*.toml")) for rule in _load(file)["rule"]]
+    subjects = _load("rules.toml")["subjects"]
+    rules = [Rule(**rule) for subject in subjects for rule in _load(f"rulebook/{subject}.toml")["rule"]]
     needles = {*context.pop("needles"), *(needle for rule in rules for needle in rule.needles)}
     return Knowledge(
         formats=[ReportFormat(**each) for each in _load("reports.toml")["format"]],
