@@ -1,5 +1,8 @@
 """check as a gate: folders of wheels, every wheel of a release, and several machines."""
 
+import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -235,3 +238,18 @@ def test_without_a_cpu_a_folder_gets_each_wheels_floor(tmp_path):
     assert (row["oldest_cpu"], row["axes"]) == ("SandyBridge", {"python": "3.11", "os": "glibc-2.17"})
     pure_wheel(tmp_path / "dist", "broken", "import no_such_module")
     assert outcomes(answer(tmp_path, "check", "dist", code=1))["broken-1.0-py3-none-any.whl"] == "fail"
+
+
+@pytest.mark.engine
+def test_a_runtime_from_outside_needs_no_edit_in_the_commands(tmp_path):
+    write_files(tmp_path, {"lib/good.awk": "function f() { return 1 }\n", "lib/bad.awk": "function f( {\n"})
+    command = [sys.executable, Path(__file__).with_name("toy_packages.py"), "check", "lib", "--cpu", "host"]
+    done = subprocess.run(
+        [*command, "--engine", "sandbox", "--json"],
+        cwd=tmp_path,
+        capture_output=True,
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == 1, done
+    assert outcomes(json.loads(done.stdout)) == {"bad.awk": "fail", "good.awk": "pass"}
