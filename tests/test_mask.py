@@ -1,4 +1,4 @@
-"""The CPU mask holds however a process is started. Real QEMU, both engines, tiny programs."""
+"""The CPU mask holds however a process is started. Both masks, both engines, tiny programs."""
 
 import subprocess
 from pathlib import Path
@@ -12,7 +12,7 @@ from hwmatrix.errors import CellError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.isa.x86_64.features import X86_FEATURES
-from hwmatrix.masks.registry import QEMU
+from hwmatrix.masks.registry import NATIVE, QEMU
 
 pytestmark = pytest.mark.engine
 
@@ -75,8 +75,13 @@ HANDLES_SIGILL = """
 EXITS_AS_32_BIT = 'void _start(void) { __asm__ volatile("int $0x80" :: "a"(1), "b"(0)); }'
 
 
+@pytest.fixture(scope="module", params=["qemu", "native"])
+def mask(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def outcome(engine, avx_program, tmp_path_factory):
+def outcome(engine, mask, avx_program, tmp_path_factory):
     folder = tmp_path_factory.mktemp("mask")
     probe = compile_c(HANDLES_SIGILL, folder / "probe")
     old = compile_c(EXITS_AS_32_BIT, folder / "old", "-nostdlib", target="x86-linux-none")
@@ -96,7 +101,7 @@ def outcome(engine, avx_program, tmp_path_factory):
     for name, scenario in scenarios.items():
         scenarios[name] = scenario | {"files": scenario.get("files", {}) | {"avx": avx_program}}
     write_project(folder, scenarios, framework=["py", "jvm"], cpu=["Nehalem", "SandyBridge"], jdk=8)
-    return run(folder, engine)
+    return run(folder, engine, "--mask", mask)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_START)
@@ -119,9 +124,11 @@ def test_cpuinfo_is_the_models(outcome):
     assert "avx2" not in flags
 
 
-def test_every_cell_carries_its_proof(outcome):
+def test_every_cell_carries_its_proof(outcome, mask):
     for cell in outcome.cells:
         cpu = cell["proof"]["cpu"]
+        if cell["scenario"] != "32-bit":  # Where the kernel refuses that one, QEMU confirms the failure.
+            assert (cell["mask"], cpu["emulated"]) == (mask, mask == "qemu"), cell
         assert ("avx" in cpu["cpuid"].split()) == (cell["axes"]["cpu"] == "SandyBridge")
         assert ("avx" in cpu["traps"].split()) == (cell["axes"]["cpu"] == "Nehalem")
         assert cell["proof"].get("python", "3.11.").startswith("3.11.")
@@ -205,6 +212,12 @@ def test_the_hosts_own_probe_proves_no_mask():
     text = subprocess.run([HELPERS / "probe-x86_64"], capture_output=True, text=True, timeout=10).stdout
     with pytest.raises(CellError, match=r"outside QEMU.*CPUID has.*/proc/cpuinfo has.*no trap on"):
         prove_cpu(QEMU, parse_cpu("qemu64"), text)
+
+
+def test_the_hosts_own_probe_does_not_prove_the_native_mask():
+    text = subprocess.run([HELPERS / "probe-x86_64"], capture_output=True, text=True, timeout=10).stdout
+    with pytest.raises(CellError, match=r"outside the native mask.*CPUID has.*no trap on"):
+        prove_cpu(NATIVE, parse_cpu("qemu64"), text)
 
 
 def test_switching_any_feature_gives_what_the_table_predicts(common_layers):

@@ -12,7 +12,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Without its runtime library, which these do not need, zig is ready for a target in a second.
 DYNAMIC = ["system_probe.c", "-ldl", "-rtlib=none"]
-SUPERVISOR = ["supervisor.c", "tasks.c", "mask.c", "foreign.c", "site.c", "qemu_crash.c"]
+QEMU_MASK = ["mask.c", "foreign.c", "qemu_crash.c"]
+SCAN = ["decode.c", "file.c", "image.c", "unwind.c", "references.c", "reach.c", "scan.c"]
+NATIVE_MASK = [
+    *("native.c", "program.c", "calls.c", "signals.c", "inject.c", "space.c", "pages.c", "library.c"),
+    *("guarded.c", "translate.c", "jvm.c", "cpuid.c"),
+]
+SUPERVISOR = ["supervisor.c", "stops.c", "tasks.c", "site.c", *QEMU_MASK, *SCAN, *NATIVE_MASK]
 HELPERS = {
     "supervisor": ("x86_64-linux-musl", SUPERVISOR),
     "probe-x86_64": ("x86_64-linux-musl", ["probe_x86_64.c"]),

@@ -38,7 +38,7 @@ class Cells:
         )
         try:
             with withdrawing_if_broken(self._file, self._out):
-                self.plan = make_plan(load_project(self._file), selection)
+                self.plan = make_plan(load_project(self._file), selection, option.hwmatrix_mask)
         except InputError as error:
             raise pytest.UsageError(terminal_text(str(error)).plain) from None
 
@@ -67,7 +67,7 @@ class Cells:
             raise
         if self._earlier_verdicts.get(cell.id) not in (None, result.verdict):
             withdraw_reports(self._out)
-        result.rerun = rerun_command(self._runner, cell.id, self._out)
+        result.rerun = rerun_command(self._runner, cell.id, self._out, cell.mask)
         return result
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -13,6 +13,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hwmatrix-scenario", action="append", default=[], metavar="GLOB", help="Only these scenarios.")
     add("--hwmatrix-only", action="append", default=[], metavar="AXIS=VALUE", help="Only these values.")
     add("--hwmatrix-engine", choices=list(ENGINES), help="The engine.")
+    add("--hwmatrix-mask", choices=["qemu", "native", "auto"], help="How CPUs are masked.")
     add("--hwmatrix-out", default="reports", metavar="DIR", help="Where each cell's folder goes.")
 
 

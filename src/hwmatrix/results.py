@@ -27,6 +27,10 @@ OBSERVED = WORKED | BROKE
 """The verdicts of cells that ran. The other verdicts say nothing about the software under test."""
 
 
+MaskSetting = Literal["qemu", "native", "auto"]
+"""Which mask a user asks for."""
+
+
 class Kind(StrEnum):
     ILLEGAL_INSTRUCTION = "illegal-instruction"
     CPU_CHECK = "cpu-check"
@@ -106,6 +110,10 @@ class CellResult(PlannedCell):
     seconds: float = 0
     cached: bool = False
     repeats: list[Verdict] = []
+    mask: str | None = None
+    """The mask that it ran under: `native` or `qemu`. It is None on `host`, and if the cell did not run."""
+    mask_reason: str | None = None
+    """Why it ran under QEMU though the native mask was asked for."""
     proof: dict[str, JsonValue] = {}
     resolved: dict[str, Package] = {}
     notes: list[str] = []

@@ -11,6 +11,7 @@ from hwmatrix.analysis.causes import Cause, group_by_cause
 from hwmatrix.analysis.changes import Changes
 from hwmatrix.analysis.consistency import Problem, problems
 from hwmatrix.analysis.grid import Grid, make_grid
+from hwmatrix.analysis.masking import mask_caveats
 from hwmatrix.analysis.merging import WORST_FIRST
 from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.tested_files import files_run_by
@@ -80,6 +81,7 @@ class Overview:
             notes.append(f"{count(stored, 'result')} came from the store, and did not run again.")
         if simulated := sum(cell.simulated for cell in results.cells):
             notes.append(f"In {count(simulated, 'cell')}, {SIMULATED}")
+        notes += mask_caveats(results.cells)
         cells_by_note: dict[str, list[CellResult]] = defaultdict(list)
         for cell in results.cells:
             for note in dict.fromkeys(cell.notes):

@@ -25,6 +25,8 @@ class Tested(BaseModel):
     qemu: list[str]
     emulated_cpus: list[str]
     native_cpus: list[str]
+    masked_cpus: list[str] = []
+    """The models that ran on a real CPU, under the native mask."""
     simulated_cells: list[str]
     packages: list[NamedPackage]
 
@@ -39,6 +41,7 @@ class Tested(BaseModel):
             "Engine": join_words(self.engines),
             "QEMU": join_words(self.qemu) or "not used",
             "Emulated CPUs": join_words(self.emulated_cpus, 40) or "none",
+            **({"Natively masked CPUs": join_words(self.masked_cpus, 40)} if self.masked_cpus else {}),
             "Real CPUs": join_words(self.native_cpus) or "none",
             "Simulated": f"{count(simulated, 'cell')}. {SIMULATED}" if simulated else "nothing",
             "hwmatrix": join_words(self.hwmatrix),
@@ -52,7 +55,8 @@ def what_was_tested(results: Results) -> Tested:
         for key, builds in packages(results).items()
         for each in builds
     ]
-    cpus = [(cell.axes.get("cpu", "host"), proof) for cell in results.cells if (proof := cpu_proof(cell))]
+    proved = [(cell, proof) for cell in results.cells if (proof := cpu_proof(cell))]
+    cpus = [(cell.axes.get("cpu", "host"), proof) for cell, proof in proved if cell.mask != "native"]
     return Tested(
         commits=_unique(run.commit for run in runs if run.commit),
         matrix_hashes=_unique(run.matrix_hash for run in runs),
@@ -66,6 +70,7 @@ def what_was_tested(results: Results) -> Tested:
         native_cpus=_unique(
             str(proof.get("model", name)) for name, proof in cpus if not proof.get("emulated")
         ),
+        masked_cpus=_unique(cell.axes["cpu"] for cell, _ in proved if cell.mask == "native"),
         simulated_cells=[cell.id for cell in results.cells if cell.simulated],
         packages=found,
     )

@@ -9,6 +9,7 @@ from hwmatrix.config.known_axes import known_axes
 from hwmatrix.results import CellResult, Selection
 
 SIMULATED = "CUDA is simulated: stand-in libraries replace NVIDIA's, and no GPU takes part."
+NATIVE = "It ran on the real CPU, under the native mask."
 STORED = "This result came from the store: the cell did not run again."
 
 _FLAGS = {"scenarios": "scenario", "cells": "cell"}
@@ -44,7 +45,8 @@ def format_time(time: datetime) -> str:
 
 def cell_notes(cell: CellResult) -> list[str]:
     """List what a reader should know about how this cell ran."""
-    return [*[SIMULATED] * cell.simulated, *[STORED] * cell.cached, *cell.notes]
+    mask = [NATIVE] * (cell.mask == "native") + [f"QEMU ran it: {cell.mask_reason}"] * bool(cell.mask_reason)
+    return [*[SIMULATED] * cell.simulated, *[STORED] * cell.cached, *mask, *cell.notes]
 
 
 def count_tests(cell: CellResult) -> str:

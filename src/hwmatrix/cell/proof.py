@@ -28,7 +28,7 @@ def prove_cpu(mask: Mask, cpu: Cpu, probe: str) -> Proof:
         raise CellError(f"the proof failed: the CPU mask does not hold for {cpu.name}: {'; '.join(problems)}")
     return {
         "model": seen.model,
-        "emulated": bool(cpu.qemu_argument),
+        "emulated": mask.emulates,
         "cpuid": " ".join(sorted(seen.features)),
         "cpuinfo": " ".join(sorted(seen.cpuinfo)),
         "traps": " ".join(sorted(seen.traps)),

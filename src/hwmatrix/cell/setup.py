@@ -45,8 +45,8 @@ def lay_out_files(scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario
         on_host(scratch, path).write_text(text)
 
     return [
-        *(Mount(layer.files, path) for path, layer in stack.mounted.items()),
         *(Mount(on_host(scratch, path), path, writable=True) for path in writable),
+        *(Mount(layer.files, path) for path, layer in stack.mounted.items()),
         *(Mount(on_host(scratch, path), path) for path in files),
         *(_home_mounts(scratch, stack, scenario) if scenario else ()),
     ]

@@ -1,33 +1,28 @@
 """The layers of one cell."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from hwmatrix.axes.cuda import parse_cuda
-from hwmatrix.base.files import tree_hash
 from hwmatrix.config.project import Project
 from hwmatrix.engines.base import Root
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.layers import paths
-from hwmatrix.layers.build import Build
 from hwmatrix.layers.cuda.nvidia import cuda_layer, gpu_devices, require_gpu
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.layers.systems.registry import parse_os
 from hwmatrix.layers.systems.roots import system_layer
+from hwmatrix.masks.helpers import helpers_layer
 from hwmatrix.masks.mask import Mask
 from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
-from hwmatrix.results import Package
+from hwmatrix.results import MaskSetting, Package
 from hwmatrix.runtimes.registry import runtime_of
 from hwmatrix.runtimes.runtime import Runtime
-
-_HELPERS = Path(__file__).parent.parent / "masks" / "c" / "bin"
 
 
 @dataclass(frozen=True)
@@ -38,6 +33,8 @@ class LayerStack:
     mounted: dict[str, Layer]
     """The other layers, keyed by their path in the cell."""
     devices: tuple[Path, ...] = ()
+    mask_reason: str | None = None
+    """Why `auto` chose QEMU, if it did."""
 
     @property
     def layers(self) -> list[Layer]:
@@ -54,26 +51,29 @@ class LayerStack:
         return replace(self, mounted={path: layer for path, layer in self.mounted.items() if path not in own})
 
 
-def machine_stack(layers: LayerStore, axes: dict[str, str], project_folder: Path) -> LayerStack:
+def machine_stack(
+    layers: LayerStore, axes: dict[str, str], project_folder: Path, setting: MaskSetting = "qemu"
+) -> LayerStack:
     """Build the layers that do not depend on the framework."""
     cpu, cuda, runtime = parse_cpu(axes["cpu"]), parse_cuda(axes["cuda"]), runtime_of(axes)
-    mask = choose_mask(cpu)
+    mask, mask_reason = choose_mask(cpu, setting)
     if cuda.driver == "gpu":
         require_gpu(cpu)
     with _suggesting_exclude(axes, "os"):
         system = system_layer(layers, parse_os(axes["os"]), cpu.arch, project_folder)
     with _suggesting_exclude(axes, runtime.name):
         root = Root(system, runtime.layer(layers, axes[runtime.name], cpu.arch), runtime.name)
-    mounted = {paths.HELPERS: _helpers_layer(layers)} | mask.layers(layers, cpu)
+    mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
     if cuda.parts and cuda.driver != "simulated":
         with _suggesting_exclude(axes, "cuda"):
             mounted[paths.CUDA] = cuda_layer(layers, cuda, cpu.arch)
-    return LayerStack(root, runtime, mask, mounted, tuple(gpu_devices()) if cuda.driver == "gpu" else ())
+    devices = tuple(gpu_devices()) if cuda.driver == "gpu" else ()
+    return LayerStack(root, runtime, mask, mounted, devices, mask_reason)
 
 
 def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     """Build all the layers of a cell."""
-    machine = machine_stack(layers, cell.axes, project.folder)
+    machine = machine_stack(layers, cell.axes, project.folder, cell.mask)
     runtime, arch = cell.runtime, parse_cpu(cell.axes["cpu"]).arch
     name, version = cell.axes["framework"], cell.axes[runtime.name]
     with _suggesting_exclude(cell.axes, "framework"):
@@ -107,18 +107,3 @@ def _suggesting_exclude(axes: dict[str, str], *involved: str) -> Iterator[None]:
             f"{error}\nIf this combination cannot exist, add this line under `exclude` in the matrix:\n"
             f"  - {{{selector}}}"
         ) from None
-
-
-@cache
-def _helpers_hash() -> str:
-    return tree_hash(_HELPERS)
-
-
-def _helpers_layer(layers: LayerStore) -> Layer:
-    def fill(build: Build) -> None:
-        if not (_HELPERS / "supervisor").exists():
-            raise CellError("they are compiled when hwmatrix is installed; run `pip install -e .`")
-        for helper in _HELPERS.iterdir():
-            Path(shutil.copy(helper, build.files)).chmod(0o755)
-
-    return layers.layer("helpers", "the native helpers", _helpers_hash(), fill)

@@ -14,7 +14,7 @@ from hwmatrix.cell.recording import Recording, read_crash_files, read_recording
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import Limits
-from hwmatrix.engines.base import Engine, Launch
+from hwmatrix.engines.base import Engine, Launch, Mount
 from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
 
@@ -65,7 +65,7 @@ def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         *("-p", f"{job.limits.processes:d}", "-o", f"{job.limits.output:d}"),
     ]
     with workspace.scratch() as scratch:
-        launch = _launch(scratch, job, options, job.timeout + _ENGINE_GRACE)
+        launch = _launch(workspace, scratch, job, options, job.timeout + _ENGINE_GRACE)
         shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
         started = time.monotonic()
         with _held(setup.on_host(scratch, paths.REPORT)):
@@ -73,6 +73,7 @@ def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         seconds = time.monotonic() - started
         crash_files = {name: text for name, text in read_crash_files(scratch).items() if text not in shipped}
         report = setup.on_host(scratch, paths.REPORT)
+        job.stack.mask.keep_work(workspace, report)
         return read_recording(report, job.command[0], job.cpu, crash_files, seconds)
 
 
@@ -91,14 +92,16 @@ def _held(folder: Path) -> Iterator[None]:
 
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
     with workspace.scratch() as scratch:
-        return engine.attach(_launch(scratch, job, [], _SHELL_TIMEOUT))
+        return engine.attach(_launch(workspace, scratch, job, [], _SHELL_TIMEOUT))
 
 
-def _launch(scratch: Path, job: Job, options: list[str], timeout: float) -> Launch:
+def _launch(workspace: Workspace, scratch: Path, job: Job, options: list[str], timeout: float) -> Launch:
     mask = job.stack.mask.supervisor_arguments(job.cpu, job.locate)
+    mounts = setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario)
+    mounts += [Mount(folder, path) for path, folder in job.stack.mask.folders(workspace).items()]
     return Launch(
         root=job.stack.root,
-        mounts=setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario),
+        mounts=mounts,
         command=[f"{paths.HELPERS}/supervisor", *mask, *options, "--", *job.command],
         env=setup.environment(job.stack, job.env),
         cwd=paths.WORKING_FOLDER,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 @click.command("build")
 @options.with_plan
 @options.engine
+@options.mask
 def command(plan: "Plan", engine: str | None) -> int:
     """Build the layers and images of the cells, without running them."""
     from hwmatrix.reports.terminal.console import make_console

@@ -15,7 +15,7 @@ def command(only_results: bool, images: bool, dry_run: bool) -> int:
     from hwmatrix.base.workspace import cache_folder
     from hwmatrix.commands.clean import clean_cache, clean_images
 
-    parts = clean_cache(["results"] if only_results else ["layers", "results", "downloads"], dry_run)
+    parts = clean_cache(["results"] if only_results else ["layers", "results", "scans", "downloads"], dry_run)
     parts += [clean_images(dry_run)] if images else []
     for part in parts:
         kept = f"; {part.in_use:,} kept for a run under way" if part.in_use else ""

@@ -14,6 +14,7 @@ def command(as_json: bool) -> int:
     """List CPU models, with their years and features."""
     from hwmatrix.isa.cpu import parse_cpu
     from hwmatrix.isa.registry import ARCHES
+    from hwmatrix.masks.registry import NATIVE
 
     catalogues = (tomllib.loads(arch.catalogue.read_text()) for arch in ARCHES.values() if arch.catalogue)
     rows = [(parse_cpu(name), year, where) for each in catalogues for name, (year, where) in each.items()]
@@ -25,6 +26,7 @@ def command(as_json: bool) -> int:
                 "year": year,
                 "features": sorted(cpu.features),
                 "missing": sorted(cpu.missing),
+                "native": NATIVE.refusal(cpu) is None,
             }
             for cpu, year, _ in rows
         ]
@@ -34,6 +36,7 @@ def command(as_json: bool) -> int:
         features = (
             " ".join(name for name in cpu.arch.notable_features if name in cpu.features) or "the baseline"
         )
-        click.echo(f"{cpu.name:15}{year}  {where:36}{features}{'  (unavailable)' if cpu.missing else ''}")
+        remark = "  (unavailable)" if NATIVE.refusal(cpu) else "  (unavailable under QEMU; use --mask auto)"
+        click.echo(f"{cpu.name:15}{year}  {where:36}{features}{remark if cpu.missing else ''}")
     click.echo('\nSwitch x86 features with "Haswell,-avx2". --json has every feature.')
     return 0

@@ -29,6 +29,11 @@ engine = click.option(
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1, 1024), help="Cells at a time. Default: fitted to this host."
 )
+mask = click.option(
+    "--mask",
+    type=click.Choice(["qemu", "native", "auto"]),
+    help="Emulate each CPU, run it on the real one, or run it there where possible. Default: qemu.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 run_code = click.option(
     "--run", metavar="CODE", help="Python code to run, or a Java class to load. Default: load the package."
@@ -115,7 +120,7 @@ def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
         from hwmatrix.results import Selection
 
         selection = Selection(**{name: options.pop(name) for name in Selection.model_fields})
-        plan = make_plan(load_project(matrix), selection)
+        plan = make_plan(load_project(matrix), selection, options.pop("mask", None))
         for note in plan.project.cpu_files.notes.values():
             click.echo(f"note: {' '.join(escape_controls(note).split())}", err=True)
         for axis in plan.project.unused_axes:

@@ -30,6 +30,7 @@ def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
 @_withdrawing_if_broken
 @options.with_plan
 @options.engine
+@options.mask
 @options.jobs
 @options.out
 @click.option("--no-cache", is_flag=True, help="Run every cell, even if a stored result would do.")

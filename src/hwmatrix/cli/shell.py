@@ -3,10 +3,14 @@
 import dataclasses
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from hwmatrix.cli import options
+
+if TYPE_CHECKING:
+    from hwmatrix.results import MaskSetting
 
 
 @click.command("shell")
@@ -14,7 +18,10 @@ from hwmatrix.cli import options
 @click.argument("arguments", metavar="[-- COMMAND...]", nargs=-1)
 @options.matrix_file
 @options.engine
-def command(cell_id: str, arguments: tuple[str, ...], matrix: Path, engine: str | None) -> int:
+@options.mask
+def command(
+    cell_id: str, arguments: tuple[str, ...], matrix: Path, engine: str | None, mask: "MaskSetting | None"
+) -> int:
     """Open a shell inside a cell, under its CPU mask. CELL is an id from `plan`."""
     from hwmatrix.cell.supervision import open_shell
     from hwmatrix.config.project import load_project
@@ -24,7 +31,7 @@ def command(cell_id: str, arguments: tuple[str, ...], matrix: Path, engine: str 
     from hwmatrix.results import Selection
     from hwmatrix.runner.cell_runner import open_cell_runner
 
-    plan = make_plan(load_project(matrix), Selection(cells=(cell_id,)))
+    plan = make_plan(load_project(matrix), Selection(cells=(cell_id,)), mask)
     (cell,) = plan.cells
     console = make_console(stderr=True)
     with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:

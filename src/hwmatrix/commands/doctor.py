@@ -8,16 +8,17 @@ from typing import Literal, NamedTuple
 
 from hwmatrix.base.progress import Progress
 from hwmatrix.cell.proof import prove_cpu
-from hwmatrix.cell.stack import machine_stack
+from hwmatrix.cell.stack import LayerStack, machine_stack
 from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.config.known_axes import default_values
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.registry import ENGINES
-from hwmatrix.errors import CellError, PrerequisiteError
+from hwmatrix.errors import CellError, PrerequisiteError, UnavailableError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.results import MaskSetting
 from hwmatrix.runner.cell_runner import open_store
 from hwmatrix.runtimes.registry import DEFAULT_RUNTIME
 
@@ -26,7 +27,7 @@ _LOW_DISK = 5 << 30
 _BLIND_SPOTS = (
     "LZCNT and TZCNT never trap, as on hardware: they give other answers",
     "register-source VBROADCASTSS (AVX2) runs on SandyBridge",
-    "AVX-512, AVX-VNNI, GFNI and VPCLMULQDQ cannot be emulated, so such cells are `unavailable`",
+    "AVX-512, AVX-VNNI, GFNI and VPCLMULQDQ cannot be emulated, so such cells need the native mask",
 )
 
 
@@ -62,23 +63,36 @@ def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
                 usable += 1
                 yield Finding("ok", f"{name} engine: {engine.version}")
                 yield from _try_masks(engine, layers, _MODELS)
+                yield _try_native_mask(engine, layers, _MODELS[1])
         if not usable:
             yield Finding("problem", "no engine can run a cell")
         yield from (Finding("note", f"QEMU: {text}") for text in _BLIND_SPOTS if usable)
 
 
+def _run_probe(engine: Engine, layers: LayerStore, model: str, mask: MaskSetting) -> tuple[LayerStack, str]:
+    """Prove a mask from a grandchild with an emptied environment, where a plain QEMU would lose it."""
+    cpu = parse_cpu(model)
+    stack = machine_stack(layers, default_values(DEFAULT_RUNTIME) | {"cpu": model}, Path.cwd(), mask)
+    command = ["/bin/sh", "-c", f"env -i {paths.HELPERS}/probe-{cpu.arch.qemu_name}; true"]
+    output = supervise(engine, layers.workspace, Job(stack, cpu, command)).observation.output
+    prove_cpu(stack.mask, cpu, output)
+    return stack, " ".join(sorted(read_probe(output).traps))
+
+
+def _try_native_mask(engine: Engine, layers: LayerStore, model: str) -> Finding:
+    """A host without the native mask has no problem, since QEMU serves its cells."""
+    try:
+        _, traps = _run_probe(engine, layers, model, "native")
+    except (CellError, UnavailableError) as error:
+        return Finding("note", f"  no native mask, so `--mask auto` uses QEMU: {error}")
+    return Finding("ok", f"  the native mask as {model} traps {traps}")
+
+
 def _try_masks(engine: Engine, layers: LayerStore, models: Sequence[str]) -> Iterator[Finding]:
-    """Run the probe as a grandchild with an emptied environment, where a plain QEMU would lose it."""
     for model in models:
-        cpu = parse_cpu(model)
         try:
-            axes = default_values(DEFAULT_RUNTIME) | {"cpu": model}
-            stack = machine_stack(layers, axes, Path.cwd())
-            command = ["/bin/sh", "-c", f"env -i {paths.HELPERS}/probe-{cpu.arch.qemu_name}; true"]
-            output = supervise(engine, layers.workspace, Job(stack, cpu, command)).observation.output
-            prove_cpu(stack.mask, cpu, output)
+            stack, traps = _run_probe(engine, layers, model, "qemu")
         except CellError as error:
             yield Finding("problem", f"  {model}: {error}")
             return
-        version = stack.packages["qemu"].version
-        yield Finding("ok", f"  QEMU {version} as {model} traps {' '.join(sorted(read_probe(output).traps))}")
+        yield Finding("ok", f"  QEMU {stack.packages['qemu'].version} as {model} traps {traps}")

@@ -25,6 +25,7 @@ from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
+from hwmatrix.results import MaskSetting
 
 MAX_OWN_AXES = 16
 
@@ -122,12 +123,19 @@ class Axes(Combinations, frozen=True):
         return {name: [axis.default] for name, axis in known_axes().items() if axis.default} | self.given()
 
 
+class Profile(Narrowing, frozen=True):
+    """A named part of the matrix."""
+
+    mask: MaskSetting | None = None
+
+
 class Matrix(Section, frozen=True):
     version: FormatVersion = 1
     axes: _OwnAxes = []
     frameworks: dict[Annotated[str, AfterValidator(_check_framework_name)], OneOrMany[Recipe]]
     matrix: Axes
-    profiles: dict[str, Narrowing] = {}
+    mask: MaskSetting = "qemu"
+    profiles: dict[str, Profile] = {}
 
     @model_validator(mode="after")
     def _every_own_axis_has_values(self) -> Self:

@@ -1,6 +1,7 @@
 """Reads the output of the CPU probe, the small program that asks a cell's CPU what it is."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hwmatrix.errors import CellError
@@ -20,6 +21,8 @@ class CpuReading:
     model: str
     emulated: bool
     runs_shlx: bool
+    native: Mapping[str, int]
+    """What the probe found out about the native mask. It is empty under any other."""
 
     def differences_from(self, cpu: Cpu) -> list[str]:
         """List the ways in which what the probe saw is not this CPU."""
@@ -50,4 +53,5 @@ def read_probe(text: str) -> CpuReading:
         model=identity.model,
         emulated=identity.emulated,
         runs_shlx="shlx" in runs,
+        native={fact: int(value) for fact, value in map(str.split, lines["native"])},
     )

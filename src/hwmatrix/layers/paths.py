@@ -9,5 +9,7 @@ HELPERS = "/opt/hwmatrix"
 
 WORKING_FOLDER = "/cell/scenario"
 HOME = "/cell/home"
+MASK_TABLES = "/cell/mask"
+STORED_SCANS = "/cell/scans"
 REPORT = "/cell/report"
 """The supervisor and the test recorders write what they saw here."""

@@ -1,5 +1,8 @@
 """The `Mask` type: a way to make a cell's programs meet the CPU that the cell names."""
 
+from pathlib import Path
+
+from hwmatrix.base.workspace import Workspace
 from hwmatrix.isa.arch import Cpu
 from hwmatrix.isa.probe import CpuReading
 from hwmatrix.layers.store import Layer, LayerStore
@@ -10,6 +13,8 @@ class Mask:
 
     name: str | None = None
     """Its name in results. It is part of the key of a stored result."""
+    emulates: bool = False
+    """Whether the cell's instructions are emulated. If not, its results depend on the host's CPU."""
     reruns_to_locate: bool = False
     """Whether a command must run again, with `locate`, to show where an illegal instruction was."""
 
@@ -20,6 +25,13 @@ class Mask:
     def layers(self, layers: LayerStore, cpu: Cpu) -> dict[str, Layer]:
         """Return the layers that it needs, keyed by their path in the cell."""
         return {}
+
+    def folders(self, workspace: Workspace) -> dict[str, Path]:
+        """Return the folders of the cache that it reads, keyed by their path in the cell."""
+        return {}
+
+    def keep_work(self, workspace: Workspace, report: Path) -> None:
+        """Keep what later cells can use from the report folder of a cell that has ended."""
 
     def supervisor_arguments(self, cpu: Cpu, locate: bool) -> list[str]:
         return []

@@ -10,6 +10,7 @@ from hwmatrix.masks.mask import Mask
 
 class QemuMask(Mask):
     name = "qemu"
+    emulates = True
     reruns_to_locate = True  # Only QEMU's log of signals has the address, and that log is slow.
 
     def refusal(self, cpu: Cpu) -> str | None:

@@ -9,7 +9,7 @@ from functools import cache
 from hwmatrix.config.known_axes import axis_named
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import KnownFailure
-from hwmatrix.results import PlannedCell
+from hwmatrix.results import MaskSetting, PlannedCell
 from hwmatrix.runtimes.registry import runtime_of
 from hwmatrix.runtimes.runtime import Runtime
 
@@ -18,6 +18,7 @@ from hwmatrix.runtimes.runtime import Runtime
 class Cell:
     scenario: Scenario
     axes: dict[str, str]
+    mask: MaskSetting = "qemu"
 
     def __post_init__(self) -> None:
         """Fill the cell's own values into its scenario, so that no placeholder can reach a run."""

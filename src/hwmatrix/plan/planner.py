@@ -3,19 +3,19 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwmatrix.base.files import tree_hash
 from hwmatrix.base.text import unknown_name
+from hwmatrix.config.matrix import Profile
 from hwmatrix.config.project import Project, Scenario
-from hwmatrix.config.selector import Narrowing
 from hwmatrix.errors import InputError
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.covering import cover
 from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
 from hwmatrix.plan.shards import take_shard
-from hwmatrix.results import Selection
+from hwmatrix.results import MaskSetting, Selection
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,19 @@ class Plan:
     selection: Selection
     cells: list[Cell]
     unsharded: list[Cell]
+    mask: MaskSetting = "qemu"
 
 
-def make_plan(project: Project, selection: Selection) -> Plan:
+def make_plan(project: Project, selection: Selection, mask: MaskSetting | None = None) -> Plan:
     """Make the plan. Unless a profile or a cell is named, the profile `default` applies, if it exists."""
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
     cells = select_cells(project, selection)
-    return Plan(
-        project, selection, cells if selection.shard is None else take_shard(cells, selection.shard), cells
-    )
+    mask = mask or _profile(project, selection.profile).mask or project.matrix.mask
+    if mask != "qemu":
+        cells = [replace(cell, mask=mask) for cell in cells]
+    own = cells if selection.shard is None else take_shard(cells, selection.shard)
+    return Plan(project, selection, own, cells, mask)
 
 
 def select_cells(project: Project, selection: Selection) -> list[Cell]:
@@ -87,9 +90,9 @@ def _all_combinations(project: Project, expansion: Expansion) -> Iterator[tuple[
             )
 
 
-def _profile(project: Project, name: str | None) -> Narrowing:
+def _profile(project: Project, name: str | None) -> Profile:
     if name is None:
-        return Narrowing()
+        return Profile()
     if name not in project.matrix.profiles:
         raise project.document.error(["profiles"], unknown_name("profile", name, project.matrix.profiles))
     return project.matrix.profiles[name]

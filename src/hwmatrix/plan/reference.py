@@ -4,6 +4,7 @@ from hwmatrix.config.project import Project
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.expansion import Expansion
+from hwmatrix.results import MaskSetting
 
 
 def reference_cell(project: Project, cell: Cell) -> Cell:
@@ -12,11 +13,12 @@ def reference_cell(project: Project, cell: Cell) -> Cell:
     It is chosen from the whole matrix, so a cell has the same verdict in any selection and any shard.
     """
     agree = cell.scenario.spec.agree
+    mask: MaskSetting = "qemu" if cell.mask == "qemu" else "auto"  # The host may not cover the reference.
     if agree and agree.reference:
-        return Cell(cell.scenario, cell.axes | {"cpu": agree.reference})
+        return Cell(cell.scenario, cell.axes | {"cpu": agree.reference}, mask)
     others = {axis: value for axis, value in cell.axes.items() if axis != "cpu"}
     siblings = [
-        Cell(cell.scenario, cell.axes | {"cpu": each["cpu"]})
+        Cell(cell.scenario, cell.axes | {"cpu": each["cpu"]}, mask)
         for combinations in Expansion(project).combinations(cell.scenario)
         for each in combinations
         if others.items() <= each.items()

@@ -118,7 +118,7 @@ def _test_case(cell: CellResult, test: SuiteTest, traceback: str) -> _Case:
         seconds=test.seconds,
         output=traceback,
         tests=[test],
-        notes="\n".join(cell_notes(cell)) if cell.simulated else "",
+        notes="\n".join(cell_notes(cell)) if cell.simulated or cell.mask == "native" else "",
         noun="test",
     )
 

@@ -27,6 +27,7 @@ from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
+from hwmatrix.runner.fallback import replay_with_fallback
 from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
@@ -57,7 +58,7 @@ class CellRunner:
             self.engine.prepare(stack.root)
             return stack
 
-        return self.layers.once(("stack", self.project, cell.id), build)
+        return self.layers.once(("stack", self.project, cell.id, cell.mask), build)
 
     def job(self, cell: Cell, stack: LayerStack) -> Job:
         spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
@@ -91,7 +92,7 @@ class CellRunner:
             if stored := self._stored_result(cell, key, folder):
                 return _with_notes(stored, stack)
             with self.layers.progress.running(cell.id):
-                self._replay(cell, stack, folder, result)
+                replay_with_fallback(cell, folder, result, lambda each: self._replay(each, folder, result))
             if key and key == self._key(cell):  # The keys differ if the scenario was edited meanwhile.
                 self._stored.keep(key, result, folder)
         except UnavailableError as error:
@@ -126,7 +127,9 @@ class CellRunner:
             engine += cell_key(reference, self.prepare(reference), engine)
         return cell_key(cell, stack, engine)
 
-    def _replay(self, cell: Cell, stack: LayerStack, folder: Path, result: CellResult) -> None:
+    def _replay(self, cell: Cell, folder: Path, result: CellResult) -> None:
+        stack = self.prepare(cell)
+        result.mask, result.mask_reason, result.resolved = stack.mask.name, stack.mask_reason, stack.packages
         software = self.prove_software(cell, stack)
         job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
         attempts, observations = [], []
@@ -153,7 +156,7 @@ class CellRunner:
         add_origin(result, observations[shown], stack, cell.scenario.folder)
 
     def _reference(self, cell: Cell) -> Cell:
-        return self.layers.once(("reference", cell.id), lambda: reference_cell(self.project, cell))
+        return self.layers.once(("reference", cell.id, cell.mask), lambda: reference_cell(self.project, cell))
 
     def _comparison(self, cell: Cell) -> Comparison | None:
         agree = cell.scenario.spec.agree
@@ -162,7 +165,9 @@ class CellRunner:
         reference = self._reference(cell)
 
         def answer() -> Answer:
-            return self.layers.once(("answer", reference.id), lambda: self._answer_of(reference, agree))
+            return self.layers.once(
+                ("answer", reference.id, reference.mask), lambda: self._answer_of(reference, agree)
+            )
 
         return Comparison(agree, cell.axes["cpu"], None if reference.id == cell.id else answer)
 

@@ -37,7 +37,7 @@ def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
     inputs = digest(
         [
             [_own_code(), engine, platform.release(), len(os.sched_getaffinity(0))],
-            [cell.id, cell.axes, stack.mask.name, _host_cpu() if cell.axes["cpu"] == "host" else None],
+            [cell.id, cell.axes, cell.mask, stack.mask.name, None if stack.mask.emulates else _host_cpu()],
             [tree_hash(cell.scenario.folder), cell.scenario.document.data],
             [tree_hash(path) for path in cell.scenario.suite_paths.values()],
             [entry in cell.known_failures for entry in cell.scenario.spec.known],

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from hwmatrix.errors import InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
 from hwmatrix.reports.files import writing_to
 from hwmatrix.reports.withdrawal import own_paths, withdraw_reports
-from hwmatrix.results import Results, ScenarioInfo, Selection
+from hwmatrix.results import MaskSetting, Results, ScenarioInfo, Selection
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
 from hwmatrix.runner.report_updater import ReportUpdater
 from hwmatrix.runner.schedule import default_jobs, run_cells
@@ -63,7 +63,7 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
         results = run_cells(runner, plan.cells, options.out, jobs, reports.catch_up)
         with suppress(KeyboardInterrupt), closing(results):
             for result in results:
-                result.rerun = rerun_command(runner, result.id, options.out)
+                result.rerun = rerun_command(runner, result.id, options.out, plan.mask)
                 reports.add(result)
                 progress.finished(result)
                 if options.fail_fast and result.verdict.fails_the_run:
@@ -82,11 +82,11 @@ def plan_of_failed_cells(plan: Plan, out: Path) -> Plan:
     unsettled = {cell.id for cell in last.due} - settled
     by_hand = plan.selection.model_dump(exclude_defaults=True) not in ({}, {"profile": "default"})
     candidates = plan.cells if by_hand else every_cell(plan.project)
-    cells = [cell for cell in candidates if cell.id in unsettled]
-    return Plan(plan.project, Selection(cells=tuple(cell.id for cell in cells)), cells, cells)
+    cells = [replace(cell, mask=plan.mask) for cell in candidates if cell.id in unsettled]
+    return Plan(plan.project, Selection(cells=tuple(cell.id for cell in cells)), cells, cells, plan.mask)
 
 
-def rerun_command(runner: CellRunner, cell_id: str, out: Path) -> str:
+def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting) -> str:
     """Write the command that runs one cell afresh, and puts its reports apart from those in `out`.
 
     The nox sessions set HWMATRIX_RERUN to what their user typed.
@@ -94,7 +94,8 @@ def rerun_command(runner: CellRunner, cell_id: str, out: Path) -> str:
     path = runner.project.document.path
     file = [] if path == Path("matrix.yaml") else ["-f", str(path)]
     apart = ["--no-cache", "--out", str(out / "rerun")]
-    arguments = shlex.join([*file, "--engine", runner.engine.name, "--cell", cell_id, *apart])
+    own_mask = [] if mask == runner.project.matrix.mask else ["--mask", mask]
+    arguments = shlex.join([*file, "--engine", runner.engine.name, *own_mask, "--cell", cell_id, *apart])
     return f"{os.environ.get('HWMATRIX_RERUN', 'hwmatrix run')} {arguments}"
 
 

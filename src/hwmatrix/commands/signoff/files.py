@@ -129,10 +129,12 @@ def _support_blocks(signoff: Signoff) -> Iterator[str]:
     yield md.table(["Framework", "In short", "Passed on", "Failed"], rows, _MAX_ROWS)
     emulated = md.text(join_words(signoff.tested.emulated_cpus, 40), 1000)
     hosts = md.text(join_words(signoff.tested.native_cpus), 1000)
+    masked = md.text(join_words(signoff.tested.masked_cpus, 40), 1000)
     yield (
         "Each line of “Passed on” ran in every combination of its values."
         " What is not listed was not shown to work."
         + (f" The host's CPU was {hosts}." if hosts else "")
         + (f" QEMU emulated {emulated}." if emulated else "")
+        + (f" The native mask stood in for {masked}." if masked else "")
         + (" Cells with simulated CUDA do not count as passed." if signoff.tested.simulated_cells else "")
     )

@@ -24,12 +24,12 @@ _CPUID = {
     (0x80000001, 0, ECX): "lahf_lm:0 abm:5 sse4a:6 3dnowprefetch:8 xop:11 fma4:16 tbm:21",
     (0x80000001, 0, EDX): "syscall:11 nx:20 mmxext:22 rdtscp:27 lm:29 3dnowext:30 3dnow:31",
 }
-_BITS = {
+CPUID_BITS = {
     name: (place, int(bit))
     for place, fields in _CPUID.items()
     for name, bit in (field.split(":") for field in fields.split())
 }
-X86_FEATURES = tuple(_BITS)
+X86_FEATURES = tuple(CPUID_BITS)
 
 TRAPPING_FEATURES: dict[str, str] = tomllib.loads(Path(__file__).with_name("instructions.toml").read_text())
 """The features whose instructions trap on some CPU, oldest first, keyed by iced-x86's name for each."""
@@ -67,6 +67,6 @@ def decode_cpuid(leaves: Mapping[tuple[int, int], Sequence[int]]) -> frozenset[s
     """Return the features that CPUID announces, given its four registers for each leaf and subleaf."""
     return frozenset(
         name
-        for name, ((leaf, subleaf, register), bit) in _BITS.items()
+        for name, ((leaf, subleaf, register), bit) in CPUID_BITS.items()
         if (leaf, subleaf) in leaves and leaves[leaf, subleaf][register] >> bit & 1
     )

@@ -1,11 +1,14 @@
-/* Prints what the CPU looks like from inside a cell, a fact a line, for cell/probe.py to read. */
+/* Prints what the CPU looks like from inside a cell, a fact a line, for isa/probe.py to read. */
 #define _GNU_SOURCE
 #include <cpuid.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 
 static sigjmp_buf trapped;
 
@@ -70,9 +73,52 @@ static void print_cpuinfo_flags(void) {
         }
 }
 
-int main(void) {
+static bool is_native_mask(const unsigned signature[3]) { return !memcmp(signature, "hwmatrixmask", 12); }
+
+/* Runs CPUID from generated code, to see whether the native mask answers there too. */
+static bool masks_generated_code(void) {
+    static const unsigned char code[] = {
+        0x53, 0xb8, 0, 0, 0, 0x40, 0x0f, 0xa2,          /* push rbx; mov eax, 0x40000000; cpuid */
+        0x89, 0x1f, 0x89, 0x4f, 4, 0x89, 0x57, 8, 0x5b, /* store ebx, ecx and edx at rdi; pop rbx */
+        0xc3,
+    };
+    unsigned signature[3] = {0};
+    void *page = mmap(NULL, sizeof code, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page != MAP_FAILED) ((void (*)(unsigned *))memcpy(page, code, sizeof code))(signature);
+    return is_native_mask(signature);
+}
+
+/* Prints what only the native mask has to get right. masks/native/mask.py holds it against the model. */
+static void print_native_facts(void) {
+    static _Alignas(32) char scratch[32];
+    unsigned r[4], state = 0, unused;
+    __cpuid(0x40000000, r[0], r[1], r[2], r[3]);
+    if (!is_native_mask(r + 1)) return;
+    printf("native generated-code %d\n", masks_generated_code());
+    __cpuid(1, r[0], r[1], r[2], r[3]);
+    if (r[2] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(state), "=d"(unused) : "c"(0));
+    printf("native xgetbv %u\n", state);
+    printf("native hwcap %d\n", getauxval(AT_HWCAP) == r[3]);
+    printf("native vdso %d\n", getauxval(AT_SYSINFO_EHDR) != 0);
+    TRY("rdseed", "rdseed %%rax")
+}
+
+/* Writes the table that masks/native/cpuid.py reads. */
+static int dump_cpuid(void) {
+    for (unsigned range = 0; range < 3; range++)
+        for (unsigned leaf = 0; leaf < 0x28; leaf++)
+            for (unsigned subleaf = 0, r[4]; subleaf < 8; subleaf++) {
+                __cpuid_count(range << 30 | leaf, subleaf, r[0], r[1], r[2], r[3]);
+                fwrite(r, sizeof r, 1, stdout);
+            }
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1 && !strcmp(argv[1], "--cpuid-table")) return dump_cpuid();
     print_cpuid();
     print_cpuinfo_flags();
     try_instructions();
+    print_native_facts();
     return 0;
 }

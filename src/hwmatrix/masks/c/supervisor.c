@@ -1,15 +1,16 @@
-/* PID 1 of every cell. It follows each fork with ptrace, sends each new program to QEMU, holds the
+/* PID 1 of every cell. It follows each fork with ptrace, masks each new program, holds the
  * tree to its limits, and writes down how processes die.
  *
- *   supervisor [-q QEMU -c MODEL [-f] [-l LOGS]] [-r FOLDER -P PROBE -t MS -m BYTES -p TASKS -o BYTES]
- *              -- COMMAND...
+ *   supervisor [-q QEMU -c MODEL [-f] [-l LOGS] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
+ *              [-r FOLDER -P PROBE -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
  *
+ * -q chooses the QEMU mask, and -n the native one, which native.h describes.
  * -f says that the cell is of a foreign architecture, and -l has QEMU log signals, at a high cost.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
  * beside `events`: a line an event, fields apart by tabs. cell/recording.py reads them.
  * Without -r, COMMAND keeps the terminal.
  */
-#include "supervisor.h"
+#include "run.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,31 +27,18 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { TICK_MS = 40, PROBE_TIMEOUT_MS = 60000, OPEN_FILES = 65536, AT_SYSTEM_CALL = SIGTRAP | 0x80 };
+enum { TICK_MS = 40, PROBE_TIMEOUT_MS = 60000, OPEN_FILES = 65536 };
 
-static struct mask mask;
-static struct {
-    unsigned long long milliseconds, memory, tasks, output;
-} limits = {-1, -1, -1, -1};
-static int events = STDERR_FILENO;
-#define RECORDING (events != STDERR_FILENO)
+struct mask mask;
+struct limits limits = {-1, -1, -1, -1};
+struct run current;
+int events = STDERR_FILENO;
 static int report_folder; /* The harness holds a lock on it for as long as it lives. */
 
-/* The command under way. */
-static struct run {
-    pid_t main;
-    int status;
-    bool ending;
-    unsigned long long output_bytes;
-} current;
-
-static void die(const char *what) {
+void die(const char *what) {
     fprintf(stderr, "supervisor: %s: %s\n", what, strerror(errno));
     exit(125);
 }
-
-#define report(format, ...) \
-    (dprintf(events, format "\n", __VA_ARGS__) < 0 ? die("cannot write an event") : (void)0)
 
 static unsigned long long now_ms(void) {
     struct timespec now;
@@ -58,120 +46,14 @@ static unsigned long long now_ms(void) {
     return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
 }
 
-static void end_run(void) {
+void end_run(void) {
     current.ending = true;
     kill_tasks();
 }
 
-static void stop_at_limit(const char *limit) {
+void stop_at_limit(const char *limit) {
     if (!current.ending) report("limit\t%s", limit);
     end_run();
-}
-
-static void refuse_if(struct task *task, const char *why) {
-    if (!why) return;
-    /* A process that its parent killed meanwhile has left its ptrace stop, and runs nothing more. */
-    unsigned long unused;
-    if (ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &unused) && errno == ESRCH) return;
-    report("unmaskable\t%s\t%s", task->name, why);
-    end_run();
-}
-
-static void name_program(struct task *task) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
-    memset(task->name, 0, sizeof task->name);
-    if (task->foreign)
-        strncpy(task->name, task->foreign->path, sizeof task->name - 1);
-    else if (readlink(path, task->name, sizeof task->name - 1) < 0) {
-        snprintf(path, sizeof path, "/proc/%d/comm", task->tid);
-        int fd = open(path, O_RDONLY);
-        ssize_t size = read(fd, task->name, sizeof task->name - 1);
-        if (size > 0) task->name[size - 1] = 0;
-        close(fd);
-    }
-    for (char *c = task->name; *c; c++)
-        if ((unsigned char)*c < ' ') *c = '?';
-}
-
-static void on_exec(struct task *task) {
-    unsigned long former_tid = task->tid;
-    ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &former_tid);
-    if ((pid_t)former_tid != task->tid) { /* A thread that calls execve takes over its leader's id. */
-        struct task *caller = task_for(former_tid);
-        struct program *leaders = task->foreign;
-        task->foreign = caller->foreign;
-        caller->foreign = leaders;
-        forget_task(former_tid);
-    }
-
-    if (task->entering_qemu) {
-        task->entering_qemu = false;
-        return;
-    }
-    name_program(task);
-    if (mask.qemu) refuse_if(task, send_to_qemu(task, &mask));
-}
-
-static void on_fork(struct task *parent) {
-    unsigned long tid;
-    siginfo_t unused;
-    if (ptrace(PTRACE_GETEVENTMSG, parent->tid, 0, &tid)) return;
-    /* The child may have come and gone already. */
-    if (waitid(P_PID, tid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL)) return;
-    struct task *child = task_for(tid);
-    if (child->name[0]) return;
-    strcpy(child->name, parent->name);
-    child->qemu_log = parent->qemu_log;
-}
-
-static void on_signal(struct task *task, int signal) {
-    if (signal == SIGSEGV && task->entering_qemu) return refuse_if(task, "QEMU did not start");
-    if (!RECORDING) return;
-    if (mask.qemu && (signal == AT_SYSTEM_CALL ? system_call_is_qemus_crash : signal_is_qemus_crash)(task))
-        report("qemu-crash\t%s", task->name);
-    if (signal == SIGILL) report_illegal_instruction(task, &mask, events);
-}
-
-static void on_stop(pid_t tid, int status) {
-    struct task *task = task_for(tid);
-    int event = status >> 16, signal = WSTOPSIG(status);
-    if (event == PTRACE_EVENT_STOP && signal != SIGTRAP && !current.ending) {
-        ptrace(PTRACE_LISTEN, tid, 0, 0); /* SIGSTOP and its kin: stay stopped until SIGCONT. */
-        return;
-    }
-    if (event == PTRACE_EVENT_EXEC)
-        on_exec(task);
-    else if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE)
-        on_fork(task);
-    else if (event == PTRACE_EVENT_SECCOMP && mask.foreign && !task->entering_qemu)
-        refuse_if(task, on_foreign_execve(task, &mask));
-    else if (!event)
-        on_signal(task, signal);
-
-    if (task_count > limits.tasks) stop_at_limit("processes");
-    if (current.ending) kill(tid, SIGKILL);
-    ptrace(task->handling_fault ? PTRACE_SYSCALL : PTRACE_CONT, tid, 0,
-           event || signal == AT_SYSTEM_CALL ? 0 : signal);
-}
-
-static void on_death(pid_t tid, int status) {
-    struct task *task = task_for(tid);
-    if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
-        report("death\t%d\t%d\t%s", tid, WTERMSIG(status), task->name);
-    forget_task(tid);
-    if (tid == current.main) {
-        current.status = status;
-        end_run();
-    }
-}
-
-/* Handles one change of state. Returns its thread, 0 if there is none now, -1 if the tree is gone. */
-static pid_t handle_next(int flags) {
-    int status;
-    pid_t tid = waitpid(-1, &status, __WALL | flags);
-    if (tid > 0) (WIFSTOPPED(status) ? on_stop : on_death)(tid, status);
-    return tid;
 }
 
 /* The tree writes to a pipe, because `> /dev/stdout` would truncate a file. */
@@ -202,15 +84,16 @@ static pid_t start(char **command, int output) {
             dup2(output, STDOUT_FILENO);
             dup2(output, STDERR_FILENO);
         }
-        if (!mask.foreign || trace_execve()) execvp(command[0], command);
+        if (mask.native ? trace_code_changes() : !mask.foreign || trace_execve()) execvp(command[0], command);
         report("unstartable\t%s", strerror(errno));
         _exit(127);
     }
     if (ptrace(PTRACE_SEIZE, pid, 0,
-               PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
-                   PTRACE_O_TRACECLONE | PTRACE_O_TRACESYSGOOD | (mask.foreign ? PTRACE_O_TRACESECCOMP : 0)))
+               PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
+                   PTRACE_O_TRACESYSGOOD | (mask.foreign || mask.native ? PTRACE_O_TRACESECCOMP : 0)))
         die("ptrace is not allowed here");
-    task_for(pid);
+    struct task *task = task_for(pid);
+    if (mask.native) begin_native_task(task);
     if (write(gate[1], "", 1) != 1) die("pipe");
     close(gate[0]);
     close(gate[1]);
@@ -266,8 +149,11 @@ static void set_resource_limits(void) {
 }
 
 int main(int argc, char **argv) {
-    char *folder = NULL, *probe[] = {NULL, NULL};
-    for (int option; (option = getopt(argc, argv, "q:c:fl:r:P:t:m:p:o:")) != -1;) switch (option) {
+    char *folder = NULL, *tables = NULL, *stored_scans = NULL, *new_scans = NULL, *probe[] = {NULL, NULL};
+    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:fl:r:P:t:m:p:o:")) != -1;) switch (option) {
+        case 'n': tables = optarg, mask.native = true; break;
+        case 's': stored_scans = optarg; break;
+        case 'S': new_scans = optarg; break;
         case 'q': mask.qemu = optarg; break;
         case 'c': mask.cpu = optarg; break;
         case 'f': mask.foreign = true; break;
@@ -281,6 +167,7 @@ int main(int argc, char **argv) {
         default: return 125;
     }
     set_resource_limits();
+    if (mask.native && !load_native_mask(tables, stored_scans, new_scans)) die("cannot read the native mask's tables");
     if (!folder) {
         current.main = start(argv + optind, -1);
         while (handle_next(0) > 0) continue;

@@ -1,12 +1,13 @@
 /* What the parts of the supervisor share. */
 #define _GNU_SOURCE
 #include <limits.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { MAX_WORDS = 12 };
+enum { MAX_WORDS = 12, AT_SYSTEM_CALL = SIGTRAP | 0x80 };
 
 /* What QEMU is to run. */
 struct program {
@@ -15,6 +16,9 @@ struct program {
     char words[MAX_WORDS][PATH_MAX];
     int word_count;
 };
+
+/* Why a thread under the native mask is to stop when its system call returns. */
+enum awaited { NOTHING, NEW_PROGRAM, CALL_RESULT };
 
 /* One traced thread. */
 struct task {
@@ -25,10 +29,22 @@ struct task {
     struct program *foreign; /* The Arm program that its execve stands for. */
     pid_t qemu_log;          /* The process that opened the log that it writes to. */
     char name[256];
+
+    /* The rest is for the native mask. */
+    struct space *space;
+    struct handlers *handlers;
+    int early_status; /* A stop that came before its parent's fork was reported, and is still to be handled. */
+    int stat_file;    /* Its /proc/PID/task/TID/stat, or 0 if that is not open yet. */
+    enum awaited awaits;
+    uint64_t asked_protection; /* What its call of mmap or mprotect asked for. */
+    bool commits_jvm_code;     /* That call adds to a JVM's code cache. */
+    bool writes_to_code;       /* Its next instruction stores to a page that holds translated code. */
+    bool has_moved_on;         /* It ended or was replaced during an injected call. */
 };
 
 struct mask {
-    const char *qemu; /* NULL in a `host` cell. */
+    bool native;
+    const char *qemu; /* NULL in a `host` cell, and under the native mask. */
     const char *cpu;
     bool foreign;           /* The cell's programs are for another architecture. */
     const char *log_folder; /* If set, QEMU logs system calls and signals there. */
@@ -45,6 +61,8 @@ extern size_t task_count;
 struct task *task_for(pid_t tid);
 void forget_task(pid_t tid);
 void kill_tasks(void);
+void put_off(pid_t tid, int status);
+pid_t next_change(int *status, int flags);
 bool tasks_exceed_memory(unsigned long long bytes);
 
 /* mask.c. A function that returns text returns what is wrong, or NULL. */
@@ -60,6 +78,14 @@ const char *on_foreign_execve(struct task *task, const struct mask *mask);
 /* qemu_crash.c. Each is for a thread of QEMU's that is stopped there. */
 bool signal_is_qemus_crash(struct task *task);
 bool system_call_is_qemus_crash(struct task *task);
+
+/* native.c and calls.c */
+bool load_native_mask(const char *tables, const char *stored_scans, const char *new_scans);
+bool trace_code_changes(void);
+const char *begin_native_task(struct task *task);
+const char *inherit_native_task(struct task *parent, struct task *child);
+const char *on_native_stop(struct task *task, int event, int *signal);
+const char *end_native_task(struct task *task);
 
 /* site.c */
 void report_illegal_instruction(const struct task *task, const struct mask *mask, int events);

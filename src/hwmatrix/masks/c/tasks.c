@@ -1,10 +1,12 @@
 /* The table of the cell's threads, and what they use between them. */
 #include "supervisor.h"
+#include "file.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static struct task **tasks;
@@ -35,6 +37,26 @@ void forget_task(pid_t tid) {
 void kill_tasks(void) {
     for (size_t i = 0; i < task_count; i++)
         if (tasks[i]->is_process) kill(tasks[i]->tid, SIGKILL);
+}
+
+struct change {
+    pid_t tid;
+    int status;
+};
+static LIST(struct change) postponed;
+static size_t postponed_done;
+
+/* Keeps a change of state that has been waited for, but cannot be handled yet. */
+void put_off(pid_t tid, int status) { APPEND(postponed, (struct change){tid, status}); }
+
+/* Works like waitpid for any thread, but first returns the changes that were put off. */
+pid_t next_change(int *status, int flags) {
+    if (postponed_done == postponed.count) {
+        postponed_done = postponed.count = 0;
+        return waitpid(-1, status, __WALL | flags);
+    }
+    *status = postponed.items[postponed_done].status;
+    return postponed.items[postponed_done++].tid;
 }
 
 /* Sums two `Name: N kB` fields of /proc/PID/FILE over all processes. */

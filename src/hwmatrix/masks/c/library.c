@@ -1,0 +1,104 @@
+/* Finds the scan of a file: among those of this cell, in the store, or by scanning it. */
+#include "native.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* A small file can be rewritten within one tick of the clock, so its bytes are compared as well. */
+enum { SMALL_FILE = 1 << 20 };
+
+const char *stored_scans, *new_scans;
+static LIST(struct library *) libraries;
+
+static bool is_same_version(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+static bool has_digest(struct contents contents, struct digest expected) {
+    struct digest digest = digest_of(contents);
+    return digest.low == expected.low && digest.high == expected.high;
+}
+
+static bool has_same_bytes(const struct library *library) {
+    struct contents file = map_file(library->fd);
+    bool is_same = has_digest(file, library->digest);
+    unmap_file(file);
+    return is_same;
+}
+
+bool library_has_changed(const struct library *library) {
+    struct stat now;
+    if (fstat(library->fd, &now) || !is_same_version(&now, &library->status)) return true;
+    return now.st_size < SMALL_FILE && !has_same_bytes(library);
+}
+
+static struct contents checked_part(const struct scan *scan) {
+    return (struct contents){(const uint8_t *)scan + sizeof scan->checksum, scan_size(scan) - sizeof scan->checksum};
+}
+
+static const struct scan *read_scan(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct contents file = map_file(fd);
+    close(fd);
+    const struct scan *scan = (const void *)file.bytes;
+    if (file.size >= sizeof *scan && scan_size(scan) == file.size && has_digest(checked_part(scan), scan->checksum))
+        return scan;
+    unmap_file(file);
+    return NULL;
+}
+
+/* The harness moves the file into the store when the cell has ended. A failure only costs another scan. */
+static void write_scan(struct scan *scan, const char *name) {
+    char path[PATH_MAX];
+    mkdir(new_scans, 0755);
+    snprintf(path, sizeof path, "%s/%s", new_scans, name);
+    scan->checksum = digest_of(checked_part(scan));
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd >= 0 && write(fd, scan, scan_size(scan)) != (ssize_t)scan_size(scan)) unlink(path);
+    close(fd);
+}
+
+static const struct scan *scan_for(const struct library *library, struct contents file) {
+    EACH(other, libraries)
+        if (!memcmp(&(*other)->digest, &library->digest, sizeof library->digest)) return (*other)->scan;
+    char name[64];
+    snprintf(name, sizeof name, "%016lx%016lx-%016lx", library->digest.high, library->digest.low,
+             instruction_table_digest);
+    const struct scan *stored = stored_scans ? read_scan(stored_scans, name) : NULL;
+    if (stored) return stored;
+    struct scan *scan = scan_file(library->fd, file);
+    if (new_scans) write_scan(scan, name);
+    return scan;
+}
+
+static bool is_named(int fd, const char *name) {
+    char link[64], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    const char *slash = readlink(link, path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
+    return slash && !strcmp(slash + 1, name);
+}
+
+/* Takes over the descriptor. Returns NULL unless it is that of a regular file. */
+struct library *library_for(int fd) {
+    struct stat status;
+    struct statvfs system;
+    if (fstat(fd, &status) || !S_ISREG(status.st_mode) || fstatvfs(fd, &system)) return close(fd), NULL;
+    EACH(known, libraries)
+        if (is_same_version(&(*known)->status, &status) && (!(*known)->is_writable || has_same_bytes(*known)))
+            return close(fd), *known;
+
+    struct contents file = map_file(fd);
+    if (!file.size) return close(fd), NULL;
+    struct library *library = allocate(sizeof *library);
+    *library =
+        (struct library){fd, status, digest_of(file), NULL, !(system.f_flag & ST_RDONLY), is_named(fd, "libjvm.so")};
+    library->scan = scan_for(library, file);
+    unmap_file(file);
+    return APPEND(libraries, library);
+}

@@ -1,0 +1,137 @@
+/* Tells the signals that the native mask causes from the program's own, and deals with the former. */
+#include "native.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A crash report may show this much of the code around an illegal instruction. */
+enum { SHOWN_CODE = 512, RED_ZONE = 128 };
+
+static struct signal_action *action_for(const struct task *task, int signal) {
+    return signal == SIGSEGV ? &task->handlers->on_fault : &task->handlers->on_breakpoint;
+}
+
+static bool has_default_action(struct task *task, int signal) {
+    enum { IGNORED_FIELD = 33 };
+    char line[1024] = "";
+    if (!task->stat_file) {
+        snprintf(line, sizeof line, "/proc/%d/task/%d/stat", task->tid, task->tid);
+        task->stat_file = open(line, O_RDONLY | O_CLOEXEC);
+    }
+    char *at = pread(task->stat_file, line, sizeof line - 1, 0) > 0 ? strrchr(line, ')') : NULL;
+    for (int number = 3; at && number <= IGNORED_FIELD; number++) at = strchr(at + 1, ' ');
+    if (!at) return false;
+    unsigned long ignored = strtoul(at, &at, 10), caught = strtoul(at, NULL, 10);
+    return !((ignored | caught) >> (signal - 1) & 1);
+}
+
+/* When a fault meets a blocked or ignored signal, the kernel unblocks it and resets its action. Undo that. */
+static const char *restore_action(struct task *task, int signal, const struct user_regs_struct *regs) {
+    struct signal_action action = *action_for(task, signal);
+    if (action.handler == (uint64_t)SIG_DFL || !has_default_action(task, signal)) return NULL;
+    uint64_t place = (regs->rsp - RED_ZONE - sizeof action) & -8, blocked;
+    if (!write_memory(task->space, place, &action, sizeof action) ||
+        inject(task, SYS_rt_sigaction, signal, place, 0, 8) ||
+        ptrace(PTRACE_GETSIGMASK, task->tid, sizeof blocked, &blocked))
+        return "its signal handler cannot be kept in place";
+    if (action.handler != (uint64_t)SIG_IGN) blocked |= 1ULL << (signal - 1);
+    ptrace(PTRACE_SETSIGMASK, task->tid, sizeof blocked, &blocked);
+    return NULL;
+}
+
+/* Handles a breakpoint that stands for CPUID or XGETBV. Returns false for one of the program's. */
+static bool answer_breakpoint(struct space *space, struct user_regs_struct *regs) {
+    uint8_t code[DECODER_REACH] = {0};
+    uint64_t source = source_address(space, regs->rip - 1), address = source ? source : regs->rip - 1;
+    if (!read_code(space, address, code, MAX_LENGTH) || !answer_instruction(code, regs)) return false;
+    if (!source) regs->rip = address + decode(code).length;
+    if (region_at(space, address)->is_jvm_code) space->jvm_cpuid = address;
+    return true;
+}
+
+static bool leave_withdrawn_code(const struct space *space, struct user_regs_struct *regs) {
+    uint64_t source = is_withdrawn(space, regs->rip) ? source_address(space, regs->rip) : 0;
+    if (source) regs->rip = source;
+    return source;
+}
+
+/* Handles a store to locked code and a jump to guarded code. Leaves `is_own` unset for any other fault. */
+static const char *on_access_fault(struct task *task, uint64_t address, struct user_regs_struct *regs, bool *is_own) {
+    struct space *space = task->space;
+    const struct region *region = region_at(space, address), *running = region_at(space, regs->rip);
+    if (!region || region->kind == OWN) return NULL;
+    bool is_fetch = running && running->kind != OWN && address - regs->rip < MAX_LENGTH;
+    if (is_fetch && region->is_jvm_code) {
+        const char *problem = space->trusts_jvm ? NULL : trust_jvm_if_ready(task, regs->rip);
+        if (problem || region->kind == TRUSTED) return *is_own = true, problem;
+    }
+    if (is_fetch) return enter_guarded_code(task, regs, is_own);
+    if (region->kind != GUARDED || !(region->protection & PROT_WRITE)) return NULL;
+
+    uint64_t source = source_address(space, regs->rip);
+    if (source) regs->rip = source, task->writes_to_code = true;
+    *is_own = true;
+    return set_locked(task, page_of(address), false) ? NULL : "its generated code cannot be made writable again";
+}
+
+/* The program's handler and the crash report are to see the real instruction, so the pages around it lose
+ * their patches and become guarded. The thread then comes upon the instruction again, in a translation. */
+static const char *reveal_instruction(struct task *task, uint64_t address) {
+    for (uint64_t page = page_of(address - SHOWN_CODE); page < address + SHOWN_CODE; page += PAGE) {
+        const struct region *region = region_at(task->space, page);
+        if (!region || region->kind != IN_PLACE) continue;
+        int protection = region->protection;
+        if (!protect(task, page, page + PAGE, guarded_protection(protection))) return "its code cannot be restored";
+        const char *problem = guard(task, page, page + PAGE, protection);
+        if (problem) return problem;
+    }
+    return NULL;
+}
+
+/* Lets a signal through to the program, with the addresses of the original code in place of a copy's. */
+static void pass_on(struct task *task, siginfo_t *info, struct user_regs_struct *regs) {
+    int signal = info->si_signo;
+    uint64_t source = source_address(task->space, regs->rip);
+    if (source && info->si_code > 0 && (uint64_t)info->si_addr == regs->rip) {
+        info->si_addr = (void *)source;
+        ptrace(PTRACE_SETSIGINFO, task->tid, 0, info);
+    }
+    if (source) {
+        regs->rip = source;
+        ptrace(PTRACE_SETREGS, task->tid, 0, regs);
+    }
+    if (signal != SIGSEGV && signal != SIGTRAP) return;
+    struct signal_action *action = action_for(task, signal);
+    if (action->flags & SA_RESETHAND || has_default_action(task, signal)) *action = (struct signal_action){0};
+}
+
+const char *on_native_signal(struct task *task, int *signal) {
+    siginfo_t info;
+    struct user_regs_struct regs;
+    if (ptrace(PTRACE_GETSIGINFO, task->tid, 0, &info) || ptrace(PTRACE_GETREGS, task->tid, 0, &regs))
+        return "its registers are out of reach";
+    const struct region *running = region_at(task->space, regs.rip);
+    const char *problem = NULL;
+    bool is_own = false;
+    if (*signal == SIGTRAP && info.si_code == SI_KERNEL)
+        is_own = answer_breakpoint(task->space, &regs);
+    else if (*signal == SIGSEGV && info.si_code == SEGV_ACCERR)
+        problem = on_access_fault(task, (uint64_t)info.si_addr, &regs, &is_own);
+    else if (*signal == SIGSEGV && info.si_code == SI_KERNEL)
+        is_own = leave_withdrawn_code(task->space, &regs);
+    else if (*signal == SIGILL && info.si_code > 0 && running && running->kind == IN_PLACE)
+        return *signal = 0, reveal_instruction(task, regs.rip);
+
+    if (problem) return problem;
+    if (!is_own) return pass_on(task, &info, &regs), NULL;
+    ptrace(PTRACE_SETREGS, task->tid, 0, &regs);
+    problem = restore_action(task, *signal, &regs);
+    *signal = 0;
+    return problem;
+}

@@ -1,0 +1,130 @@
+/* Handles the stops and the deaths of the cell's threads. */
+#include "run.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+static void refuse(const struct task *task, const char *why) {
+    report("unmaskable\t%s\t%s", task->name, why);
+    end_run();
+}
+
+static void refuse_if(struct task *task, const char *why) {
+    if (!why) return;
+    /* A process that its parent killed meanwhile has left its ptrace stop, and runs nothing more. */
+    unsigned long unused;
+    if (task->has_moved_on || (ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &unused) && errno == ESRCH)) return;
+    refuse(task, why);
+}
+
+static void name_program(struct task *task) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
+    memset(task->name, 0, sizeof task->name);
+    if (task->foreign)
+        strncpy(task->name, task->foreign->path, sizeof task->name - 1);
+    else if (readlink(path, task->name, sizeof task->name - 1) < 0) {
+        snprintf(path, sizeof path, "/proc/%d/comm", task->tid);
+        int fd = open(path, O_RDONLY);
+        ssize_t size = read(fd, task->name, sizeof task->name - 1);
+        if (size > 0) task->name[size - 1] = 0;
+        close(fd);
+    }
+    for (char *c = task->name; *c; c++)
+        if ((unsigned char)*c < ' ') *c = '?';
+}
+
+static void on_exec(struct task *task) {
+    unsigned long former_tid = task->tid;
+    ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &former_tid);
+    if ((pid_t)former_tid != task->tid) { /* A thread that calls execve takes over its leader's id. */
+        struct task *caller = task_for(former_tid);
+        struct program *leaders = task->foreign;
+        task->foreign = caller->foreign;
+        caller->foreign = leaders;
+        end_native_task(caller);
+        forget_task(former_tid);
+    }
+
+    if (task->entering_qemu) {
+        task->entering_qemu = false;
+        return;
+    }
+    name_program(task);
+    if (mask.qemu) refuse_if(task, send_to_qemu(task, &mask));
+}
+
+static void on_fork(struct task *parent) {
+    unsigned long tid;
+    siginfo_t unused;
+    if (ptrace(PTRACE_GETEVENTMSG, parent->tid, 0, &tid)) return;
+    /* The child may have come and gone already. */
+    if (waitid(P_PID, tid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL)) return;
+    struct task *child = task_for(tid);
+    if (mask.native) refuse_if(parent, inherit_native_task(parent, child));
+    if (child->space && child->early_status) put_off(tid, child->early_status);
+    if (child->name[0]) return;
+    strcpy(child->name, parent->name);
+    child->qemu_log = parent->qemu_log;
+}
+
+static void on_signal(struct task *task, int signal) {
+    if (signal == SIGSEGV && task->entering_qemu) return refuse_if(task, "QEMU did not start");
+    if (!RECORDING) return;
+    if (mask.qemu && (signal == AT_SYSTEM_CALL ? system_call_is_qemus_crash : signal_is_qemus_crash)(task))
+        report("qemu-crash\t%s", task->name);
+    if (signal == SIGILL) report_illegal_instruction(task, &mask, events);
+}
+
+static void on_stop(pid_t tid, int status) {
+    struct task *task = task_for(tid);
+    int event = status >> 16, signal = WSTOPSIG(status);
+    task->has_moved_on = false;
+    if (mask.native && !task->space) { /* Its parent's fork has yet to say what memory it has. */
+        task->early_status = status;
+        if (current.ending) kill(tid, SIGKILL);
+        return;
+    }
+    if (event == PTRACE_EVENT_STOP && signal != SIGTRAP && !current.ending) {
+        ptrace(PTRACE_LISTEN, tid, 0, 0); /* SIGSTOP and its kin: stay stopped until SIGCONT. */
+        return;
+    }
+    if (event == PTRACE_EVENT_EXEC) on_exec(task);
+    if (mask.native) refuse_if(task, on_native_stop(task, event, &signal));
+    if (task->has_moved_on) return;
+    if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE)
+        on_fork(task);
+    else if (event == PTRACE_EVENT_SECCOMP && mask.foreign && !task->entering_qemu)
+        refuse_if(task, on_foreign_execve(task, &mask));
+    else if (!event)
+        on_signal(task, signal);
+
+    if (task_count > limits.tasks) stop_at_limit("processes");
+    if (current.ending) kill(tid, SIGKILL);
+    ptrace(task->handling_fault || task->awaits ? PTRACE_SYSCALL : PTRACE_CONT, tid, 0,
+           event || signal == AT_SYSTEM_CALL ? 0 : signal);
+}
+
+static void on_death(pid_t tid, int status) {
+    struct task *task = task_for(tid);
+    if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+        report("death\t%d\t%d\t%s", tid, WTERMSIG(status), task->name);
+    const char *problem = end_native_task(task);
+    if (problem) refuse(task, problem);
+    forget_task(tid);
+    if (tid == current.main) {
+        current.status = status;
+        end_run();
+    }
+}
+
+/* Handles one change of state. Returns its thread, 0 if there is none now, -1 if the tree is gone. */
+pid_t handle_next(int flags) {
+    int status;
+    pid_t tid = next_change(&status, flags);
+    if (tid > 0) (WIFSTOPPED(status) ? on_stop : on_death)(tid, status);
+    return tid;
+}

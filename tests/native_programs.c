@@ -1,0 +1,205 @@
+/* Programs that hide an instruction, or look at the machine, in the ways that a mask could miss.
+ * The first argument names one. Those that run AVX then print "AVX ran". */
+#define _GNU_SOURCE
+#include <cpuid.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#define RW (PROT_READ | PROT_WRITE)
+#define RX (PROT_READ | PROT_EXEC)
+#define RWX (RW | PROT_EXEC)
+#define VPXOR ".byte 0xc5, 0xf9, 0xef, 0xc0\n"
+/* Each piece has a page to itself, so that one that is guarded does not shelter the next. */
+#define PIECE(name, code) \
+    void name(void); \
+    __asm__(".pushsection .text\n.p2align 12, 0xcc\n" #name ":\n" code "\n.p2align 12, 0xcc\n.popsection")
+#define DESCRIBED(code) ".cfi_startproc\n" code "\n.cfi_endproc"
+/* The start of a ten-byte MOV, which swallows the instruction after it if it is taken for code. */
+#define DECOY ".byte 0x48, 0xb8\n"
+
+static const unsigned char AVX[] = {0xc5, 0xf9, 0xef, 0xc0, 0xc3}, HARMLESS[] = {0x90, 0x90, 0x90, 0x90, 0xc3};
+
+PIECE(plain, DESCRIBED(VPXOR "ret"));
+PIECE(undescribed, VPXOR "ret");
+PIECE(behind_data, DESCRIBED("jmp 1f\n" DECOY "1:" VPXOR "nop; nop; nop; nop; ret"));
+PIECE(computed, DESCRIBED("lea 1f(%rip), %rax; add $2, %rax; jmp *%rax\n1:" DECOY VPXOR "nop; nop; nop; nop; ret"));
+PIECE(overlapping, DESCRIBED("test %rsp, %rsp; jnz 1f+2\n1:" DECOY VPXOR "nop; nop; nop; nop; ret"));
+PIECE(unnamed, DESCRIBED("ret") "\n" DECOY VPXOR "ret");
+/* Each of these returns the address of bytes that would be patched if they were taken for code. */
+#define TABLE VPXOR ".byte 0x0f, 0xa2, 0xf3, 0x0f, 0xbd, 0xc0\n"
+PIECE(table_after, DESCRIBED("lea 1f(%rip), %rax; ret") "\n1:" TABLE);
+PIECE(table_inside, DESCRIBED("lea 1f(%rip), %rax; jmp 2f\n1:" TABLE "2: ret"));
+PIECE(table_after_branch, DESCRIBED("lea 1f(%rip), %rax; test %rsp, %rsp; jnz 2f\n1:" TABLE "2: ret"));
+PIECE(table_after_call, DESCRIBED("call 1f\n" TABLE "1: pop %rax; ret"));
+/* Adds 3 for each round, through direct and indirect calls, LOOP and a RIP-relative load. */
+PIECE(busy_loop, "mov %rdi, %rcx; xor %eax, %eax; lea 3f(%rip), %rdx; push %rdx; call *(%rsp); pop %rdx\n"
+                 "1: call 2f; loop 1b; ret\n2: add 4f(%rip), %rax\n3: ret\n4: .quad 3\n" TABLE);
+
+static void call(const void *code) { ((void (*)(void))code)(); }
+
+static unsigned char *page_with(const void *code, size_t size, int protection) {
+    return memcpy(mmap(NULL, 4096, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, size);
+}
+
+static void no_unwind_entry(void) { call(undescribed); }
+static void never_named(void) { call((const char *)unnamed + 3); }
+static void generated(void) { call(page_with(AVX, sizeof AVX, RWX)); }
+
+static void made_executable(void) {
+    unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RW);
+    mprotect(page, 4096, RX), call(page);
+    mprotect(page, 4096, RW), memcpy(page, AVX, sizeof AVX);
+    mprotect(page, 4096, RX), call(page);
+}
+
+static void rewritten(void) {
+    unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
+    call(page), call(memcpy(page, AVX, sizeof AVX));
+}
+
+static void rewrites_itself(void) { /* It stores VPXOR over the four NOPs that follow the store. */
+    static const unsigned char code[] = {0xc7, 5,    2, 0,    0,    0,    0xc5, 0xf9, 0xef,
+                                         0xc0, 0xeb, 0, 0x90, 0x90, 0x90, 0x90, 0xc3};
+    call(page_with(code, sizeof code, RWX));
+}
+
+static int file_with(const void *bytes, size_t size) {
+    int fd = syscall(SYS_memfd_create, "code", 0);
+    if (write(fd, bytes, size) != size) abort();
+    return fd;
+}
+
+static void mapped_shared(void) {
+    int fd = file_with(AVX, sizeof AVX);
+    call(mmap(NULL, 4096, RX, MAP_SHARED, fd, 0));
+}
+
+static void mapped_file(void) { call(mmap(NULL, 4096, RX, MAP_PRIVATE, file_with(AVX, sizeof AVX), 0)); }
+
+static void patches_its_text(void) {
+    mprotect(table_after, 4096, RWX);
+    memcpy(table_after, AVX, sizeof AVX);
+    mprotect(table_after, 4096, RX);
+    call(table_after);
+}
+
+static void *run_generated(void *unused) { return generated(), NULL; }
+
+static void in_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, run_generated, NULL);
+    pthread_join(thread, NULL);
+}
+
+static volatile int stage;
+
+static void *run_until_told(void *page) { return ((void (*)(volatile int *))page)(&stage), NULL; }
+
+static void rewritten_by_thread(void) { /* The loop sets the stage to 1, and runs a NOP until it is 2. */
+    static const unsigned char code[] = {0xff, 0x07, 0x66, 0x90, 0x0f, 0x1f, 0x40, 0, 0x83, 0x3f, 2, 0x75, 0xf7, 0xc3};
+    unsigned char *page = page_with(code, sizeof code, RWX);
+    pthread_t thread;
+    pthread_create(&thread, NULL, run_until_told, page);
+    while (!stage) usleep(1000);
+    *(volatile uint32_t *)(page + 4) = 0xc0eff9c5;
+    usleep(500000), stage = 2;
+    pthread_join(thread, NULL);
+}
+
+static void after_fork(void) {
+    unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
+    int status;
+    call(page);
+    if (!fork()) call(memcpy(page, AVX, sizeof AVX)), _exit(0);
+    if (wait(&status), status) exit(1);
+}
+
+static void loaded(void) { call(dlsym(dlopen("./library.so", RTLD_LAZY), "use_avx")); }
+
+static void ignores_sigill(void) {
+    signal(SIGILL, SIG_IGN), signal(SIGTRAP, SIG_IGN), signal(SIGSEGV, SIG_IGN), generated();
+}
+
+static void discards_its_text(void) { madvise(plain, 4096, MADV_DONTNEED), plain(); }
+
+static void writes_through_proc(void) {
+    if (pwrite(open("/proc/self/mem", O_RDWR), AVX, sizeof AVX, (off_t)table_after) != sizeof AVX) plain();
+    call(table_after);
+}
+
+static void print_tables(void) {
+    void (*const pieces[])(void) = {table_after, table_inside, table_after_branch, table_after_call};
+    for (int i = 0; i < 4; i++, puts(""))
+        for (int at = 0; at < 10; at++) printf("%02x", ((unsigned char *(*)(void))pieces[i])()[at]);
+}
+
+static void skip_instruction(int number, siginfo_t *info, void *context) {
+    greg_t *rip = ((ucontext_t *)context)->uc_mcontext.gregs + REG_RIP;
+    printf("%d %d %x\n", number, *rip == (greg_t)info->si_addr, *(uint32_t *)*rip);
+    *rip += 4;
+}
+
+static void print_traps(void) {
+    sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skip_instruction, .sa_flags = SA_SIGINFO}, NULL);
+    plain(), plain(), undescribed(), generated();
+}
+
+static void leave(int number) { puts("handled"), exit(0); }
+
+static void print_handled_fault(void) { /* The mask's own faults come while every signal is blocked. */
+    sigset_t all, before, during;
+    unsigned r[4];
+    signal(SIGSEGV, leave), signal(SIGTRAP, leave);
+    sigfillset(&all), sigprocmask(SIG_BLOCK, &all, &before);
+    call(page_with(HARMLESS, sizeof HARMLESS, RWX));
+    __cpuid(0, r[0], r[1], r[2], r[3]);
+    sigprocmask(SIG_SETMASK, &before, &during);
+    printf("%d %d %d ", sigismember(&during, SIGSEGV), sigismember(&during, SIGTRAP),
+           signal(SIGTRAP, SIG_DFL) == leave);
+    unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
+    call(page), mprotect(page, 4096, RW), call(page);
+}
+
+static void *count(void *rounds) { return (void *)((long (*)(long))busy_loop)((long)rounds); }
+
+static void print_sums(void) {
+    pthread_t threads[4];
+    for (long i = 0; i < 4; i++) pthread_create(threads + i, NULL, count, (void *)(1000000 + i));
+    for (long i = 0, sum; i < 4; i++) pthread_join(threads[i], (void **)&sum), printf("%ld\n", sum);
+}
+
+static void print_machine(void) {
+    static const unsigned char code[] = {0x53, 0xb8, 1, 0, 0, 0, 0x0f, 0xa2, 0x89, 0xc8, 0x5b, 0xc3};
+    unsigned r[4], state = 0, unused, zeros;
+    __cpuid(1, r[0], r[1], r[2], r[3]);
+    if (r[2] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(state), "=d"(unused) : "c"(0));
+    __asm__ volatile("lzcnt %1, %0" : "=r"(zeros) : "r"(16));
+    printf("cpuid %x generated %x xgetbv %x hwcap2 %lx lzcnt %u\n", r[2],
+           ((unsigned (*)(void))page_with(code, sizeof code, RWX))(), state, getauxval(AT_HWCAP2), zeros);
+}
+
+int main(int argc, char **argv) {
+#define CASE(name) {#name, name}
+    static const struct { const char *name; void (*run)(void); } cases[] = {
+        CASE(plain), CASE(no_unwind_entry), CASE(behind_data), CASE(computed), CASE(overlapping), CASE(never_named),
+        CASE(generated), CASE(made_executable), CASE(rewritten), CASE(rewrites_itself), CASE(mapped_shared),
+        CASE(mapped_file), CASE(patches_its_text), CASE(in_thread), CASE(after_fork), CASE(loaded),
+        CASE(ignores_sigill), CASE(rewritten_by_thread), CASE(discards_its_text), CASE(writes_through_proc),
+        CASE(print_tables), CASE(print_traps), CASE(print_handled_fault), CASE(print_sums), CASE(print_machine),
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        if (!strcmp(argv[1], cases[i].name)) return cases[i].run(), strncmp(argv[1], "print", 5) && puts("AVX ran") < 0;
+    return 2;
+}
