@@ -109,6 +109,7 @@ def test_a_failed_check_long_before_does_not_explain_a_sigill():
     [
         (JEMALLOC + TRACE + "KeyError: 'name'\n", "exception"),
         (CUDNN + TRACE + "UnimplementedError: DNN library is not found.\n", "cuda-library-version"),
+        (CUDNN + TRACE + "UnimplementedError: Graph execution error:\nValueError: x", "cuda-library-version"),
         (CUDNN + TRACE + "KeyError: 'name'\n", "exception"),
         (TRACE + "ValueError: unsupported page size: 500\n", "exception"),
         (
@@ -124,7 +125,7 @@ def test_a_failed_check_long_before_does_not_explain_a_sigill():
         ('Exception in thread "main" java.lang.NoSuchMethodError: org.acme.Buffer.flip()V\n', "exception"),
         (log("missing-library/missing-cudart") + "fatal: the settings file is empty\n", "unknown"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_cause_is_blamed_only_for_what_follows_from_it(text, kind):
     assert read(text).kind == kind
@@ -149,6 +150,7 @@ def test_a_java_heap_and_a_failed_test_are_named():
         "a.py:3: RuntimeWarning: old CPUs end with 'Illegal instruction (core dumped)' here",
         "Note: old CPUs may crash with Illegal instruction (core dumped).",
         "If you see no kernel image is available, reinstall.",
+        "Installing a handler for signal SIGSEGV",
         "HEAD is now at 1a2b3c4 Fix exit code 132",
         "WARNING: libfast.so: cannot enable executable stack as shared object requires, falling back",
     ],

@@ -42,14 +42,30 @@ class Triage(Cause):
     ask: Sequence[str] = ()
     scenario: str | None = None
     replay: str | None = None
+    replay_limits: str | None = None
+    """What a replay on Linux can and cannot show, if the report comes from another system."""
 
 
 def triage(log: Log) -> Triage:
     signs, ending = find_signs(log.text), Ending(log.text)
     found = _from_signs(log, signs, ending)
     if ending.failed_tests:
-        return _with_tests(log, found, ending.failed_tests)
-    return found or _without_a_cause(log, signs, ending)
+        found = _with_tests(log, found, ending.failed_tests)
+    found = found or _without_a_cause(log, signs, ending)
+    return (
+        found if found.kind == "none" else dataclasses.replace(found, replay_limits=_replay_limits(log.text))
+    )
+
+
+def _replay_limits(text: str) -> str | None:
+    systems = (name for name, pattern in knowledge().other_systems.items() if re.search(pattern, text))
+    if (system := next(systems, None)) is None:
+        return None
+    return (
+        f"The report seems to come from {system}, and a replay runs on Linux. It can show whether the Linux"
+        f" build of the same release fails on such a machine too. It cannot show what the {system} binaries,"
+        " loader or drivers do, so a pass does not clear them."
+    )
 
 
 def _from_signs(log: Log, signs: Sequence[Sign], ending: Ending) -> Triage | None:

@@ -83,6 +83,23 @@ class Program(NamedTuple):
     """What the program has done when it passes, such as "import numpy"."""
 
 
+class Reported(NamedTuple):
+    """What a user's crash report shows of one runtime."""
+
+    recipe_key: str
+    packages: Sequence[str]
+    """The packages that it names, as a recipe lists them."""
+    loads: Sequence[str]
+    """The modules or classes that were running."""
+    runtime_version: str | None
+    file_name: str
+    program: str
+    """The text of a reproducer that loads those modules or classes, and then prints `REPLAY_ENDED`."""
+
+
+REPLAY_ENDED = "the replay reached its end"
+
+
 class PackageSupport(ABC):
     """Recognises, installs and loads the packages of one runtime."""
 
@@ -145,6 +162,10 @@ class PackageSupport(ABC):
     @abstractmethod
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         """Write a program into `folder` that runs the code given with `--run`, or else loads the package."""
+
+    def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported | None:
+        """Read packages and versions from a crash report. `given` replace those of the same name."""
+        return None
 
     def at_version(self, package: NamedPackage, version: str) -> NamedPackage:
         """Return another version of a published package."""

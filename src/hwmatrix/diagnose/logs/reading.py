@@ -17,13 +17,16 @@ _WHOLE = 150_000
 """A log up to this long is read whole. Of a longer one, the ends and what is near a needle are read."""
 _END, _BEFORE, _AFTER = 30_000, 400, 2500
 _FIRST_PLACES, _LAST_PLACES = 1, 3
-_MAX_LINE, _SHORTEST_WORD = 1500, 3
+_MAX_LINE, _MAX_FLAGS_LINE, _SHORTEST_WORD = 1500, 4000, 4
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ESCAPES = re.compile(  # Escape sequences, also as editors and browsers show them.
     r"(?:\x1b|\^\[|\\x1b|\\033|\u241b|\ufffd)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 )
-_ONLY_LETTERS = bytes(byte if bytes([byte]).isalpha() else ord(" ") for byte in range(256))
+_ONLY_ONE_CASE = [
+    bytes(byte if is_kept(bytes([byte])) else ord(" ") for byte in range(256))
+    for is_kept in (bytes.islower, bytes.isupper)
+]
 _STAMP = (
     r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?(?: |$)"
     r"(?:\d\d[OE][ +]|std(?:out|err) F )?"
@@ -33,6 +36,7 @@ _PREFIX = re.compile(
     r"(?:[\w.-]+[-_]\d+ +\|(?: |$)|#\d+ \d+\.\d+(?: |$)"  # Compose, BuildKit.
     r"|\[(?:INFO|ERROR)\](?: |$)|##\[error\]|\[ *\d+\.\d+\] )?"
 )
+_CPU_FLAGS = re.compile(r"[^:]{0,40}:\s+fpu ")
 _TRACE = re.compile(r"( *)(?:Traceback \(most recent|Exception in thread )")
 _TYPOGRAPHY = str.maketrans("\xa0\u2018\u2019\u201c\u201d", " ''\"\"", "\0\u200b\ufeff")
 
@@ -129,21 +133,21 @@ def _spans(text: str, whole: bool) -> Iterator[tuple[int, int, str]]:
 
 def _likely_needles(text: str) -> Iterator[str]:
     """Yield the needles whose words all occur. A log repeats few words, so this saves most searches."""
-    vocabulary = b" ".join(word for word in set(_words(text)) if len(word) >= _SHORTEST_WORD)
+    vocabulary = b" ".join(_words(text))
     occurs = cache(vocabulary.__contains__)
     return (needle for needle, words in _words_of_needles() if all(map(occurs, words)))
 
 
 def _words(text: str) -> list[bytes]:
-    return text.encode(errors="replace").translate(_ONLY_LETTERS).split()
+    """List the distinct runs of letters of one case. Hashes and random ids have few that are long enough."""
+    content = text.encode(errors="replace")
+    runs = (run for table in _ONLY_ONE_CASE for run in set(content.translate(table).split()))
+    return [run for run in runs if len(run) >= _SHORTEST_WORD]
 
 
 @cache
 def _words_of_needles() -> list[tuple[str, list[bytes]]]:
-    return [
-        (needle, [word for word in _words(needle) if len(word) >= _SHORTEST_WORD])
-        for needle in knowledge().needles
-    ]
+    return [(needle, _words(needle)) for needle in knowledge().needles]
 
 
 def _cleaned(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
@@ -152,7 +156,7 @@ def _cleaned(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         line = _ESCAPES.sub("", line).rstrip()
         prefix = _PREFIX.match(line[:300])
         line = line[prefix.end() if prefix else 0 :].translate(_TYPOGRAPHY).replace("\r", " ")
-        if len(line) > _MAX_LINE:
+        if len(line) > (_MAX_FLAGS_LINE if _CPU_FLAGS.match(line) else _MAX_LINE):
             line = f"{line[: _MAX_LINE // 2]} {line[-_MAX_LINE // 2 :]}"
         if trace := _TRACE.match(line):  # Its indentation tells the exception from the frames.
             margin = trace[1]

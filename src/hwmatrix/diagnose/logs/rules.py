@@ -96,6 +96,7 @@ class Knowledge:
     failed_tests: Sequence[str]
     stopping_functions: str
     installed_module: str
+    other_systems: dict[str, str]
     needles: Sequence[str]
 
 

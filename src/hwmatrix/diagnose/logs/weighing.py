@@ -10,7 +10,8 @@ from hwmatrix.diagnose.logs.signs import KIND_OF_SIGNAL, Sign, line_of
 _ABORTING_KINDS = ("heap-corruption", "uncaught-native-exception")
 _NEAR, _RIGHT_BEFORE = 40, 8
 """How many lines may lie between a cause and its effect, not counting those of a backtrace."""
-_BACKTRACE = re.compile(r"\s|#|\[bt\]|[0-9a-f]{8,}-|\S+\(\S*\) ?\[0x|$")
+_LAST_EFFECTS = 10
+_BACKTRACE = re.compile(r"\s|#|\d+ +\S+ +0x|\[bt\]|[0-9a-f]{8,}-|\S+\(\S*\) ?\[0x|$")
 
 
 def weigh(signs: Sequence[Sign], text: str, ending: Ending) -> Sign | None:
@@ -50,7 +51,7 @@ def last_words(signs: Sequence[Sign], text: str, signal: str, position: int) -> 
         return sign.position >= last_abort and _is_near(text, sign.position, position, lines)
 
     errors = (sign for sign in signs if sign.role == "error" and signal in sign.rule.explains)
-    return _root_cause(_most_specific(list(filter(is_the_reason, errors))), signs, text)
+    return _root_cause(list(filter(is_the_reason, errors)), signs, text)
 
 
 def final_error(signs: Sequence[Sign], text: str) -> Sign | None:
@@ -66,8 +67,8 @@ def final_error(signs: Sequence[Sign], text: str) -> Sign | None:
             break
         errors = earlier
         starts.pop()
-    chosen = _most_specific([sign for sign in errors if not starts or sign.position >= starts[-1]])
-    return _root_cause(chosen, signs, text)
+    chain = [sign for sign in errors if not starts or sign.position >= starts[-1]]
+    return _root_cause(chain, signs, text)
 
 
 def warning(signs: Sequence[Sign], with_logged_errors: bool) -> Sign | None:
@@ -86,18 +87,18 @@ def _standing_warning(signs: Sequence[Sign], text: str, ending: Ending) -> Sign 
     return sign if not later or any(_leads_to(sign, line) for line in later) else None
 
 
-def _root_cause(effect: Sign | None, signs: Sequence[Sign], text: str) -> Sign | None:
-    """Go back from an error to a more specific one that is known to lead to it."""
-    if effect is None:
-        return None
-    line = line_of(text, effect.position)
+def _root_cause(effects: Sequence[Sign], signs: Sequence[Sign], text: str) -> Sign | None:
+    """Pick the most specific of some errors, and of the earlier ones that are known to lead to them."""
+    lines = {effect.position: line_of(text, effect.position) for effect in effects[-_LAST_EFFECTS:]}
     causes = [
         sign
         for sign in signs
-        if _leads_to(sign, line) and sign.position <= effect.position + len(line)
-        if _is_near(text, sign.position, effect.position)
+        if any(
+            sign.position <= at + len(line) and _leads_to(sign, line) and _is_near(text, sign.position, at)
+            for at, line in lines.items()
+        )
     ]
-    return _most_specific([effect, *causes])
+    return _most_specific([*effects, *causes])
 
 
 def _leads_to(sign: Sign, line: str) -> bool:

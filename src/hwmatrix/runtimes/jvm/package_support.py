@@ -1,6 +1,7 @@
 """Lets `check` and `bisect` try jars and Maven coordinates."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 from hwmatrix.errors import InputError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.jvm.crash_report import read_report
 from hwmatrix.runtimes.jvm.maven import MavenArtifact, resolve_jars
 from hwmatrix.runtimes.package import (
     Installed,
@@ -16,6 +18,7 @@ from hwmatrix.runtimes.package import (
     NamedPackage,
     PackageSupport,
     Program,
+    Reported,
     require_archive,
     uncached_build,
 )
@@ -63,6 +66,9 @@ class JvmPackages(PackageSupport):
         from hwmatrix.runtimes.jvm.loader import write_loader  # Its ELF reader is slow to import.
 
         return write_loader(installed, code, arch, folder)
+
+    def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
+        return read_report(text, given)
 
     def at_version(self, package: NamedPackage, version: str) -> NamedPackage:
         classifier = package.entry.split(":")[3:]

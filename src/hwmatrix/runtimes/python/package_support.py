@@ -21,9 +21,11 @@ from hwmatrix.runtimes.package import (
     PackageSupport,
     Platform,
     Program,
+    Reported,
     require_archive,
 )
 from hwmatrix.runtimes.python import index, wheel_tags
+from hwmatrix.runtimes.python.crash_report import read_report
 from hwmatrix.runtimes.python.import_names import modules_of
 from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
 
@@ -125,6 +127,9 @@ class PythonPackages(PackageSupport):
         file = folder / "hwmatrix_check.py"
         file.write_text(code or imports, encoding="utf-8")
         return Program(file, imports or "the code given with --run")
+
+    def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
+        return read_report(text, given)
 
     def at_version(self, package: NamedPackage, version: str) -> NamedPackage:
         extras = ",".join(sorted(Requirement(package.entry).extras))

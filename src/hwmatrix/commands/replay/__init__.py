@@ -1,0 +1,1 @@
+"""Writes a scenario that replays a user's crash report."""

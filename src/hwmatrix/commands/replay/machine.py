@@ -1,0 +1,68 @@
+"""Chooses the values of the axes that come nearest to a reporter's machine."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from hwmatrix.config.known_axes import known_axes
+from hwmatrix.diagnose.triage import Triage
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.machine_files import match_machine
+from hwmatrix.isa.registry import ARCHES, HOST_ARCH
+from hwmatrix.results import Kind
+
+
+class Machine:
+    """The values of the axes, with notes on what was guessed or left out."""
+
+    def __init__(self, found: Triage, text: str) -> None:
+        self.values: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.set("cpu", self._cpu(found, text))
+        for axis, value in dict(reversed(list(_clues(found.kind, text)))).items():
+            self.set(axis, value)
+
+    def set(self, axis: str, value: str) -> None:
+        """Set an axis, or note that this hwmatrix cannot provide the value."""
+        try:
+            self.values[axis] = known_axes()[axis].canonical(value)
+        except (KeyError, ValueError):
+            self.notes.append(f"The report points at `{axis}: {value}`, which hwmatrix cannot provide.")
+
+    def _cpu(self, found: Triage, text: str) -> str:
+        try:
+            match = match_machine(text)
+        except ValueError:
+            match = None
+        # A report may also describe the machine on which it worked.
+        if match and found.feature not in match.cpu.features:
+            self.notes += [f"The CPU differs from the report's: {caveat}." for caveat in match.caveats]
+            return match.cpu.name
+
+        arch = _arch(found, text)
+        lacking = [name for name in arch.generations if found.feature not in arch.cpu(name, {}).features]
+        if found.feature and lacking:
+            self.notes.append(f"The CPU is a guess: the newest generation without {found.feature}.")
+            return lacking[-1]
+        if found.kind in (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK) and not found.is_own_crash:
+            self.notes.append("The CPU is a guess: the oldest generation. Ask for the output of `lscpu`.")
+            return arch.generations[0]
+        return "host" if arch is HOST_ARCH else arch.generations[-1]
+
+
+def _arch(found: Triage, text: str) -> Arch:
+    """Tell the architecture from the cause, or else from how often the report names each."""
+
+    def likelihood(arch: Arch) -> tuple[bool, bool, int, bool]:
+        names = "|".join(map(re.escape, (arch.name, *arch.other_names)))
+        has_page_sizes = found.kind == Kind.PAGE_SIZE and len(arch.page_sizes) > 1
+        return found.feature in arch.features, has_page_sizes, len(re.findall(names, text)), arch is HOST_ARCH
+
+    return max(ARCHES.values(), key=likelihood)
+
+
+def _clues(kind: str, text: str) -> Iterator[tuple[str, str]]:
+    for clue in tomllib.loads(Path(__file__).with_name("clues.toml").read_text(encoding="utf-8"))["clue"]:
+        if clue.get("kind", kind) == kind and re.search(clue.get("pattern", ""), text):
+            yield clue["axis"], clue["value"]

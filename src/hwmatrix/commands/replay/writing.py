@@ -1,0 +1,152 @@
+"""Writes the scenario's folder, and gives it a cell in the matrix file."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from hwmatrix.axes.framework import FRAMEWORK_NAME
+from hwmatrix.base.files import remove_tree
+from hwmatrix.commands.replay.machine import Machine
+from hwmatrix.commands.replay.matrix_text import with_replay
+from hwmatrix.config.known_axes import axes_for
+from hwmatrix.config.project import load_project
+from hwmatrix.diagnose.triage import Triage
+from hwmatrix.errors import InputError
+from hwmatrix.plan.planner import select_cells
+from hwmatrix.results import Selection
+from hwmatrix.runtimes.package import REPLAY_ENDED, NamedPackage, Reported
+from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, RUNTIMES
+from hwmatrix.runtimes.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What was written for a report."""
+
+    folder: str
+    packages: Sequence[str]
+    axes: Mapping[str, str]
+    notes: Sequence[str]
+    command: str
+
+
+def write_replay(found: Triage, text: str, name: str, matrix: Path, extras: Sequence[str]) -> Replay:
+    """Write scenarios/NAME beside the matrix file, and add its cell to that file or write a new one."""
+    if not FRAMEWORK_NAME.fullmatch(name):
+        raise InputError(
+            f"--scenario: '{name}' cannot name a scenario; use letters, digits, '.', '_' and '-'"
+        )
+    folder = matrix.parent / "scenarios" / name
+    runtime, reported = _read(text, extras)
+    machine = Machine(found, text)
+    if reported.runtime_version:
+        machine.set(runtime.name, reported.runtime_version)
+    framework = f"{name}-report"
+    defaults = {axis: each.default for axis, each in axes_for(runtime).items() if each.default}
+    values = {"framework": framework, **defaults, **machine.values}
+    notes = [*_notes(reported), *machine.notes, *filter(None, [found.replay_limits])]
+
+    scenario = {
+        "title": f"Replay of a report of the kind {found.kind}",
+        "frameworks": [framework],
+        "run": reported.file_name,
+        "only": {axis: value for axis, value in values.items() if axis != "framework"},
+        "expect": {"output": f"^{REPLAY_ENDED}$"},
+    }
+    comments = "".join(f"# {note}\n" for note in notes)
+    files = {"scenario.yaml": comments + _dump(scenario), reported.file_name: reported.program}
+    try:
+        cell = _write(folder, files, matrix, {reported.recipe_key: list(reported.packages)}, values)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from None
+    file_option = ["-f", str(matrix)] * (matrix != Path("matrix.yaml"))
+    command = shlex.join(["hwmatrix", "run", *file_option, "--cell", cell])
+    return Replay(str(folder), reported.packages, values, notes, command)
+
+
+def _read(text: str, extras: Sequence[str]) -> tuple[Runtime, Reported]:
+    """Pick the runtime of which the report, with `--with`, shows most."""
+    given = [_parse(extra) for extra in extras]
+    readings = []
+    for runtime in RUNTIMES.values():
+        own = [package for package in given if package.support is runtime.package_support]
+        support = runtime.package_support
+        if support and len(own) == len(given) and (reported := support.read_report(text, own)):
+            readings.append((runtime, reported))
+    if not readings:
+        raise InputError("--with: these packages are not all for one runtime that can replay a report")
+
+    def likelihood(reading: tuple[Runtime, Reported]) -> tuple[bool, ...]:
+        runtime, reported = reading
+        shown = (reported.loads, reported.packages, reported.runtime_version)
+        return bool(reported.loads and reported.packages), *map(bool, shown), runtime is DEFAULT_RUNTIME
+
+    return max(readings, key=likelihood)
+
+
+def _parse(text: str) -> NamedPackage:
+    for support in filter(None, (runtime.package_support for runtime in RUNTIMES.values())):
+        if package := support.parse_name(text):
+            support.require_installable(package)
+            return package
+    forms = (each.package_support.name_forms for each in RUNTIMES.values() if each.package_support)
+    raise InputError(f"--with: '{text}' is not {', or '.join(filter(None, forms))}")
+
+
+def _notes(reported: Reported) -> list[str]:
+    if not reported.packages:
+        return [
+            "The report names no package, so this scenario fails until you add one to its framework in the"
+            " matrix file. `--with PACKAGE` does that when the scenario is written."
+        ]
+    return [
+        "The packages' names come from the report: check them before you run it.",
+        f"{reported.file_name} only loads them. If it passes, add the calls that failed for the reporter.",
+    ]
+
+
+def _dump(data: Mapping[str, object]) -> str:
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=110)
+
+
+def _write(
+    folder: Path,
+    files: Mapping[str, str],
+    matrix: Path,
+    recipe: Mapping[str, object],
+    values: Mapping[str, str],
+) -> str:
+    """Write everything and return the cell's id. If the project then has no such cell, undo it all."""
+    if folder.exists() or folder.is_symlink():
+        raise InputError(f"{folder} exists already; choose another name for --scenario")
+    before = matrix.read_bytes() if matrix.exists() else None
+    framework = values["framework"]
+    folder.mkdir(parents=True)
+    try:
+        for file_name, content in files.items():
+            (folder / file_name).write_text(content, encoding="utf-8")
+        if before is None:
+            text = _dump({"version": 1, "frameworks": {framework: recipe}, "matrix": dict(values)})
+        else:
+            text = with_replay(before.decode(), framework, recipe, values)
+        matrix.write_bytes(text.encode())
+        cells = select_cells(load_project(matrix), Selection(scenarios=[folder.name], profile=None))
+        return cells[0].id
+    except (InputError, OSError, ValueError, yaml.YAMLError) as error:
+        matrix.unlink(missing_ok=True) if before is None else _restore(matrix, before)
+        remove_tree(folder)
+        with suppress(OSError):
+            folder.parent.rmdir()
+        raise InputError(
+            f"the scenario could not be added to {matrix}, and nothing was changed: {error}\n"
+            "To give it a matrix file of its own, pass -f replay/matrix.yaml"
+        ) from None
+
+
+def _restore(path: Path, content: bytes) -> None:
+    if path.read_bytes() != content:
+        path.write_bytes(content)

@@ -1,0 +1,154 @@
+"""`triage --scenario`: from a crash report to a cell."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import hwmatrix, planned, python, run, write_files, write_project
+
+from hwmatrix.commands.replay.writing import write_replay
+from hwmatrix.config.known_axes import known_axes
+from hwmatrix.diagnose.logs.reading import log_of
+from hwmatrix.diagnose.triage import triage
+from hwmatrix.errors import InputError
+
+LOGS = Path(__file__).with_name("logs")
+TRACE = (
+    'Traceback (most recent call last):\n  File "/v/lib/python3.12/site-packages/fast/a.py", line 1, in f\n'
+)
+SIGILL = "Illegal instruction (core dumped)\n"
+FLAGS = "flags\t: fpu cx8 cmov mmx fxsr sse sse2 pni ssse3 cx16 sse4_1 sse4_2 popcnt lahf_lm\n"
+
+
+def replay(folder, text, *extras, name="theirs"):
+    log = log_of(text)
+    return write_replay(triage(log), log.text, name, folder / "matrix.yaml", extras)
+
+
+@pytest.mark.parametrize(
+    ("text", "packages"),
+    [
+        (TRACE + "Package Version\n------- -------\nfast-cpu 1.2.0\nrequests 2.31.0\n", ["fast-cpu==1.2.0"]),
+        (TRACE + "Successfully installed fast-1.2rc1 pip-24.0 six-1.16.0\n", ["fast==1.2rc1"]),
+        ("I use fast 1.2.0 on Ubuntu 22.04.\n" + TRACE, ["fast==1.2.0"]),
+        ("Using cached fast_io-1.2-cp312-cp312-manylinux2014_x86_64.whl\n", ["fast-io==1.2"]),
+        ("$ pip install fast\n", ["fast"]),
+        (TRACE, []),
+        (
+            "/h/.m2/repository/org/acme/fast/1.2/fast-1.2-linux-x86_64.jar\n",
+            ["org.acme:fast:1.2:linux-x86_64"],
+        ),
+        ("org.acme:fast:1.2 io.other:x:3\n\tat org.acme.Fast.load(Fast.java:3)\n", ["org.acme:fast:1.2"]),
+    ],
+)
+def test_packages_come_only_from_what_names_them(tmp_path, text, packages):
+    assert replay(tmp_path, text + SIGILL).packages == packages
+    assert len(planned(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "axes"),
+    [
+        (TRACE + SIGILL, {"python": "3.12", "cpu": "qemu64"}),
+        ("illegal-instruction/hs_err-avx2", {"jdk": "17", "cpu": "IvyBridge"}),
+        ("illegal-instruction/avx-less-vm-hs_err-jdk8", {"jdk": "8", "cpu": "Westmere"}),
+        ("illegal-instruction/written-gdb-arm", {"cpu": "cortex-a72"}),
+        ("jdk-version/violations-jdk", {"jdk": "11", "cpu": "host"}),
+        (TRACE + "ImportError: libc.so.6: version `GLIBC_2.34' not found\n", {"os": "debian-11"}),
+    ],
+)
+def test_the_cell_is_the_reporters_machine(tmp_path, text, axes):
+    text = text if "\n" in text else (LOGS / f"{text}.log").read_text()
+    written = replay(tmp_path, text)
+    assert axes.items() <= written.axes.items()
+    assert written.command.endswith(planned(tmp_path)[0].id)
+
+
+def test_a_list_of_flags_gives_the_cpu(tmp_path):
+    written = replay(tmp_path, FLAGS + "\nIt prints:\n" + SIGILL)
+    assert written.axes["cpu"].startswith("Nehalem")
+    assert not any("guess" in note for note in written.notes)
+
+
+@pytest.mark.parametrize(
+    ("log", "quirk"), [("noexec-mount/java", "noexec-tmp"), ("page-size/alignment", "16k-pages")]
+)
+def test_the_quirk_is_in_the_cell_or_else_in_a_note(tmp_path, log, quirk):
+    written = replay(tmp_path, (LOGS / f"{log}.log").read_text())
+    assert quirk in (tmp_path / "scenarios/theirs/scenario.yaml").read_text()
+    assert (quirk in planned(tmp_path)[0].id) == ("quirk" in known_axes())
+    assert any(quirk in note for note in written.notes) == ("quirk" not in known_axes())
+
+
+@pytest.mark.parametrize(
+    ("text", "system"),
+    [
+        ("OSError: [WinError -1073741795] Windows Error 0xc000001d\n", "Windows"),
+        ("Illegal instruction: 4\n", "macOS"),
+    ],
+)
+def test_a_report_from_another_system_says_what_a_replay_cannot_show(tmp_path, text, system):
+    stdout = hwmatrix("triage", "-", "--scenario", "theirs", cwd=tmp_path, stdin=text).stdout
+    assert f"It cannot show what the {system} binaries" in stdout
+    assert triage(log_of(SIGILL)).replay_limits is None
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        "# Ours.\nframeworks:\n  # Bare.\n  py: {pip: []}\n"
+        "matrix:\n  framework: [py]\n  cpu: [host, Nehalem]\n",
+        "\ufeffframeworks:\r\n  py: {pip: []}\r\n"
+        "matrix:\r\n  framework: py\r\n  include:\r\n  - {cpu: Penryn}\r\n",
+        "{frameworks: {py: {pip: []}}, matrix: {framework: py, include: []},"
+        " profiles: {default: {only: {cpu: host}}}}",
+    ],
+    ids=["block", "windows", "flow"],
+)
+def test_an_existing_matrix_keeps_its_text_and_its_cells(tmp_path, matrix):
+    write_files(write_project(tmp_path, {"ours": python("pass")}), {"matrix.yaml": matrix.encode()})
+    before = [cell.id for cell in planned(tmp_path)]
+    written = replay(tmp_path, TRACE + SIGILL, "fast==1.2")
+    after = iter((tmp_path / "matrix.yaml").read_bytes())
+    assert all(byte in after for byte in matrix.encode())
+    assert [cell.id for cell in planned(tmp_path, scenarios=["ours"])] == before
+    assert len(planned(tmp_path, cells=[written.command.split()[-1]])) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "extras", "complaint"),
+    [
+        ("ours", [], "exists already"),
+        ("../up", [], "cannot name a scenario"),
+        ("taken", [], "nothing was changed"),
+        ("new", ["a==1", "org.b:b:1"], "not all for one runtime"),
+    ],
+)
+def test_a_refusal_changes_nothing(tmp_path, name, extras, complaint):
+    write_project(tmp_path, {"ours": python("pass")}, {"py": {"pip": []}, "taken-report": {"pip": []}})
+
+    def content():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    before = content()
+    with pytest.raises(InputError, match=complaint):
+        replay(tmp_path, SIGILL, *extras, name=name)
+    assert content() == before
+
+
+@pytest.mark.engine
+def test_a_replay_fails_as_the_report_did_and_never_passes_for_want_of_a_reproducer(tmp_path):
+    violations = (LOGS / "jdk-version/violations-jdk.log").read_text().replace("up to 55.0", "up to 52.0")
+    reports = {
+        "jar": f"se.bjurr.violations:violations-lib:1.157.2\n{violations}",
+        "empty": "ValueError: no\n",
+        "fine": "iniconfig==2.0.0\nValueError: no\n",
+    }
+    for name, text in reports.items():
+        found = json.loads(
+            hwmatrix("triage", "-", "--scenario", name, "--json", cwd=tmp_path, stdin=text).stdout
+        )
+        assert found["written"]["folder"] == f"scenarios/{name}"
+    outcome = run(tmp_path, "sandbox")
+    assert [outcome.cell(name)["verdict"] for name in reports] == ["fail", "fail", "pass"], outcome
+    assert outcome.cell("jar")["diagnosis"]["kind"] == "jdk-version"
