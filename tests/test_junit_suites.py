@@ -22,6 +22,21 @@ HALTS_WITH_0 = """@BeforeAll static void hook() {
     Runtime.getRuntime().addShutdownHook(new Thread(() -> Runtime.getRuntime().halt(0)));
 }"""
 BY_OUTPUT = {"exit_code": 1, "output": '"old"\\sbug'}
+HALT = "Runtime.getRuntime().halt(3);"
+ABORT = """static void crash() throws Exception {
+    java.lang.reflect.Field field = sun.misc.Unsafe.class.getDeclaredField("theUnsafe");
+    field.setAccessible(true);
+    ((sun.misc.Unsafe) field.get(null)).putAddress(0, 0);
+}"""
+INVOCATIONS = f"""@RepeatedTest(5) void many(RepetitionInfo info) {{
+    if (info.getCurrentRepetition() % 2 == 0) {HALT}
+}}
+@TestFactory DynamicNode[] made() {{
+    DynamicTest ok = DynamicTest.dynamicTest("ok", () -> {{}});
+    DynamicTest halts = DynamicTest.dynamicTest("halts", () -> {{ {HALT} }});
+    DynamicNode group = DynamicContainer.dynamicContainer("c", java.util.Arrays.asList(halts, ok));
+    return new DynamicNode[] {{group, ok}};
+}}"""
 TWO = "@Test void one() {} @Test void two() {}"
 
 # Each case has a verdict, the counts of its tests, the body of its class, and more keys of its scenario.
@@ -36,6 +51,21 @@ CASES = {
         {},
     ),
     "Exits": ("fail", {"crashed": 1}, "@Test void a() { System.exit(0); }", {}),
+    "GoesOn": (
+        "known",
+        {"passed": 2, "crashed": 2},
+        ABORT
+        + TWO
+        + "@Test void a() throws Exception { crash(); } @Test void z() throws Exception { crash(); }",
+        {"known": {"signal": "SIGSEGV"}},
+    ),
+    "GoesOnWithinATest": ("fail", {"passed": 6, "crashed": 3}, INVOCATIONS + OK, {}),
+    "ClassCrashes": (
+        "fail",
+        {"passed": 1, "crashed": 1, "skipped": 2},
+        f"{OK} @Nested class In {{ In() {{ {HALT} }} {TWO} }}",
+        {},
+    ),
     "HaltHidesAFailure": ("fail", {"passed": 1, "failed": 1}, HALTS_WITH_0 + OK + OLD, {}),
     "HaltHidesAClass": (
         "fail",

@@ -99,6 +99,9 @@ class SuiteTest(BaseModel):
     """`crashed`: it was running when the process died, or was stopped at a limit."""
     seconds: float = 0
     message: str = ""
+    signal: str | None = None
+    diagnosis: Diagnosis | None = None
+    """For a crashed test, why it crashed."""
 
 
 class CellResult(PlannedCell):

@@ -23,6 +23,12 @@ class Progress:
     def running(self, cell_id: str) -> Iterator[None]:
         yield
 
+    def tests_done(self, cell_id: str, done: int, total: int) -> None:
+        """Report how far the suite of a running cell has got."""
+
+    def printed(self, cell_id: str, lines: str) -> None:
+        """Report whole lines that a running cell has printed."""
+
     def note(self, text: str) -> None:
         """Report something that the user should know and that is not an error."""
 

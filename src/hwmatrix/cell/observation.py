@@ -47,3 +47,7 @@ class Observation:
     seconds: float = 0
     arch: str = "x86_64"
     suite: SuiteRecord = field(default_factory=SuiteRecord)
+    starts: Sequence["Observation"] = ()
+    """Each start of a test runner that was started again after a crash. The other fields join them."""
+    gave_up: str | None = None
+    """Why the test runner was not started again after its last crash."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
-from hwmatrix.cell.suite import read_suite_record
+from hwmatrix.cell.suite import RECORD_FILE, read_suite_record
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Cpu
 
@@ -54,7 +54,7 @@ def read_recording(
         deaths.append(Death(int(main), "SIGKILL", program, is_main=True))
 
     output = _read(report / "output", _ENDS_OF_A_FLOOD if limit == "output" else None)
-    suite = read_suite_record(_read(report / "tests") if (report / "tests").exists() else "")
+    suite = read_suite_record(_read(report / RECORD_FILE) if (report / RECORD_FILE).exists() else "")
     observation = Observation(
         None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch.name, suite
     )

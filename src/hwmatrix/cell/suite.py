@@ -3,24 +3,48 @@
 The record has one JSON list on each line, written as the step happens, so that a crash loses nothing:
 
     ["start", id, name, id of the parent]
+    ["start group", id, name, id of the parent]    for a module's import, a class or another container
     ["result", id, name, outcome, seconds, message, report]
     ["finish", id]
+    ["count", number of tests done, number of tests selected]
     ["end", the runner's own exit status, number of selected tests that never ran]
 
 An outcome is `passed`, `skipped`, `failed`, `error` (in set-up or tear-down), `unloadable` (a whole module or
 class failed) or `crashed`. One test can have several results. Ids are unique, and names need not be.
+
+After a crash, the recorder finds a file beside the record, with `.chosen` added to its name. It holds ids,
+each ended by NUL and marked with `-` (done), `!` (crashed) or `+` (run only these).
 """
 
 import json
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from hwmatrix.errors import CellError
 from hwmatrix.results import SuiteTest
 
+RECORD_FILE = "tests"
+
 _NAME_CHARACTERS = 500
+_COUNT = re.compile(r'^\["count", ?(\d{1,9}), ?(\d{1,9})\]$', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ChosenTests:
+    """The tests that one start of a runner is to run, by their ids. By default it runs them all."""
+
+    done: Sequence[str] = ()
+    crashed: Sequence[str] = ()
+    only: Sequence[str] = ()
+
+    def write(self, report: Path) -> None:
+        marked = {"-": self.done, "!": self.crashed, "+": self.only}
+        if text := "".join(f"{mark}{each}\0" for mark, ids in marked.items() for each in ids):
+            (report / f"{RECORD_FILE}.chosen").write_bytes(text.encode(errors="replace"))
 
 
 @dataclass(frozen=True)
@@ -44,12 +68,22 @@ class Failure:
 class SuiteRecord:
     """What a test runner says that it did. The default stands for a runner that never started."""
 
-    tests: Sequence[SuiteTest] = ()
+    tests_by_id: Mapping[str, SuiteTest] = field(default_factory=dict)
     failures: Sequence[Failure] = ()
     """The crashes are among them."""
     status: int | None = None
     """The exit status that the runner meant to give. None if it never reached its end."""
     not_run: int = 0
+    selected: int | None = None
+    """How many tests it set out to run. None if it never got so far."""
+    done_ids: Sequence[str] = ()
+    crashed_ids: Sequence[str] = ()
+    crashed_in_group: bool = False
+    """Whether it crashed in a module's import or around a class, which loses an unknown number of tests."""
+
+    @property
+    def tests(self) -> list[SuiteTest]:
+        return list(self.tests_by_id.values())
 
     @property
     def finished(self) -> bool:
@@ -68,17 +102,49 @@ def read_suite_record(record: str) -> SuiteRecord:
         ) from None
 
 
+def last_count(lines: str) -> tuple[int, int] | None:
+    """Return the latest numbers of tests done and selected, from some lines of a growing record."""
+    counts = _COUNT.findall(lines)
+    return (int(counts[-1][0]), int(counts[-1][1])) if counts else None
+
+
+def join_records(records: Sequence[SuiteRecord]) -> SuiteRecord:
+    """Join the records of a runner's starts. A test that was left over, and then not found, never ran."""
+    tests: dict[str, SuiteTest] = {}
+    left_over = lost = 0
+    for record in records:
+        for key, test in record.tests_by_id.items():  # A module that is skipped is reported by every start.
+            if key not in tests or tests[key].outcome in ("passed", "skipped"):
+                tests[key] = test.model_copy()
+        if record.selected is not None:
+            lost += max(0, left_over - record.selected)
+            left_over = record.not_run
+    _make_names_distinct(tests.values())
+    failures = list(dict.fromkeys(failure for record in records for failure in record.failures))
+    crashed_ids = [key for record in records for key in record.crashed_ids]
+    return SuiteRecord(tests, failures, records[-1].status, lost + left_over, crashed_ids=crashed_ids)
+
+
 def _replay(steps: list[Any]) -> SuiteRecord:
     tests: dict[str, SuiteTest] = {}
     failures: list[Failure] = []
     running: dict[str, tuple[str, str]] = {}
-    status, not_run = None, 0
+    groups: set[str] = set()
+    finished: list[str] = []
+    selected: int | None = None
+    status, not_run, done = None, 0, 0
     for step in steps:
         match step:
             case ["start", str(key), str(name), str(parent)]:
                 running[key] = name, parent
+            case ["start group", str(key), str(name), str(parent)]:
+                running[key] = name, parent
+                groups.add(key)
+            case ["count", int(done), int(total)]:
+                selected = total
             case ["finish", str(key)]:
                 running.pop(key, None)
+                finished.append(key)
             case ["result", str(key), str(name), str(outcome), seconds, str(message), str(traceback)]:
                 if outcome not in ("passed", "skipped"):
                     failures.append(Failure(name, outcome, message, traceback))
@@ -98,14 +164,21 @@ def _replay(steps: list[Any]) -> SuiteRecord:
         if key not in parents:
             failures.append(Failure(name, "crashed"))
             tests[key] = SuiteTest(name=name, outcome="crashed")
-    return SuiteRecord(_with_distinct_names(list(tests.values())), failures, status, not_run)
+    crashed = [key for key, test in tests.items() if test.outcome == "crashed"]
+    if status is None:
+        not_run = max(0, (selected or 0) - done - len(running.keys() - groups))
+    finished += tests.keys() - {*finished, *crashed}  # A skipped test may never start.
+    _make_names_distinct(tests.values())
+    in_group = not groups.isdisjoint(crashed)
+    return SuiteRecord(tests, failures, status, not_run, selected, finished, crashed, in_group)
 
 
-def _with_distinct_names(tests: list[SuiteTest]) -> list[SuiteTest]:
+def _make_names_distinct(tests: Iterable[SuiteTest]) -> None:
     """Shorten very long names, and number those that repeat, since CI servers merge cases of one name."""
     seen: Counter[str] = Counter()
     for test in tests:
-        name = test.name[:_NAME_CHARACTERS]
-        seen[name] += 1
-        test.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
-    return tests
+        test.name = name = test.name[:_NAME_CHARACTERS]
+        while seen[test.name]:
+            seen[name] += 1
+            test.name = f"{name} ({seen[name]})"
+        seen[test.name] += 1

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from hwmatrix.cell import setup
 from hwmatrix.cell.observation import Death
 from hwmatrix.cell.recording import Recording, read_crash_files, read_recording
 from hwmatrix.cell.stack import LayerStack
+from hwmatrix.cell.suite import ChosenTests
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import Limits
 from hwmatrix.engines.base import Engine, Launch, Mount
@@ -35,16 +36,25 @@ class Job:
     scenario: Scenario | None = None
     """Its folder is copied to be the working folder."""
     locate: bool = False
+    tests: ChosenTests = field(default_factory=ChosenTests)
+    watch: Callable[[Path], AbstractContextManager[object]] = nullcontext
+    """Is given the report folder, and entered for as long as the command runs."""
 
 
 def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
-    """Run a job and read its record. Some masks need a second run to show where a SIGILL happened."""
-    recording = _record(engine, workspace, job)
+    """Run a job and read its record."""
+    return with_sites(engine, workspace, job, record_job(engine, workspace, job))
+
+
+def with_sites(engine: Engine, workspace: Workspace, job: Job, recording: Recording) -> Recording:
+    """Add where each SIGILL happened, if the mask needs a second run of the job to show that."""
     deaths = recording.observation.deaths
     has_sigill = any(death.signal == "SIGILL" for death in deaths)
     if recording.trouble or not (has_sigill and job.stack.mask.reruns_to_locate):
         return recording
-    again = list(_record(engine, workspace, replace(job, locate=True)).observation.deaths)
+    again = list(
+        record_job(engine, workspace, replace(job, locate=True, watch=nullcontext)).observation.deaths
+    )
     located = [_with_site(death, again) for death in deaths]
     return replace(recording, observation=replace(recording.observation, deaths=located))
 
@@ -58,7 +68,7 @@ def _with_site(death: Death, again: list[Death]) -> Death:
     return death
 
 
-def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
+def record_job(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     options = [
         *("-r", paths.REPORT, "-P", f"{paths.HELPERS}/probe-{job.cpu.arch.qemu_name}"),
         *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
@@ -67,8 +77,10 @@ def _record(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     with workspace.scratch() as scratch:
         launch = _launch(workspace, scratch, job, options, job.timeout + _ENGINE_GRACE)
         shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
+        folder = setup.on_host(scratch, paths.REPORT)
+        job.tests.write(folder)
         started = time.monotonic()
-        with _held(setup.on_host(scratch, paths.REPORT)):
+        with _held(folder), job.watch(folder):
             engine.run(launch)
         seconds = time.monotonic() - started
         crash_files = {name: text for name, text in read_crash_files(scratch).items() if text not in shipped}

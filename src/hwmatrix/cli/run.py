@@ -36,6 +36,7 @@ def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
 @click.option("--no-cache", is_flag=True, help="Run every cell, even if a stored result would do.")
 @click.option("--failed", is_flag=True, help="Only the last run's missing cells and unexpected verdicts.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first unexpected verdict.")
+@click.option("--follow", is_flag=True, help="Show what the cells print, as they run.")
 def command(
     plan: "Plan",
     engine: str | None,
@@ -44,6 +45,7 @@ def command(
     no_cache: bool,
     failed: bool,
     fail_fast: bool,
+    follow: bool,
 ) -> int:
     """Run the cells and write the reports."""
     from hwmatrix.analysis.overview import Overview
@@ -58,7 +60,7 @@ def command(
     if failed and not (plan := plan_of_failed_cells(plan, out)).cells:
         console.print("The last run had no surprise among these cells")
         return 0
-    with show_progress(console) as progress:
+    with show_progress(console, follow) as progress:
         results = run_plan(plan, RunOptions(engine, jobs, out, not no_cache, fail_fast), progress)
     overview = Overview(results)
     print_summary(console, overview)

@@ -2,6 +2,7 @@
 
 import zipfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -16,10 +17,22 @@ from hwmatrix.runtimes.runtime import PackedLibrary
 def add_origin(
     result: CellResult, observation: Observation, stack: LayerStack, scenario_folder: Path
 ) -> None:
-    """Complete a result's diagnosis from the files of its cell."""
-    before = result.diagnosis
-    if not before or not before.library or before.kind is Kind.MISSING_LIBRARY:
-        return
+    """Complete the diagnoses of a result and of its crashed tests from the files of its cell."""
+    completed = cache(lambda diagnosis: _completed(diagnosis, observation, stack, scenario_folder))
+    if before := result.diagnosis:
+        result.diagnosis = after = completed(before)
+        result.reason = result.reason.replace(before.summary.rstrip("."), after.summary.rstrip("."))
+    for test in result.tests:
+        if before := test.diagnosis:
+            test.diagnosis = after = completed(before)
+            test.message = test.message.replace(before.summary, after.summary)
+
+
+def _completed(
+    before: Diagnosis, observation: Observation, stack: LayerStack, scenario_folder: Path
+) -> Diagnosis:
+    if not before.library or before.kind is Kind.MISSING_LIBRARY:
+        return before
     changes: dict[str, str | None] = {}
     sites = (death.site for death in observation.deaths if death.site)
     site = next((s for s in sites if s.file and PurePosixPath(s.file).name == before.library), None)
@@ -46,8 +59,7 @@ def add_origin(
     advice = before.advice
     if after.package and advice:
         advice = advice.replace(f" {before.library} ", f" {after.package} ")
-    result.diagnosis = after.model_copy(update={"summary": summary, "advice": advice})
-    result.reason = result.reason.replace(before.summary.rstrip("."), summary.rstrip("."))
+    return after.model_copy(update={"summary": summary, "advice": advice})
 
 
 def _place(stream: IO[bytes], offset: int, in_file: bool) -> dict[str, str | None]:

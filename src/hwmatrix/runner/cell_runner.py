@@ -12,9 +12,11 @@ from hwmatrix.base.text import head_and_tail
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import proof
 from hwmatrix.cell.observation import Observation
+from hwmatrix.cell.restarts import run_to_the_end
 from hwmatrix.cell.setup import reproducer_command, scenario_environment
 from hwmatrix.cell.stack import LayerStack, cell_stack
 from hwmatrix.cell.supervision import Job, supervise
+from hwmatrix.cell.watching import LIVE_LOG, Watcher
 from hwmatrix.config.project import Project
 from hwmatrix.config.scenario import Agreement
 from hwmatrix.diagnose.origin import add_origin
@@ -134,7 +136,11 @@ class CellRunner:
         job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
         attempts, observations = [], []
         for repeat in range(1, spec.repeat + 1):
-            recording = supervise(self.engine, self.workspace, job)
+            watched = dataclasses.replace(job, watch=Watcher(cell.id, folder, self.layers.progress).watching)
+            try:
+                recording = run_to_the_end(self.engine, self.workspace, watched)
+            finally:
+                (folder / LIVE_LOG).unlink(missing_ok=True)
             observation = recording.observation
             _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
             result.seconds = round(result.seconds + observation.seconds, 3)
@@ -143,13 +149,16 @@ class CellRunner:
             if recording.trouble:
                 raise CellError(recording.trouble)
             attempts.append(judge_attempt(observation, spec, known, self._comparison(cell)))
-            observations.append(dataclasses.replace(observation, output=result.output, crash_files={}))
+            observations.append(
+                dataclasses.replace(observation, output=result.output, crash_files={}, starts=())
+            )
 
         verdict, reason, shown = judge_cell(attempts, known)
         if verdict in WORKED and (leak := proof.known_leak(stack.mask, job.cpu, recording.probe)):
             raise UnavailableError(leak)
         result.verdict, result.reason = verdict, reason
-        result.tests = list(observations[shown].suite.tests)
+        result.tests = list(attempts[shown].tests)
+        result.notes += attempts[shown].notes
         result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output

@@ -32,12 +32,17 @@ class Comparison:
     """Runs the reference when it is first needed. None if the cell is the reference."""
 
     def difference(
-        self, output: Output, partial: bool = False, excused: Sequence[re.Pattern[str]] = ()
+        self,
+        output: Output,
+        partial: bool = False,
+        excused: Sequence[re.Pattern[str]] = (),
+        gaps: bool = False,
     ) -> str | None:
         """Describe the first difference, if there is one.
 
         A `partial` run ended early, so only the answers that it gave are compared. An answer that lies
-        wholly within a match of an `excused` pattern may differ, or may be an extra one.
+        wholly within a match of an `excused` pattern may differ, or may be an extra one. With `gaps`,
+        crashed tests gave no answer, so the others need only occur in order among the reference's.
         """
         text, parts = _parts_of_answer(output, self.agree)
         if partial and not (self.agree.output and parts):  # The whole output would hold the crash's report.
@@ -56,10 +61,16 @@ class Comparison:
             if len(ours) == len(theirs):
                 theirs = [line for number, line in enumerate(theirs) if number not in skipped]
             ours = [line for number, line in enumerate(ours) if number not in skipped]
-        for here, there in itertools.zip_longest(ours, theirs):
-            if here is None or there is None or not _alike(here, there, self.agree.tolerance):
+        if gaps:
+            rest = iter(reference.lines)
+            for here in ours:
+                if not any(_alike(here, there, self.agree.tolerance) for there in rest):
+                    return f"{self.cpu} disagrees with {reference.cpu}: {_quote(here)} here, and not there"
+            return None
+        for mine, there in itertools.zip_longest(ours, theirs):
+            if mine is None or there is None or not _alike(mine, there, self.agree.tolerance):
                 return (
-                    f"{self.cpu} disagrees with {reference.cpu}: {_quote(here)} here, {_quote(there)} there"
+                    f"{self.cpu} disagrees with {reference.cpu}: {_quote(mine)} here, {_quote(there)} there"
                 )
         return None
 

@@ -1,7 +1,9 @@
 """Lists everything that keeps a run from passing, each with the known entries that excuse it."""
 
+import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwmatrix.base.text import count
 from hwmatrix.config.scenario import KnownFailure
@@ -22,19 +24,34 @@ class Problem:
     """What to change in the known entry, if the problem belongs to the known failure."""
     stands_alone: bool = False
     """Whether the description is a sentence of its own, which needs no exit code before it."""
+    start: Evidence | None = None
+    """The start of the test runner that had the problem, if there were several."""
 
 
 def find_problems(run: Evidence, entries: Entries, comparison: Comparison | None) -> Iterator[Problem]:
-    """Yield the problems, the most telling first. `entries` are those whose signature matches the run."""
-    yield from _crashes(run, entries)
+    """Yield the problems, the most telling first. `entries` are those whose signature matches some start.
+
+    What went wrong in one start of a test runner can be excused only by an entry that matches that start.
+    """
+    for start in run.starts:
+        own = _entries_of(start, run, entries)
+        problems = itertools.chain(_crashes(start, own), _failed_tests(start, own))
+        if start is not run.starts[-1]:
+            problems = itertools.chain(problems, [_early_end(start, own)])
+        yield from (replace(problem, start=start) for problem in problems) if run.was_restarted else problems
     if run.spec.suite:
-        yield from _failed_tests(run, entries)
-        yield from _missing_tests(run, entries, run.spec.suite.min_passed)
-    yield from _exit_status(run, entries)
+        yield from _missing_tests(run, entries)
+        yield from _too_few_passes(run, entries, run.spec.suite.min_passed)
+    for start in run.starts:
+        yield from _exit_status(start, _entries_of(start, run, entries))
     yield from _forbidden_output(run, entries)
     yield from _missing_output(run, entries)
     if comparison:
         yield from _disagreement(run, entries, comparison)
+
+
+def _entries_of(start: Evidence, run: Evidence, entries: Entries) -> Entries:
+    return entries if start is run else [entry for entry in entries if not known.mismatch(entry, start)]
 
 
 def _one_of(entries: Iterable[KnownFailure]) -> Entries:
@@ -68,17 +85,34 @@ def _failed_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
         )
 
 
-def _missing_tests(run: Evidence, entries: Entries, min_passed: int) -> Iterator[Problem]:
-    suite, stopping = run.suite, _entries_that_stopped_the_suite(run, entries)
-    if suite.status is None:
-        remedy = "give its cause as `output` or `kind`" if run.observation.exit_code else ""
-        yield Problem("the test runner ended before its tests had finished", stopping, remedy)
-    elif suite.not_run:
+def _early_end(start: Evidence, entries: Entries) -> Problem:
+    return Problem(
+        "the test runner ended before its tests had finished",
+        _entries_that_stopped_the_suite(start, entries),
+        "give its cause as `output` or `kind`" if start.observation.exit_code else "",
+    )
+
+
+def _missing_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
+    suite, last = run.suite, run.starts[-1]
+    entries = _entries_of(last, run, entries)
+    if run.observation.gave_up:  # An entry that lists tests says nothing of those that never ran.
+        general = _entries_that_stopped_the_suite(last, [entry for entry in entries if not entry.tests])
+        yield Problem("the test runner was not started again", general, "give its cause without `tests`")
+    elif suite.status is None:
+        yield _early_end(last, entries)
+    elif last.suite.not_run:
         yield Problem(
             f"the test runner stopped early, and {count(suite.not_run, 'test')} never ran",
-            stopping,
+            _entries_that_stopped_the_suite(last, entries),
             "let the others run: drop -x and --maxfail, or add --continue-on-collection-errors",
         )
+    if suite.status is not None and (lost := suite.not_run - last.suite.not_run):
+        yield Problem(f"{count(lost, 'test')} never ran, since the runner no longer found them after a crash")
+
+
+def _too_few_passes(run: Evidence, entries: Entries, min_passed: int) -> Iterator[Problem]:
+    suite = run.suite
     passed, skipped = len(suite.names("passed")), [test for test in suite.tests if test.outcome == "skipped"]
     if passed < min_passed:
         description = f"only {count(passed, 'test')} passed" if passed else "no test passed"
@@ -87,7 +121,23 @@ def _missing_tests(run: Evidence, entries: Entries, min_passed: int) -> Iterator
             description += f" ({len(skipped):,} skipped; {skipped[0].name}: {skipped[0].message})"
         elif not suite.tests:
             description += ": the runner found none to run"
-        yield Problem(description, stopping)
+        yield Problem(description, _entries_that_cost_the_passes(run, entries))
+
+
+def _entries_that_cost_the_passes(run: Evidence, entries: Entries) -> Entries:
+    """Find an entry for a failure that kept whole groups of tests from passing, and not just itself."""
+    if not run.was_restarted:
+        return _entries_that_stopped_the_suite(run, entries)
+    only_crashed = not run.suite.names("passed") and not run.suite.names("failed")
+    starts = [each for each in run.starts[:-1] if only_crashed or each.suite.crashed_in_group]
+    if not run.starts[-1].suite.finished or not run.suite.names("passed"):
+        starts.append(run.starts[-1])
+    return _entries_that_stopped_any(starts, run, entries)
+
+
+def _entries_that_stopped_any(starts: Sequence[Evidence], run: Evidence, entries: Entries) -> Entries:
+    found = (_entries_that_stopped_the_suite(each, _entries_of(each, run, entries)) for each in starts)
+    return next(filter(None, found), ())
 
 
 def _entries_that_stopped_the_suite(run: Evidence, entries: Entries) -> Entries:
@@ -152,7 +202,7 @@ def _missing_output(run: Evidence, entries: Entries) -> Iterator[Problem]:
 
 def _entries_that_ended_the_run(run: Evidence, entries: Entries) -> Entries:
     if run.spec.suite:
-        return _entries_that_stopped_the_suite(run, entries)
+        return _entries_that_stopped_any(run.starts, run, entries)
     return _one_of(entry for entry in entries if known.names_early_end(entry, run))
 
 
@@ -160,10 +210,17 @@ def _disagreement(run: Evidence, entries: Entries, comparison: Comparison) -> It
     if not (run.reached_its_end or entries):  # It fails anyway, so the reference need not run.
         return
     partial = not run.reached_its_end or bool(_entries_that_ended_the_run(run, entries))
-    if difference := comparison.difference(run.output, partial):
+
+    def difference_beyond(patterns: Sequence[re.Pattern[str]]) -> str | None:
+        found = comparison.difference(run.starts[0].output, partial, patterns)
+        if run.was_restarted and not found:
+            return comparison.difference(run.output, partial, patterns, gaps=True)
+        return found
+
+    if difference := difference_beyond(()):
         naming = [entry for entry in entries if entry.output]
         patterns = [pattern for entry in naming for pattern in entry.output]
-        is_named = patterns and not comparison.difference(run.output, partial, patterns)
+        is_named = patterns and not difference_beyond(patterns)
         yield Problem(
             difference,
             naming if is_named else (),

@@ -7,7 +7,7 @@ from hwmatrix.cell.observation import Death, Observation
 from hwmatrix.cell.suite import Failure
 from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.diagnose.cell import Findings, diagnose
-from hwmatrix.results import Diagnosis
+from hwmatrix.results import Diagnosis, SuiteTest
 from hwmatrix.verdict.matching import Output
 
 
@@ -16,7 +16,23 @@ class Evidence:
         self.spec = spec
         self.observation = _without_allowed_deaths(observation, spec.allow_child_signals)
         self.suite = observation.suite
+        self._starts = [Evidence(each, spec) for each in observation.starts]
         self._diagnoses: dict[Failure, Diagnosis] = {}
+
+    @property
+    def starts(self) -> list["Evidence"]:
+        """List each start of the command. Only a suite whose tests crashed its runner has several."""
+        return self._starts or [self]
+
+    @property
+    def was_restarted(self) -> bool:
+        return bool(self._starts)
+
+    @property
+    def unreported_failures(self) -> list[Failure]:
+        """List the tests that failed before a crash, so that no summary and no exit 1 tell of them."""
+        crashed = self.suite.status is None and self.suite.crashed_ids
+        return [each for each in self.suite.failures if each.outcome != "crashed"] if crashed else []
 
     @cached_property
     def output(self) -> Output:
@@ -24,12 +40,34 @@ class Evidence:
 
     @cached_property
     def findings(self) -> Findings:
-        return diagnose(self.observation)
+        if not self._starts:
+            return diagnose(self.observation)
+        faults = [fault for start in self._starts for fault in start.findings.faults]
+        return Findings(faults, self._starts[0].findings.diagnosis)
+
+    @cached_property
+    def tests(self) -> list[SuiteTest]:
+        """List the tests of a suite, each crashed one with the diagnosis of its own crash."""
+        tests = dict(self.suite.tests_by_id)
+        for start in self.starts:
+            for key in start.suite.crashed_ids:
+                if start.has_one_cause:
+                    signal, diagnosis = start.findings.signal, start.findings.diagnosis
+                    changes = {"signal": signal, "diagnosis": diagnosis, "message": diagnosis.summary}
+                    tests[key] = tests[key].model_copy(update=changes)
+        return list(tests.values())
+
+    @property
+    def has_one_cause(self) -> bool:
+        """Whether one diagnosis fits every crashed test. Nothing pairs a dead worker with its test."""
+        return self.suite.status is None or len({fault.diagnosis for fault in self.findings.faults}) == 1
 
     @property
     def reached_its_end(self) -> bool:
         """Whether it did all its work. A suite can do that and still exit with 1, and a reproducer cannot."""
-        return self.suite.finished if self.spec.suite else self.observation.exit_code == 0
+        if self.spec.suite:
+            return self.suite.finished and not self.was_restarted
+        return self.observation.exit_code == 0
 
     def diagnosis_of(self, failure: Failure) -> Diagnosis:
         """Diagnose one test from its own report."""

@@ -3,14 +3,14 @@
 A repeat passes if verdict/checks.py finds no problem. It is `known` if known entries name each problem.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from hwmatrix.base.text import count
 from hwmatrix.cell.observation import Observation
 from hwmatrix.config.scenario import KnownFailure, ScenarioFile
 from hwmatrix.diagnose.cell import Findings
-from hwmatrix.results import Diagnosis, Kind, Verdict
+from hwmatrix.results import Diagnosis, Kind, SuiteTest, Verdict
 from hwmatrix.verdict.agreement import Comparison
 from hwmatrix.verdict.checks import Problem, find_problems
 from hwmatrix.verdict.evidence import Evidence
@@ -30,6 +30,8 @@ class Attempt:
     matched: Sequence[KnownFailure] = ()
     """The entries that excuse its problems."""
     reached_its_end: bool = True
+    tests: Sequence[SuiteTest] = ()
+    notes: Sequence[str] = ()
 
 
 def judge_attempt(
@@ -40,23 +42,29 @@ def judge_attempt(
 ) -> Attempt:
     """Judge one repeat. `known` are the entries that apply to the cell."""
     run = Evidence(observation, spec)
-    mismatches = [mismatch(entry, run) for entry in known]
-    matching = [entry for entry, difference in zip(known, mismatches, strict=True) if not difference]
+    return replace(_judge(run, known, comparison), tests=run.tests, notes=list(_tests_not_run(run)))
+
+
+def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison | None) -> Attempt:
+    matching = [entry for entry in known if not all(mismatch(entry, start) for start in run.starts)]
     problems = []
     for problem in find_problems(run, matching, comparison):
         problems.append(problem)
         if not problem.excused_by:
-            reason = _reason(run, problems[0])
+            blamed = problem.start or run
+            reason = _with_other_crashes(_reason(blamed, problems[0]), run, blamed)
             if known:
-                difference = _difference(problem, reason) if matching else f": {mismatches[0]}"
+                difference = (
+                    _difference(problem, reason) if matching else f": {mismatch(known[0], run.starts[0])}"
+                )
                 reason = f"{reason.rstrip('.')}. That is not the known failure{difference}."
-            return Attempt(Verdict.FAIL, reason, run.findings)
+            return Attempt(Verdict.FAIL, reason, blamed.findings)
     if not problems:
         return Attempt(Verdict.PASS, "", _CLEAN)
 
     used = [entry for entry in matching if any(entry in problem.excused_by for problem in problems)]
     reasons = dict.fromkeys(entry.reason for entry in used if entry.reason)
-    reason = " ".join(reasons) or _reason(run, problems[0])
+    reason = " ".join(reasons) or _with_other_crashes(_reason(run, problems[0]), run, run)
     return Attempt(Verdict.KNOWN, reason, run.findings, used, run.reached_its_end)
 
 
@@ -89,15 +97,41 @@ def _difference(problem: Problem, reason: str) -> str:
     return f"{named}. If it is part of that failure, {problem.remedy}" if problem.remedy else named
 
 
+def _with_other_crashes(reason: str, run: Evidence, told: Evidence) -> str:
+    """Add what else befell a suite to a reason that tells of one start, and of its first crash."""
+    crashed = told.suite.crashed_ids[:1]
+    others = [run.suite.tests_by_id[key].name for key in run.suite.crashed_ids if key not in crashed]
+    sentences = [f"{count(len(others), 'other test')} crashed: {_listed(others)}."] if others else []
+    if run.was_restarted and run.observation.limit and told is not run.starts[-1]:
+        sentences.append(run.starts[-1].findings.diagnosis.summary)
+    sentences += _tests_not_run(run)
+    return " ".join([f"{reason.rstrip('.')}.", *sentences]) if sentences else reason
+
+
+def _tests_not_run(run: Evidence) -> Iterator[str]:
+    """Yield a sentence on the tests that never ran, if the runner died and was not started again."""
+    if run.suite.status is None:
+        left = f"{count(run.suite.not_run, 'test')} never ran" if run.suite.not_run else None
+        if why := run.observation.gave_up:
+            yield f"The test runner was not started again, since {why}; {left or 'tests may be missing'}."
+        elif left:
+            yield f"{left}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_TESTS_LISTED]) + (", …" if len(names) > _TESTS_LISTED else "")
+
+
 def _reason(run: Evidence, first: Problem) -> str:
     """Say what went wrong, without regard to known entries."""
     observation, suite = run.observation, run.suite
     crashed, failed = suite.names("crashed"), suite.names("failed")
+    if run.was_restarted:
+        return _reason(run.starts[0], first)
     if observation.limit or run.findings.faults:
         reason = run.findings.diagnosis.summary
     elif failed and not crashed:
-        more = ", …" if len(failed) > _TESTS_LISTED else ""
-        return f"{count(len(failed), 'test')} failed: {', '.join(failed[:_TESTS_LISTED])}{more}"
+        return f"{count(len(failed), 'test')} failed: {_listed(failed)}"
     elif observation.exit_code == 0 and crashed:
         reason = "It exited with 0 before its tests had finished."
     elif observation.exit_code == 0 or (suite.finished and not suite.names("passed")):

@@ -20,11 +20,14 @@ _START_OF_A_TRACE = re.compile(r"Traceback \(most recent call last\)|Exception i
 
 def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
     """Say which part of the entry's signature the run lacks, or return None if it has them all."""
-    if entry.exit_code and run.observation.exit_code not in entry.exit_code:
+    unreported = run.unreported_failures
+    exit_codes = {run.observation.exit_code, *([1] if unreported else [])}
+    if entry.exit_code and exit_codes.isdisjoint(entry.exit_code):
         if run.observation.limit:
             return f"the entry does not account for the {run.observation.limit} limit"
         return f"the exit code is {run.observation.exit_code}, not {_either(entry.exit_code)}"
-    if entry.output and not run.output.contains(*entry.output):
+    outputs = (run.output, *(Output(failure.report) for failure in unreported))
+    if entry.output and not any(output.contains(*entry.output) for output in outputs):
         return f"the output lacks {_either([f'/{pattern.pattern}/' for pattern in entry.output])}"
     if entry.tests and not any(_lists_test(entry, failure.test) for failure in run.suite.failures):
         return f"no test that failed is {_either(entry.tests)}"

@@ -16,11 +16,30 @@ from hwmatrix.base.text import count
 from hwmatrix.reports.terminal.console import STYLES, terminal_text
 from hwmatrix.results import CellResult
 
+_SECONDS_BETWEEN_COUNTS = 10
+
 
 class _PlainProgress(Progress):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, follow: bool) -> None:
         self._console = console
+        self._follow = follow
         self._total = self._done = 0
+        self._last_mentioned: dict[str, float] = {}
+
+    @contextmanager
+    def running(self, cell_id: str) -> Iterator[None]:
+        self._last_mentioned[cell_id] = time.monotonic()
+        yield
+
+    def tests_done(self, cell_id: str, done: int, total: int) -> None:
+        """Print a line now and then. A short suite gets none, since its verdict follows at once."""
+        if done < total and time.monotonic() - self._last_mentioned[cell_id] >= _SECONDS_BETWEEN_COUNTS:
+            self._last_mentioned[cell_id] = time.monotonic()
+            self._console.print(terminal_text(f"{cell_id}: {_tests_of(done, total)}", "dim"))
+
+    def printed(self, cell_id: str, lines: str) -> None:
+        if self._follow:
+            self._console.print(terminal_text("\n".join(f"{cell_id}| {line}" for line in lines.splitlines())))
 
     def begin(self, cells: int, engine: str) -> None:
         self._total = cells
@@ -59,8 +78,9 @@ class _PlainProgress(Progress):
 class _LiveProgress(_PlainProgress):
     """Prints the same lines, and keeps a row below them for each build or cell that is under way."""
 
-    def __init__(self, console: Console) -> None:
-        super().__init__(console)
+    def __init__(self, console: Console, follow: bool) -> None:
+        super().__init__(console, follow)
+        self._details: dict[str, ShowDetail] = {}
         self.rows = rich_progress.Progress(
             rich_progress.SpinnerColumn(),
             rich_progress.TimeElapsedColumn(),
@@ -92,18 +112,26 @@ class _LiveProgress(_PlainProgress):
 
     @contextmanager
     def running(self, cell_id: str) -> Iterator[None]:
-        with self._row(cell_id):
+        with self._row(cell_id) as self._details[cell_id]:
             yield
+
+    def tests_done(self, cell_id: str, done: int, total: int) -> None:
+        self._details[cell_id](_tests_of(done, total))
 
     def end(self) -> None:
         self.rows.stop()
 
 
+def _tests_of(done: int, total: int) -> str:
+    return f"{done:,} of {count(total, 'test')}"
+
+
 @contextmanager
-def show_progress(console: Console) -> Iterator[Progress]:
+def show_progress(console: Console, follow: bool = False) -> Iterator[Progress]:
+    """Show progress on the console. With `follow`, what the cells print is shown as it comes."""
     if not console.is_interactive or is_verbose():  # Log lines would tear the live display.
-        yield _PlainProgress(console)
+        yield _PlainProgress(console, follow)
         return
-    live = _LiveProgress(console)
+    live = _LiveProgress(console, follow)
     with live.rows:
         yield live

@@ -12,6 +12,8 @@ import java.util.Set;
 import java.util.StringJoiner;
 import org.junit.platform.engine.TestExecutionResult;
 import org.junit.platform.engine.discovery.DiscoverySelectors;
+import org.junit.platform.launcher.Launcher;
+import org.junit.platform.launcher.LauncherDiscoveryRequest;
 import org.junit.platform.launcher.TestExecutionListener;
 import org.junit.platform.launcher.TestIdentifier;
 import org.junit.platform.launcher.TestPlan;
@@ -24,14 +26,18 @@ public class HwmatrixJUnit implements TestExecutionListener {
     private static final int TRACE_CHARACTERS = 16000;
 
     private final PrintStream record;
+    private final HwmatrixRestart restart;
     private final Map<String, Long> started = new HashMap<>();
     private final Set<String> reported = new HashSet<>();
     private TestPlan plan;
     private int tests;
     private int failures;
+    private long done;
+    private long total;
 
     HwmatrixJUnit() throws IOException {
         record = new PrintStream(new FileOutputStream(System.getenv("HWMATRIX_TEST_RECORD"), true), true, "UTF-8");
+        restart = new HwmatrixRestart(System.getenv("HWMATRIX_TEST_RECORD"));
     }
 
     public static void main(String[] paths) throws IOException {
@@ -41,14 +47,26 @@ public class HwmatrixJUnit implements TestExecutionListener {
         }
         HwmatrixJUnit listener = new HwmatrixJUnit();
         LauncherDiscoveryRequestBuilder request = LauncherDiscoveryRequestBuilder.request();
-        LauncherFactory.create().execute(request.selectors(DiscoverySelectors.selectClasspathRoots(roots)).build(), listener);
+        listener.execute(request.selectors(DiscoverySelectors.selectClasspathRoots(roots)).build());
         System.exit(listener.end());
+    }
+
+    /** Runs the tests of the request or, after a crash, those of them that are left. */
+    private void execute(LauncherDiscoveryRequest request) {
+        Launcher launcher = LauncherFactory.create();
+        if (restart.isRestart()) {
+            plan = launcher.discover(request);
+            request = restart.narrowed(request, plan);
+            total = restart.stranded.size();
+            restart.stranded.forEach((test, group) -> skip(test, name(group) + " crashed before it ran"));
+        }
+        launcher.execute(request, this);
     }
 
     /** Records that the run has ended, and returns its exit status. */
     private synchronized int end() {
-        int status = failures > 0 || tests == 0 ? 1 : 0;
-        write("end", status, plan.countTestIdentifiers(this::lacksResult));
+        int status = failures > 0 || (tests == 0 && !restart.isRestart()) ? 1 : 0;
+        write("end", status, plan.countTestIdentifiers(this::lacksResult) + restart.incomplete);
         System.out.println(tests + " tests ran, " + failures + " failed");
         return status;
     }
@@ -56,12 +74,21 @@ public class HwmatrixJUnit implements TestExecutionListener {
     @Override
     public synchronized void testPlanExecutionStarted(TestPlan whole) {
         plan = whole;
+        total += plan.countTestIdentifiers(TestIdentifier::isTest);
+        write("count", done, total);
+    }
+
+    @Override
+    public synchronized void dynamicTestRegistered(TestIdentifier test) {
+        restart.registered(test);
+        total += test.isTest() ? 1 : 0;
+        write("count", done, total);
     }
 
     @Override
     public synchronized void executionStarted(TestIdentifier test) {
         started.put(test.getUniqueId(), System.nanoTime());
-        write("start", test.getUniqueId(), name(test), test.getParentId().orElse(""));
+        write(test.isTest() ? "start" : "start group", test.getUniqueId(), name(test), test.getParentId().orElse(""));
     }
 
     @Override
@@ -122,13 +149,14 @@ public class HwmatrixJUnit implements TestExecutionListener {
     }
 
     private void writeResult(TestIdentifier test, String outcome, double seconds, String message, String trace) {
-        reported.add(test.getUniqueId());
+        done += reported.add(test.getUniqueId()) && test.isTest() ? 1 : 0;
         String line = message.substring(0, Math.min(message.length(), MESSAGE_CHARACTERS)).replaceAll("\\R", " ");
         int half = TRACE_CHARACTERS / 2;
         String ends = trace.length() <= TRACE_CHARACTERS
                 ? trace
                 : trace.substring(0, half) + "\n" + trace.substring(trace.length() - half);
         write("result", test.getUniqueId(), name(test), outcome, seconds, line, ends);
+        write("count", done, total);
     }
 
     private void write(Object... fields) {

@@ -15,6 +15,7 @@ from typing import Any
 import pytest
 
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 500, 8000
+_NO_TESTS = 5
 
 _record = os.fdopen(
     os.open(os.environ["HWMATRIX_TEST_RECORD"], os.O_WRONLY | os.O_APPEND | os.O_CREAT), "ab", buffering=0
@@ -23,11 +24,29 @@ _record = os.fdopen(
 _writer = None if "PYTEST_XDIST_WORKER" in os.environ else getpid()
 _waiting: Counter[str] = Counter()
 _repeated: set[str] = set()
+_count = {"done": 0, "total": 0}
+
+
+def _chosen(mark: str) -> Counter[str]:
+    """Read the ids with this mark from the file that says what is left after a crash."""
+    try:
+        with open(f"{os.environ['HWMATRIX_TEST_RECORD']}.chosen", "rb") as stream:  # noqa: PTH123
+            entries = stream.read().decode().split("\0")
+    except FileNotFoundError:
+        entries = []
+    return Counter(entry[1:] for entry in entries if entry.startswith(mark))
+
+
+_done, _crashed, _only = _chosen("-"), _chosen("!"), _chosen("+")
+
+
+def _as_recorded(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _write(*fields: object) -> None:
     if getpid() == _writer:
-        whole = [f.encode(errors="replace").decode() if isinstance(f, str) else f for f in fields]
+        whole = [_as_recorded(f) if isinstance(f, str) else f for f in fields]
         _record.write(f"{dumps(whole)}\n".encode())
 
 
@@ -55,8 +74,10 @@ def _message(report: Any) -> str:
 def pytest_make_collect_report(collector: Any) -> Iterator[None]:
     """Record the import of each module, since that is where a native library often crashes."""
     is_module = collector.nodeid.endswith(".py")
+    if is_module and _as_recorded(collector.nodeid) in _crashed:
+        collector.collect = list  # Its import has crashed an earlier start.
     if is_module:
-        _write("start", collector.nodeid, collector.nodeid, "")
+        _write("start group", collector.nodeid, collector.nodeid, "")
     yield
     if is_module:
         _write("finish", collector.nodeid)
@@ -67,15 +88,38 @@ def pytest_collectreport(report: Any) -> None:
         _write_result(report, "unloadable" if report.failed else "skipped")
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Iterator[None]:
+    """Leave out the tests that an earlier start has dealt with, once other plugins have made their choice."""
+    yield
+    if _crashed or _only:
+        settled = _done + _crashed
+        kept: list[Any] = []
+        dropped: list[Any] = []
+        for item in items:
+            name = _as_recorded(item.nodeid)
+            is_wanted = name in _only if _only else settled[name] <= 0
+            settled[name] -= 1
+            (kept if is_wanted else dropped).append(item)
+        items[:] = kept
+        config.hook.pytest_deselected(items=dropped)
+
+
+def _select(ids: list[str]) -> None:
+    _waiting.update(ids)
+    _count["total"] += len(ids)
+    _write("count", _count["done"], _count["total"])
+
+
 def pytest_collection_finish(session: Any) -> None:
-    _waiting.update(item.nodeid for item in session.items)
+    _select([item.nodeid for item in session.items])
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_node_collection_finished(ids: list[str]) -> None:
     """Note the selected tests once, although each worker reports them."""
     if not _waiting:
-        _waiting.update(ids)
+        _select(ids)
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
@@ -96,13 +140,17 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 
 def pytest_runtest_logfinish(nodeid: str) -> None:
+    _count["done"] += _waiting[nodeid] > 0
     _waiting[nodeid] -= 1
     _write("finish", nodeid)
+    _write("count", _count["done"], _count["total"])
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_sessionfinish(session: Any) -> Iterator[None]:
     """Record the end both before and after other plugins, which may change the status or end the process."""
+    if _crashed and session.exitstatus == _NO_TESTS:  # The crash was in the last test.
+        session.exitstatus = 0
     not_run = sum((+_waiting).values())
     _write("end", int(session.exitstatus), not_run)
     yield

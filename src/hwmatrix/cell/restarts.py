@@ -1,0 +1,116 @@
+"""Starts a test runner again after a test has crashed it, so that the remaining tests run.
+
+Each start is a launch of its own. Its output, deaths and crash files therefore belong to its crash alone.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from hwmatrix.base.text import count
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.cell import proof
+from hwmatrix.cell.observation import Observation
+from hwmatrix.cell.recording import Recording
+from hwmatrix.cell.suite import ChosenTests, join_records
+from hwmatrix.cell.supervision import Job, record_job, with_sites
+from hwmatrix.engines.base import Engine
+
+MAX_CRASHES_IN_A_ROW = 50
+"""The runner is not started again after this many crashes with no passed test between them."""
+
+_logger = logging.getLogger(__name__)
+
+
+def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
+    """Run a job, and go on with a suite after each crash. The job's limits cover all the starts together."""
+    recordings: list[Recording] = []
+    time_to_locate, gave_up = job.timeout, None
+    while True:
+        recording = record_job(engine, workspace, job)
+        started = time.monotonic()
+        recording = _located(engine, workspace, replace(job, timeout=time_to_locate), recording)
+        time_to_locate -= time.monotonic() - started
+        recordings.append(recording)
+
+        last = recording.observation
+        if recording.trouble or last.limit or last.suite.status is not None or not last.suite.crashed_ids:
+            break
+        if gave_up := _reason_to_give_up(job, [each.observation for each in recordings]):
+            break
+        _logger.debug("Starting the test runner again after a crash in %s", last.suite.names("crashed"))
+        job = _job_after(job, last)
+
+    for later in recordings[1:]:
+        proof.prove_cpu(job.stack.mask, job.cpu, later.probe)
+    whole = replace(_join([each.observation for each in recordings]), gave_up=gave_up)
+    return Recording(recordings[0].probe, whole, recordings[-1].trouble)
+
+
+def _located(engine: Engine, workspace: Workspace, job: Job, recording: Recording) -> Recording:
+    """Find where each SIGILL happened. The crashed tests are tried alone first, since that is quicker."""
+    crashed = recording.observation.suite.crashed_ids
+    sigills = [death for death in recording.observation.deaths if death.signal == "SIGILL"]
+    started = time.monotonic()
+    if crashed and len(crashed) == len(sigills) and job.timeout > 0:
+        alone = replace(job, tests=replace(job.tests, only=crashed))
+        located = with_sites(engine, workspace, alone, recording)
+        if all(death.site for death in located.observation.deaths if death.signal == "SIGILL"):
+            return located
+    time_left = job.timeout - (time.monotonic() - started)
+    if time_left <= 0:
+        return recording
+    return with_sites(engine, workspace, replace(job, timeout=time_left), recording)
+
+
+def _reason_to_give_up(job: Job, processes: Sequence[Observation]) -> str | None:
+    last, recent = processes[-1], processes[-MAX_CRASHES_IN_A_ROW:]
+    if not set(last.suite.crashed_ids).isdisjoint(job.tests.crashed):
+        return "it cannot leave out the test that crashed"
+    if len(recent) == MAX_CRASHES_IN_A_ROW and not any(each.suite.names("passed") for each in recent[1:]):
+        return f"{count(len(recent), 'test')} crashed with no pass between them"
+    # Being stopped at the time-out would hide that the suite does nothing but crash.
+    time_needed = 0 if last.suite.names("passed") else 2 * last.seconds
+    if job.timeout - last.seconds <= time_needed:
+        return "the scenario's `timeout` leaves no time for another start"
+    return None
+
+
+def _job_after(job: Job, last: Observation) -> Job:
+    """Return the job for the remaining tests, with the time and the output that are left."""
+    done, crashed = last.suite.done_ids, last.suite.crashed_ids
+    output_left = max(1, job.limits.output - len(last.output.encode()))
+    return replace(
+        job,
+        tests=ChosenTests(done=(*job.tests.done, *done), crashed=(*job.tests.crashed, *crashed)),
+        timeout=job.timeout - last.seconds,
+        limits=job.limits.model_copy(update={"output": output_left}),
+    )
+
+
+def _join(processes: Sequence[Observation]) -> Observation:
+    """Join the starts. The exit code is the first one's, which is what the runner alone would have given."""
+    first, *later = processes
+    if not later:
+        return first
+    output, crash_files = [first.output], dict(first.crash_files)
+    for number, process in enumerate(later, 2):
+        output += [
+            f"\n[hwmatrix: start {number} of the test runner, for the remaining tests]\n",
+            process.output,
+        ]
+        for name, text in process.crash_files.items():  # Process ids repeat from one start to the next.
+            crash_files[PurePath(name).with_stem(f"{PurePath(name).stem}-start{number}").name] = text
+    return replace(
+        first,
+        exit_code=None if later[-1].limit else first.exit_code,
+        output="".join(output),
+        deaths=[death for process in processes for death in process.deaths],
+        limit=later[-1].limit,
+        crash_files=crash_files,
+        seconds=sum(process.seconds for process in processes),
+        suite=join_records([process.suite for process in processes]),
+        starts=tuple(processes),
+    )
