@@ -8,7 +8,7 @@ from hwmatrix.errors import CellError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.masks.registry import NATIVE, QEMU
 from hwmatrix.plan.cell import Cell
-from hwmatrix.results import CellResult, Verdict
+from hwmatrix.results import CellResult, SuiteTest, Verdict
 
 _NATIVE_FOLDER = "native"
 
@@ -55,11 +55,12 @@ def replay_with_fallback(
 
 def _is_trap(result: CellResult) -> bool:
     """Say whether all that went wrong, in every repeat, was an instruction that the model lacks."""
-    feature = result.diagnosis and result.diagnosis.feature
+    crashes: list[CellResult | SuiteTest] = [result, *(t for t in result.tests if t.outcome == "crashed")]
+    needed = {crash.diagnosis and crash.diagnosis.feature for crash in crashes}
     return (
-        result.signal == "SIGILL"
-        and bool(feature)
-        and feature not in parse_cpu(result.axes["cpu"]).features
+        all(crash.signal == "SIGILL" for crash in crashes)
+        and all(needed)
+        and needed.isdisjoint(parse_cpu(result.axes["cpu"]).features)
         and len(set(result.repeats)) == 1
         and all(test.outcome != "failed" for test in result.tests)
     )
