@@ -41,6 +41,11 @@ def input_digests(project: Project, cells: Sequence[PlannedCell]) -> dict[str, s
         digests[relative_path(project.folder, path)] = digest(meaning)
     for path in dict.fromkeys(_paths_read_by(project, cells)):
         digests[relative_path(project.folder, path)] = _content_digest(path)
+    for path, content in _seen_by_suites(project, cells):
+        name = relative_path(project.folder, path)
+        known = digests.setdefault(name, content)
+        if known not in (content, ABSENT, UNREADABLE):  # Two suites may see different parts of a folder.
+            digests[name] = digest([known, content])
     return digests
 
 
@@ -80,6 +85,17 @@ def _paths_read_by(project: Project, cells: Sequence[PlannedCell]) -> Iterator[P
             paths = (Path(os.path.normpath(path)) for path in parse_os(name).local_files(project.folder))
             # A copy of the whole project would take in the reports. The commit stands for it.
             yield from (path for path in paths if not project.folder.is_relative_to(path))
+
+
+def _seen_by_suites(project: Project, cells: Sequence[PlannedCell]) -> Iterator[tuple[Path, str]]:
+    """Yield each file and folder at the top of a suite's project, with a digest of what the suite sees."""
+    for name in sorted({cell.scenario for cell in cells} & project.scenarios.keys()):
+        layout = project.scenarios[name].layout
+        if layout and layout.project:
+            try:
+                yield from ((path, content or ABSENT) for path, content in layout.other_digests().items())
+            except (OSError, CellError):
+                yield layout.project, UNREADABLE
 
 
 def _content_digest(path: Path) -> str:

@@ -30,7 +30,11 @@ def lay_out_files(scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario
     for folder in (*writable, WORKING_FOLDER, HOME, REPORT):
         on_host(scratch, folder).mkdir(parents=True)
     if scenario:
-        _copy_scenario(scenario, on_host(scratch, WORKING_FOLDER))
+        _copy_scenario(scenario, scratch)
+    if scenario and scenario.layout:
+        files_copy, support = on_host(scratch, WORKING_FOLDER), on_host(scratch, paths.SUITE_SUPPORT)
+        support.mkdir()
+        stack.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], scenario.reproducer)
 
     files = {
         "/etc/passwd": f"cell:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/bash\n{_OTHER_USERS}",
@@ -90,7 +94,7 @@ def scenario_environment(scenario: Scenario, runtime: Runtime) -> dict[str, str]
     if scenario.spec.suite is None:
         return scenario.spec.env
     for_suite = runtime.suite_environment(scenario.reproducer) | {"HWMATRIX_TEST_RECORD": f"{REPORT}/tests"}
-    return _overlay(for_suite, scenario.spec.env)
+    return _overlay(for_suite | {"PWD": scenario.reproducer.working_folder}, scenario.spec.env)
 
 
 def reproducer_command(scenario: Scenario, runtime: Runtime) -> list[str]:
@@ -103,18 +107,30 @@ def reproducer_command(scenario: Scenario, runtime: Runtime) -> list[str]:
         return [f"./{run}"] if script.read(2) == b"#!" else ["/bin/bash", f"./{run}"]
 
 
-def _copy_scenario(scenario: Scenario, copy: Path) -> None:
+def _copy_scenario(scenario: Scenario, scratch: Path) -> None:
+    """Fill the working folder with the scenario's files or its project's, and add what the suite names."""
+    copy, layout = on_host(scratch, WORKING_FOLDER), scenario.layout
     ignore = shutil.ignore_patterns(*IGNORED_NAMES)
-    shutil.copytree(scenario.folder, copy, ignore=ignore, dirs_exist_ok=True)
+    if layout and layout.project:
+        for file in layout.other_files():
+            _copy_file(file, copy / layout.name_in_cell(file))
+        on_host(scratch, scenario.reproducer.working_folder).mkdir(parents=True, exist_ok=True)
+    else:
+        shutil.copytree(scenario.folder, copy, ignore=ignore, dirs_exist_ok=True)
     copy.chmod(0o755)
     for name, path in scenario.suite_paths.items():
         if path.is_dir():
             shutil.copytree(path, copy / name, ignore=ignore, dirs_exist_ok=True)
         elif path.exists():
-            shutil.copy(path, copy / name)
+            _copy_file(path, copy / name)
         else:
             raise CellError(f"the suite's {path} does not exist; build it first")
     for path in copy.rglob("*"):  # The checkout may be read-only.
         path.chmod(path.stat().st_mode | 0o200)
     if isinstance(scenario.spec.run, str):
         (copy / scenario.spec.run).chmod(0o755)
+
+
+def _copy_file(file: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(file, copy)

@@ -116,7 +116,7 @@ def _launch(workspace: Workspace, scratch: Path, job: Job, options: list[str], t
         mounts=mounts,
         command=[f"{paths.HELPERS}/supervisor", *mask, *options, "--", *job.command],
         env=setup.environment(job.stack, job.env),
-        cwd=paths.WORKING_FOLDER,
+        cwd=job.scenario.reproducer.working_folder if job.scenario else paths.WORKING_FOLDER,
         timeout=timeout,
         memory=2 * job.limits.memory + (1 << 30),
         processes=2 * job.limits.processes + 256,

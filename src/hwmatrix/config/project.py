@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from hwmatrix.axes.own import declaring_axes, mentioned_axes
 from hwmatrix.base.document import Document
@@ -12,6 +12,7 @@ from hwmatrix.base.text import unknown_name
 from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.matrix import Declaration, Matrix
 from hwmatrix.config.scenario import ScenarioFile
+from hwmatrix.config.suite_layout import SuiteLayout
 from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
 from hwmatrix.runtimes.registry import RUNTIMES
@@ -26,6 +27,7 @@ class Scenario:
     folder: Path
     spec: ScenarioFile
     document: Document
+    matrix_file: Path
     own_axes: tuple[str, ...] = ()
     """The user's own axes that its file mentions."""
     _variants: dict[tuple[str, ...], "Scenario"] = field(default_factory=dict, init=False, repr=False)
@@ -37,24 +39,39 @@ class Scenario:
             self._variants[key] = replace(self, spec=self.spec.with_own_values(own))
         return self._variants[key]
 
+    @cached_property
+    def layout(self) -> SuiteLayout | None:
+        """Where the files of its suite come from and go to. It is None if the scenario is not a suite."""
+        if (suite := self.spec.suite) is None:
+            return None
+        runners = (runtime.suite_runner for runtime in RUNTIMES.values())
+        runner = next(each for each in runners if each and each.name == suite.runner)
+        return SuiteLayout.of(suite, runner, self.folder, self.matrix_file)
+
     @property
     def suite_paths(self) -> dict[str, Path]:
-        """Return the files and folders of the suite, keyed by the name that each gets in the cell."""
-        written = self.spec.suite.paths if self.spec.suite else []
-        found = (Path(os.path.normpath(self.folder / path)) for path in written)
-        return {path.name: path for path in found}
+        """Return the files and folders that the suite names, keyed by the name that each gets in the cell."""
+        return self.layout.whole_paths if self.layout else {}
 
     @property
     def reproducer(self) -> Reproducer:
-        run, suite = self.spec.run, self.spec.suite
-        return Reproducer(
-            name=self.name,
-            folder=self.folder,
-            file=run if isinstance(run, str) else None,
-            suite_paths=[f"{paths.WORKING_FOLDER}/{name}" for name in self.suite_paths],
-            suite_arguments=suite.args if suite else [],
-            memory_limit=self.spec.limits.memory,
-            env=self.spec.env,
+        run = self.spec.run
+        file = run if isinstance(run, str) else None
+        plain = Reproducer(self.name, self.folder, file, [], [], self.spec.limits.memory, self.spec.env)
+        if (layout := self.layout) is None:
+            return plain
+
+        def in_cell(path: Path) -> str:
+            return str(PurePosixPath(paths.WORKING_FOLDER, layout.name_in_cell(path)))
+
+        return replace(
+            plain,
+            suite_paths=[in_cell(layout.on_host(path)) for path in layout.suite.paths],
+            suite_files=[in_cell(layout.on_host(path)) for path in layout.suite.files],
+            suite_arguments=layout.suite.args,
+            working_folder=in_cell(layout.working_folder) if layout.working_folder else paths.WORKING_FOLDER,
+            has_project=layout.project is not None,
+            project_is_implied=layout.is_implied,
         )
 
     def is_run_by(self, runtime: Runtime) -> bool:
@@ -104,7 +121,7 @@ def load_project(path: Path) -> Project:
     own_axes = document.validate(Declaration).axes if isinstance(document.data, dict) else None
     with declaring_axes(own_axes or ()):
         matrix = document.validate(Matrix, context)
-        scenarios = {folder.name: _load_scenario(folder, context, matrix) for folder in folders}
+        scenarios = {folder.name: _load_scenario(folder, context, matrix, path) for folder in folders}
     if not folders:
         raise InputError(f"{path}: there is no scenario; add one as scenarios/NAME/scenario.yaml beside it")
     project = Project(matrix, document, scenarios, cpu_files)
@@ -122,7 +139,9 @@ def _scenario_folders(parent: Path) -> list[Path]:
     return sorted(folders, key=lambda folder: folder.name)
 
 
-def _load_scenario(folder: Path, context: Mapping[str, object], matrix: Matrix) -> Scenario:
+def _load_scenario(
+    folder: Path, context: Mapping[str, object], matrix: Matrix, matrix_file: Path
+) -> Scenario:
     path = folder / "scenario.yaml"
     if not path.exists():
         others = [other.name for other in folder.iterdir() if "scenario" in other.name.lower()]
@@ -131,7 +150,8 @@ def _load_scenario(folder: Path, context: Mapping[str, object], matrix: Matrix) 
     document = Document(path)
     spec = document.validate(ScenarioFile, context)
     own_axes = mentioned_axes(matrix.axes, spec.templates)
-    return Scenario(folder.name, folder.absolute(), spec, document, own_axes)
+    matrix_file = Path(os.path.normpath(matrix_file.absolute()))
+    return Scenario(folder.name, folder.absolute(), spec, document, matrix_file, own_axes)
 
 
 def _check_reproducer(scenario: Scenario, project: Project) -> None:
@@ -163,15 +183,11 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
 
 
 def _check_suite(scenario: Scenario, project: Project) -> None:
-    suite = scenario.spec.suite
-    if suite is None:
+    if scenario.layout is None:
         return
-    if len(scenario.suite_paths) < len(suite.paths):
-        raise scenario.document.error(["suite", "paths"], "two of these paths end in the same name")
-    if any(project.folder.is_relative_to(path) for path in scenario.suite_paths.values()):
-        raise scenario.document.error(
-            ["suite", "paths"], "name the folder of the tests, not the whole project"
-        )
+    suite = scenario.layout.suite
+    if mistake := scenario.layout.mistake():
+        raise scenario.document.error(["suite", *mistake[0]], mistake[1])
     runtime = next(r for r in RUNTIMES.values() if r.suite_runner and r.suite_runner.name == suite.runner)
     assert runtime.suite_runner
     for framework in filter(scenario.tests, project.frameworks):

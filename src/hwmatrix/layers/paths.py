@@ -8,6 +8,8 @@ QEMU = "/opt/qemu"
 HELPERS = "/opt/hwmatrix"
 
 WORKING_FOLDER = "/cell/scenario"
+SUITE_SUPPORT = "/cell/support"
+"""A runtime may put files here that adapt its test runner to one suite."""
 HOME = "/cell/home"
 MASK_TABLES = "/cell/mask"
 STORED_SCANS = "/cell/scans"

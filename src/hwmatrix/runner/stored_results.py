@@ -40,6 +40,7 @@ def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
             [cell.id, cell.axes, cell.mask, stack.mask.name, None if stack.mask.emulates else _host_cpu()],
             [tree_hash(cell.scenario.folder), cell.scenario.document.data],
             [tree_hash(path) for path in cell.scenario.suite_paths.values()],
+            list(cell.scenario.layout.other_digests().values()) if cell.scenario.layout else None,
             [entry in cell.known_failures for entry in cell.scenario.spec.known],
             [layer.digest for layer in stack.layers],
         ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
+from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.package import PackageSupport
 from hwmatrix.runtimes.source import Source, Target
@@ -23,6 +24,8 @@ class SuiteRunner(NamedTuple):
     """The value of `suite.runner` in a scenario."""
     package: str
     """The package that a recipe must install for it."""
+    settings_files: Sequence[str] = ()
+    """The files that it looks for in its working folder. If there are any, suites see the whole project."""
 
 
 class EntryPoint(NamedTuple):
@@ -54,6 +57,14 @@ class Reproducer:
     suite_arguments: Sequence[str]
     memory_limit: int
     env: Mapping[str, str]
+    working_folder: str = paths.WORKING_FOLDER
+    """Where the command starts inside the cell."""
+    suite_files: Sequence[str] = ()
+    """Where the further files that the suite names are inside the cell."""
+    has_project: bool = False
+    """Whether the suite runs in a copy of the project, and not of the scenario's folder."""
+    project_is_implied: bool = False
+    """Whether it does so although the scenario has no `project`."""
 
 
 class Runtime(ABC):
@@ -102,6 +113,13 @@ class Runtime(ABC):
     def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
         """Return the further variables that its test runner needs."""
         return {}
+
+    def prepare_suite(self, files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
+        """Adjust the cell's copy of the suite's files before it starts.
+
+        The cell finds `files` at paths.WORKING_FOLDER, and the empty folder `support` at paths.SUITE_SUPPORT.
+        """
+        return
 
     def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
         """Return files to mount in the cell's home folder, keyed by their path below it."""

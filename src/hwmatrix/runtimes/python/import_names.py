@@ -11,7 +11,7 @@ from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.python.environment import installed_wheels
 
 _MODULE_SUFFIX = re.compile(r"py|(?:(?:cpython|abi3)[\w-]*\.)?so")
-_NOT_THE_PRODUCT = frozenset({"test", "tests", "testing", "doc", "docs", "examples", "benchmarks", "scripts"})
+NOT_THE_PRODUCT = frozenset({"test", "tests", "testing", "doc", "docs", "examples", "benchmarks", "scripts"})
 
 
 def modules_of(layer: Layer, name: str) -> list[str]:
@@ -42,6 +42,6 @@ def import_names(files: Iterable[PurePosixPath], name: str) -> list[str]:
         and all(map(str.isidentifier, parts))
         and not any(parts[:n] in found for n in range(1, len(parts)))
     )
-    own = [module for module in outermost if module.split(".")[0] not in _NOT_THE_PRODUCT]
+    own = [module for module in outermost if module.split(".")[0] not in NOT_THE_PRODUCT]
     namesakes = [module for module in outermost if canonicalize_name(module) == name]
     return namesakes or [module for module in own if "._" not in f".{module}"] or own

@@ -16,6 +16,7 @@ from hwmatrix.runtimes.python.environment import environment_layer, installed_wh
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
+from hwmatrix.runtimes.python.pytest_suite import SETTINGS_FILES, prepare_files, pytest_arguments
 from hwmatrix.runtimes.python.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
@@ -48,7 +49,7 @@ class Python(Runtime):
     )
     suffix = ".py"
     sources = (Pip,)
-    suite_runner = SuiteRunner("pytest", package="pytest")
+    suite_runner = SuiteRunner("pytest", package="pytest", settings_files=SETTINGS_FILES)
     version_command = "python -c 'import sys; print(\"python version\", sys.version.split()[0])'"
     framework_depends_on = ("python", "os")
     relative_cost = 0.3
@@ -74,14 +75,17 @@ class Python(Runtime):
     def command(self, reproducer: Reproducer) -> list[str]:
         python = f"{paths.FRAMEWORK}/bin/python"
         if reproducer.suite_paths:
-            return [python, "-m", "pytest", "-p", _RECORDER.stem, *reproducer.suite_arguments]
+            return [python, "-m", "pytest", "-p", _RECORDER.stem, *pytest_arguments(reproducer)]
         return [python, f"{paths.WORKING_FOLDER}/{reproducer.file}"]
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1"}  # Otherwise a crash would lose the last lines of output.
 
     def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
-        return {"PYTHONPATH": paths.REPRODUCER}
+        return {"PYTHONPATH": f"{paths.SUITE_SUPPORT}:{paths.REPRODUCER}"}
+
+    def prepare_suite(self, files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
+        prepare_files(files, support, framework, reproducer)
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return installed_wheels(framework)

@@ -1,0 +1,46 @@
+"""Tells pytest where a suite's tests are, and gives it the plugin that keeps the source tree out."""
+
+import glob
+import marshal
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from hwmatrix.layers import paths
+from hwmatrix.layers.store import Layer
+from hwmatrix.runtimes.python.source_trees import SourceTrees
+from hwmatrix.runtimes.runtime import Reproducer
+
+CONFIG_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+"""The files that may hold pytest's configuration, in the order in which it tries them."""
+SETTINGS_FILES = ("conftest.py", *CONFIG_FILES)
+
+_IN_CELL = Path(__file__).with_name("in_cell")
+_PORTABLE_MARSHAL_VERSION = 2
+
+
+def pytest_arguments(reproducer: Reproducer) -> list[str]:
+    """Return the arguments that select the suite's tests, followed by the scenario's own."""
+    tests = [os.path.relpath(path, reproducer.working_folder) for path in reproducer.suite_paths]
+    if reproducer.project_is_implied:  # Paths among the scenario's own arguments must narrow the suite.
+        selection = ["-o", f"testpaths={shlex.join(map(glob.escape, tests))}"]
+    elif reproducer.has_project and tests != ["."]:
+        selection = [f"./{path}" if path.startswith(("-", "@")) else path for path in tests]
+    else:
+        selection = []
+    return ["-p", "hwmatrix_project", *selection, *reproducer.suite_arguments]
+
+
+def prepare_files(files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
+    """Replace the source trees among the suite's files, and write the modules that guard its imports."""
+    layout = SourceTrees(files, framework, reproducer).replace()
+    optional = SETTINGS_FILES if reproducer.project_is_implied else ()
+    layout["optional_settings"] = [f"{paths.WORKING_FOLDER}/{name}" for name in optional]
+    (support / "layout.marshal").write_bytes(marshal.dumps(layout, _PORTABLE_MARSHAL_VERSION))
+    for module in _IN_CELL.glob("[a-z]*.py"):
+        if module.stem != "sitecustomize" or layout["installed"]:
+            shutil.copyfile(module, support / module.name)
