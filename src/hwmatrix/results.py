@@ -178,6 +178,8 @@ class Run(BaseModel):
     """The git commit of the folder that holds the matrix, with `-dirty` if tracked files differ from it."""
     matrix_hash: str
     selection: Selection
+    durations_hash: str | None = None
+    """For a shard, a hash of the durations that the split was balanced by. None if it went by number."""
     inputs: dict[str, str] | None = None
     """A digest of each file or folder that the cells read, by its path relative to the matrix's folder.
 

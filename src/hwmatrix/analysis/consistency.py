@@ -64,6 +64,7 @@ def inconsistencies(results: Results) -> Iterator[Problem]:
             summary="The results come from differing matrices: the matrix file or a scenario changed.",
             details=[f"{run_name(run)}: matrix {run.matrix_hash[:12]}" for run in runs],
         )
+    yield from _differing_splits(runs)
     differing = [
         f"{name} in {layer}: {join_words(map(build, builds))}"
         for (layer, name), builds in packages(results).items()
@@ -71,6 +72,24 @@ def inconsistencies(results: Results) -> Iterator[Problem]:
     ]
     if differing := [*differing, *_differing_local_files(results)]:
         yield Problem(kind="packages", summary="The cells ran on differing packages.", details=differing)
+
+
+def _differing_splits(runs: Sequence[Run]) -> Iterator[Problem]:
+    """Find shards of one plan that were balanced by differing durations, and so split it differently."""
+    by_plan: dict[object, list[Run]] = defaultdict(list)
+    for run in runs:
+        if shard := run.selection.shard:
+            whole = run.selection.model_copy(update={"shard": shard.partition("/")[2].strip()})
+            by_plan[run.matrix_hash, whole].append(run)
+    for shards in by_plan.values():
+        if len({run.durations_hash for run in shards}) > 1:
+            yield Problem(
+                kind="shards",
+                summary="The shards split the plan differently; give them all the same --durations.",
+                details=[
+                    f"{run_name(run)}: durations {(run.durations_hash or 'none')[:12]}" for run in shards
+                ],
+            )
 
 
 def packages(results: Results) -> dict[tuple[str, str], list[Package]]:

@@ -107,20 +107,38 @@ _SELECTION = (
         help="Fewer cells, that still combine any N axes' values.",
     ),
     click.option("--shard", metavar="I/N", help="Only part I, from 1, of N even parts."),
+    click.option(
+        "--durations",
+        metavar="RESULTS",
+        type=click.Path(path_type=Path),
+        envvar="HWMATRIX_DURATIONS",
+        help="Balance shards by the times in these earlier results. Give every shard the same ones.",
+    ),
 )
+
+
+def _recorded_seconds(path: Path) -> dict[str, float]:
+    """Read how long cells took in earlier results. A folder may hold none, as on a first night."""
+    from hwmatrix.analysis.loading import find_earlier_results, read_results
+
+    runs = sorted(map(read_results, find_earlier_results([path])), key=lambda results: results.started)
+    return {cell.id: cell.seconds for results in runs for cell in results.cells if cell.seconds > 0}
 
 
 def with_plan(callback: Callable[..., int]) -> Callable[..., int]:
     """Add -f and the selection options to a command, and pass it the `plan` that they make."""
 
     @functools.wraps(callback)
-    def wrapper(matrix: Path, **options: Any) -> int:
+    def wrapper(matrix: Path, durations: Path | None, **options: Any) -> int:
         from hwmatrix.config.project import load_project
         from hwmatrix.plan.planner import make_plan
         from hwmatrix.results import Selection
 
         selection = Selection(**{name: options.pop(name) for name in Selection.model_fields})
-        plan = make_plan(load_project(matrix), selection, options.pop("mask", None))
+        seconds = _recorded_seconds(durations) if durations and selection.shard else None
+        plan = make_plan(load_project(matrix), selection, options.pop("mask", None), seconds)
+        if seconds is not None and not plan.durations_hash:
+            click.echo("note: --durations has none of these cells, so shards are split by number", err=True)
         for note in plan.project.cpu_files.notes.values():
             click.echo(f"note: {' '.join(escape_controls(note).split())}", err=True)
         for axis in plan.project.unused_axes:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from hwmatrix.base.files import tree_hash
@@ -14,7 +14,7 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.covering import cover
 from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
-from hwmatrix.plan.shards import take_shard
+from hwmatrix.plan.shards import expected_milliseconds, take_shard
 from hwmatrix.results import MaskSetting, Selection
 
 
@@ -25,18 +25,33 @@ class Plan:
     cells: list[Cell]
     unsharded: list[Cell]
     mask: MaskSetting = "qemu"
+    durations_hash: str | None = None
+    """A hash of the durations that its shards are balanced by, if they are."""
 
 
-def make_plan(project: Project, selection: Selection, mask: MaskSetting | None = None) -> Plan:
-    """Make the plan. Unless a profile or a cell is named, the profile `default` applies, if it exists."""
+def make_plan(
+    project: Project,
+    selection: Selection,
+    mask: MaskSetting | None = None,
+    seconds_by_id: Mapping[str, float] | None = None,
+) -> Plan:
+    """Make the plan. Unless a profile or a cell is named, the profile `default` applies, if it exists.
+
+    Shards are balanced by `seconds_by_id`, which must therefore be the same for all of them.
+    """
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
     cells = select_cells(project, selection)
     mask = mask or _profile(project, selection.profile).mask or project.matrix.mask
     if mask != "qemu":
         cells = [replace(cell, mask=mask) for cell in cells]
-    own = cells if selection.shard is None else take_shard(cells, selection.shard)
-    return Plan(project, selection, own, cells, mask)
+    if selection.shard is None:
+        return Plan(project, selection, cells, cells, mask)
+    durations = expected_milliseconds(cells, seconds_by_id) if seconds_by_id else None
+    durations_hash = hashlib.sha256(json.dumps(durations).encode()).hexdigest() if durations else None
+    return Plan(
+        project, selection, take_shard(cells, selection.shard, durations), cells, mask, durations_hash
+    )
 
 
 def select_cells(project: Project, selection: Selection) -> list[Cell]:

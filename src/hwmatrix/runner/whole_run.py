@@ -119,6 +119,7 @@ def _empty_results(plan: Plan, runner: CellRunner, out: Path) -> Results:
         commit=checkout.label if checkout else None,
         matrix_hash=matrix_hash(plan.project),
         selection=plan.selection,
+        durations_hash=plan.durations_hash,
         inputs=input_digests(plan.project, [cell.planned() for cell in plan.cells]),
         local_files=local_file_digests(plan.project),
         scenarios={
