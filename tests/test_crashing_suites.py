@@ -44,6 +44,7 @@ CASES = {
     "exits-with-0": ("fail", "cp", suite("def test_exit(): os._exit(0)\n" + OK)),
     "exit-needs-a-cause": ("fail", "cp", suite("def test_a(): os._exit(1)\n" + OK, known={"tests": "*_a"})),
     "on-import": ("known", "cp", suite(OK, files=ON_IMPORT, known=SEGV, min_passed=9)),
+    "named-by-id": ("known", "c", suite(OK, "tests/test_a.py::test_a", files=ON_IMPORT, known=SEGV)),
     "vanishing": ("fail", "pc", suite(OK + CRASH + VANISHING, known=SEGV)),
 }
 
@@ -96,7 +97,8 @@ def test_a_suite_that_only_crashes_ends_and_says_what_never_ran(tmp_path):
 
 @pytest.mark.engine
 @pytest.mark.slow
-def test_one_run_names_every_test_that_needs_a_missing_feature(tmp_path):
+@pytest.mark.parametrize("mask", ["qemu", "native"])
+def test_one_run_names_every_test_that_needs_a_missing_feature(tmp_path, mask):
     source = """
         void avx2(void) { __asm__ volatile("vpaddd %ymm0, %ymm0, %ymm0"); }
         void bmi2(void) { __asm__ volatile("pdep %%eax, %%eax, %%eax" ::: "eax"); }
@@ -104,7 +106,9 @@ def test_one_run_names_every_test_that_needs_a_missing_feature(tmp_path):
     library = compile_c(source, tmp_path / "libsimd.so", "-shared", "-fPIC")
     calls = (f"def test_{name}(): ctypes.CDLL('tests/libsimd.so').{name}()\n" for name in ("avx2", "bmi2"))
     scenario = suite(OK + "".join(calls) + AFTER, files={"libsimd.so": library})
-    cell = run(write_project(tmp_path, {"s": scenario}, PYTEST, cpu="Nehalem"), "sandbox").cell("s")
+    write_project(tmp_path, {"s": scenario}, PYTEST, cpu="Nehalem")
+    cell = run(tmp_path, "sandbox", "--mask", mask).cell("s")
+    assert cell["mask"] == mask
     needs = [(test["diagnosis"] or {}).get("feature") for test in cell["tests"]]
     assert needs == [None, "avx2", "bmi2", None], cell
     assert cell["tests"][2]["diagnosis"]["symbol"].startswith("bmi2")

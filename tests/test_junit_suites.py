@@ -23,6 +23,7 @@ HALTS_WITH_0 = """@BeforeAll static void hook() {
 }"""
 BY_OUTPUT = {"exit_code": 1, "output": '"old"\\sbug'}
 HALT = "Runtime.getRuntime().halt(3);"
+VINTAGE = {"a": "", "b": HALT, "c": ""}
 ABORT = """static void crash() throws Exception {
     java.lang.reflect.Field field = sun.misc.Unsafe.class.getDeclaredField("theUnsafe");
     field.setAccessible(true);
@@ -60,6 +61,22 @@ CASES = {
         {"known": {"signal": "SIGSEGV"}},
     ),
     "GoesOnWithinATest": ("fail", {"passed": 6, "crashed": 3}, INVOCATIONS + OK, {}),
+    "GoesOnInJUnit4": (
+        "fail",
+        {"passed": 2, "crashed": 1},
+        "public static class Old {"
+        + "".join(f"@org.junit.Test public void {name}() {{ {code} }}" for name, code in VINTAGE.items())
+        + "}",
+        {},
+    ),
+    "GoesOnWithParameters": (
+        "fail",
+        {"passed": 1, "crashed": 2},
+        "@org.junit.jupiter.params.ParameterizedTest"
+        " @org.junit.jupiter.params.provider.ValueSource(ints = {1, 2, 3})"
+        f" void a(int n) {{ if (n != 2) {HALT} }}",
+        {},
+    ),
     "ClassCrashes": (
         "fail",
         {"passed": 1, "crashed": 1, "skipped": 2},
@@ -95,7 +112,7 @@ def outcome(tmp_path_factory):
         stack = runner.prepare(planned(folder / "tools")[0])
     (jar,) = stack.mounted[FRAMEWORK].files.rglob("*standalone*.jar")
     sources = {
-        f"{name}/Tests.java": f"package {name}; import org.junit.jupiter.api.*; class Tests {{ {body} }}"
+        f"{name}/Tests.java": f"package {name}; import org.junit.jupiter.api.*; public class Tests {{ {body} }}"
         for name, (_, _, body, _) in CASES.items()
     }
     write_files(folder, sources)

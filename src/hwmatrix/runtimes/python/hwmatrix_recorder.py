@@ -70,6 +70,15 @@ def _message(report: Any) -> str:
     return str(getattr(getattr(report.longrepr, "reprcrash", None), "message", report.longreprtext[-400:]))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: Any) -> None:
+    """Drop the arguments that name a test in a module that crashed, since pytest would not find it."""
+    modules = tuple(f"/{name}" for name in _crashed if "::" not in name)
+    if modules:
+        arguments = session.config.args
+        arguments[:] = [each for each in arguments if not f"/{each.partition('::')[0]}".endswith(modules)]
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: Any) -> Iterator[None]:
     """Record the import of each module, since that is where a native library often crashes."""
