@@ -22,7 +22,7 @@ import org.junit.platform.launcher.TestPlan;
 /** Chooses the tests that are left after a crash. cell/suite.py describes the file that it reads. */
 class HwmatrixRestart {
     /** Nothing says how many invocations a parameterized test has, so this many further ones are asked for. */
-    private static final int FURTHER_INVOCATIONS = 5000;
+    private static final int FURTHER_INVOCATIONS = 2000;
     private static final Pattern NUMBERED = Pattern.compile("\\[([\\w-]+):#(\\d{1,9})\\]");
 
     private final Set<String> done = new HashSet<>();
