@@ -14,6 +14,7 @@ from hwmatrix.runner.cell_runner import open_cell_runner
 pytestmark = pytest.mark.engine
 
 FRAMEWORKS = {"junit": {"maven": "org.junit.platform:junit-platform-console-standalone:1.10.2"}}
+IMPORT = "import org.junit.jupiter.api.*;"
 OK = "@Test void ok() {}"
 OLD = '@Test void old() { Assertions.fail("the \\"old\\"\\tbug"); }'
 NEW = '@Test void recent() { Assertions.fail("a new bug"); }'
@@ -112,7 +113,7 @@ def outcome(tmp_path_factory):
         stack = runner.prepare(planned(folder / "tools")[0])
     (jar,) = stack.mounted[FRAMEWORK].files.rglob("*standalone*.jar")
     sources = {
-        f"{name}/Tests.java": f"package {name}; import org.junit.jupiter.api.*; public class Tests {{ {body} }}"
+        f"{name}/Tests.java": f"package {name}; {IMPORT} public class Tests {{ {body} }}"
         for name, (_, _, body, _) in CASES.items()
     }
     write_files(folder, sources)
