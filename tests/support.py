@@ -158,10 +158,10 @@ def path_without(folder, *programs):
     return str(folder)
 
 
-def make_wheel(folder, name, files, version="1.0", tag="py3-none-any"):
+def make_wheel(folder, name, files, version="1.0", tag="py3-none-any", fields=""):
     info = f"{name}-{version}.dist-info"
     metadata = {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{fields}",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
         f"{info}/RECORD": "",
     }

@@ -53,7 +53,7 @@ def test_several_fitting_wheels_are_an_error_and_one_with_several_tags_is_not(tm
     pip_project(tmp_path, "dist/**/*.whl")
     repaired = stage(tmp_path / "dist", "one", tag="py3-none-manylinux_2_17_x86_64.manylinux2014_x86_64")
     stage(tmp_path / "dist", "arm", tag="py3-none-manylinux2014_aarch64")
-    assert rerun(tmp_path)["resolved"]["mine"]["file"] == repaired.name
+    assert rerun(tmp_path)["output"] == "one\n"
     for folder, tag in (("dist", "py3-none-linux_x86_64"), ("dist/old", repaired.stem.split("-", 2)[2])):
         rival = stage(tmp_path / folder, "two", tag=tag)
         cell = rerun(tmp_path)
@@ -81,10 +81,8 @@ def test_a_candidate_staged_again_is_installed_again(tmp_path, place):
             stage(index / "mine", word)
             cell = rerun(tmp_path)
             assert cell["output"] == f"{word}\n", cell["reason"]
-            assert (cell["resolved"]["mine"]["file"], cell["resolved"]["mine"]["sha256"]) == (
-                wheel.name,
-                sha256(wheel),
-            )
+            assert cell["resolved"]["mine"]["sha256"] == sha256(wheel)
+        assert cell["resolved"]["mine"]["file"] == wheel.name
         unchanged = hwmatrix("run", "--engine", "sandbox", cwd=tmp_path)
         assert (unchanged.cell("s")["cached"], unchanged.cell("s")["notes"]) == (True, [])
         assert "Built" not in unchanged.stdout

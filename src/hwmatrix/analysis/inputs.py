@@ -80,6 +80,9 @@ def _paths_read_by(project: Project, cells: Sequence[PlannedCell]) -> Iterator[P
     for name in sorted({cell.scenario for cell in cells} & project.scenarios.keys()):
         yield project.scenarios[name].folder
         yield from project.scenarios[name].suite_paths.values()
+    for name in sorted({cell.axes.get("framework", "") for cell in cells} & project.frameworks.keys()):
+        for source in (source for recipe in project.matrix.recipes(name) for source in recipe.sources):
+            yield from source.input_paths(project.folder)
     for name in sorted({cell.axes["os"] for cell in cells if "os" in cell.axes}):
         with suppress(ValueError):  # Results may name a system that this version does not know.
             paths = (Path(os.path.normpath(path)) for path in parse_os(name).local_files(project.folder))

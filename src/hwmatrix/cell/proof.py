@@ -1,6 +1,7 @@
 """Holds what was seen inside a cell against what the cell claims to be."""
 
 import re
+import string
 from collections.abc import Mapping
 
 from pydantic import JsonValue
@@ -15,6 +16,7 @@ from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.masks.mask import Mask
+from hwmatrix.runtimes.runtime import Runtime
 
 Proof = dict[str, JsonValue]
 
@@ -50,25 +52,33 @@ def software_job(stack: LayerStack, axes: dict[str, str]) -> Job:
 def prove_software(
     stack: LayerStack, axes: dict[str, str], cuda_errors: Mapping[str, int], recording: Recording
 ) -> Proof:
-    runtime = stack.runtime.name
     prove_cpu(stack.mask, parse_cpu(axes["cpu"]), recording.probe)
-    output = recording.observation.output
-    version = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)', output, re.MULTILINE)
-    if recording.trouble or recording.observation.exit_code != 0 or not version:
-        why = recording.trouble or "\n".join(output.strip().splitlines()[-4:])
-        raise CellError(f"the proof failed: {runtime} {axes[runtime]} does not start on {axes['cpu']}: {why}")
-    running = version[1].replace("_", ".")
-    if not f"{running}.".startswith(f"{axes[runtime]}."):
-        raise CellError(f"the proof failed: the cell has {runtime} {running}, not {axes[runtime]}")
-
+    output, version = recording.observation.output, _prove_runtime(stack.runtime, axes, recording)
     glibc = re.findall(r"^glibc (\S+)", output, re.MULTILINE)[0]
     if glibc != stack.root.system.manifest.glibc:
         raise CellError(f"the proof failed: the cell has glibc {glibc}, which is not that of {axes['os']}")
     return {
-        runtime: running,
+        **version,
         "glibc": glibc,
         "cuda": _prove_cuda(parse_cuda(axes["cuda"]), cuda_errors, output),
     }
+
+
+def _prove_runtime(runtime: Runtime, axes: Mapping[str, str], recording: Recording) -> Proof:
+    """Hold the running version against the cell's. A letter after it, as in 3.14t, names a kind of build."""
+    output, asked = recording.observation.output, runtime.version_in(axes)
+    found = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)([a-z]\b)?', output, re.MULTILINE)
+    if recording.trouble or recording.observation.exit_code != 0 or (asked and not found):
+        why = recording.trouble or "\n".join(output.strip().splitlines()[-4:])
+        what = f"{runtime.name} {asked}" if asked else axes["os"]
+        raise CellError(f"the proof failed: {what} does not start on {axes['cpu']}: {why}")
+    if not found or not asked:
+        return {}
+    numbers, letter = found[1].replace("_", "."), found[2] or ""
+    asked_numbers = asked.rstrip(string.ascii_lowercase)
+    if not f"{numbers}.".startswith(f"{asked_numbers}.") or asked != asked_numbers + letter:
+        raise CellError(f"the proof failed: the cell has {runtime.name} {numbers}{letter}, not {asked}")
+    return {runtime.name: numbers + letter}
 
 
 def _prove_cuda(cuda: Cuda, errors: Mapping[str, int], output: str) -> Proof:

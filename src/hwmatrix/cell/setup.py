@@ -79,6 +79,9 @@ def environment(stack: LayerStack, own: Mapping[str, str]) -> dict[str, str]:
     libraries += [folder for layer in stack.layers for folder in layer.manifest.library_path]
     if libraries:
         env["LD_LIBRARY_PATH"] = ":".join(libraries)
+    if programs := [folder for layer in stack.layers for folder in layer.manifest.program_path]:
+        env["PATH"] = ":".join([*programs, env["PATH"]])
+    env |= {name: value for layer in stack.mounted.values() for name, value in layer.manifest.env.items()}
     image = stack.root.system.manifest.env
     return _overlay(_overlay(image, env), own)
 

@@ -62,7 +62,7 @@ def machine_stack(
     with _suggesting_exclude(axes, "os"):
         system = system_layer(layers, parse_os(axes["os"]), cpu.arch, project_folder)
     with _suggesting_exclude(axes, runtime.name):
-        root = Root(system, runtime.layer(layers, axes[runtime.name], cpu.arch), runtime.name)
+        root = Root(system, runtime.layer(layers, runtime.version_in(axes), cpu.arch), runtime.name)
     mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
     if cuda.parts and cuda.driver != "simulated":
         with _suggesting_exclude(axes, "cuda"):
@@ -75,7 +75,7 @@ def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     """Build all the layers of a cell."""
     machine = machine_stack(layers, cell.axes, project.folder, cell.mask)
     runtime, arch = cell.runtime, parse_cpu(cell.axes["cpu"]).arch
-    name, version = cell.axes["framework"], cell.axes[runtime.name]
+    name, version = cell.axes["framework"], runtime.version_in(cell.axes)
     with _suggesting_exclude(cell.axes, "framework"):
         recipe = project.matrix.recipe_for(name, arch, cell.axes)
     in_recipe = [axis for axis in project.matrix.own_axes_of(name) if axis in cell.axes]

@@ -40,5 +40,6 @@ def default_values(runtime: Runtime) -> dict[str, str]:
 
 @cache
 def _axes(*runtimes: Runtime) -> Mapping[str, Axis]:
-    axes = (FRAMEWORK_AXIS, CPU_AXIS, CUDA_AXIS, *(runtime.axis for runtime in runtimes), OS_AXIS)
+    versions = (runtime.axis for runtime in runtimes if runtime.has_versions)
+    axes = (FRAMEWORK_AXIS, CPU_AXIS, CUDA_AXIS, *versions, OS_AXIS)
     return {axis.name: axis for axis in axes}

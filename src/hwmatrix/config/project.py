@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from hwmatrix.axes.framework import parse_framework
 from hwmatrix.axes.own import declaring_axes, mentioned_axes
 from hwmatrix.base.document import Document
 from hwmatrix.base.text import unknown_name
@@ -77,7 +78,7 @@ class Scenario:
     def is_run_by(self, runtime: Runtime) -> bool:
         """Say whether the runtime starts the reproducer. It does not start a shell script or a command."""
         run = self.spec.run
-        return bool(self.spec.suite) or (isinstance(run, str) and run.endswith(runtime.suffix))
+        return bool(self.spec.suite) or (isinstance(run, str) and Path(run).suffix == runtime.suffix)
 
     def tests(self, framework: str) -> bool:
         return any(condition.holds(framework) for condition in self.spec.frameworks)
@@ -125,6 +126,7 @@ def load_project(path: Path) -> Project:
     if not folders:
         raise InputError(f"{path}: there is no scenario; add one as scenarios/NAME/scenario.yaml beside it")
     project = Project(matrix, document, scenarios, cpu_files)
+    _check_recipes(project)
     for scenario in project.scenarios.values():
         if isinstance(run := scenario.spec.run, str):
             for values in matrix.own_combinations(mentioned_axes(matrix.axes, [run])):
@@ -154,6 +156,20 @@ def _load_scenario(
     return Scenario(folder.name, folder.absolute(), spec, document, matrix_file, own_axes)
 
 
+def _check_recipes(project: Project) -> None:
+    """Check the files that the recipes in use refer to. An entry with a placeholder is left to its cells."""
+    for name in dict.fromkeys(parse_framework(framework).name for framework in project.frameworks):
+        for position, recipe in enumerate(project.matrix.frameworks[name]):
+            entries = ((s, *each) for s in recipe.sources for each in enumerate(s.entries()))
+            for source, number, entry in entries:
+                try:
+                    if "{" not in entry:
+                        source.check_entry(entry, project.folder)
+                except ValueError as error:
+                    place: list[str | int] = ["frameworks", name, position, source.key(), number]
+                    raise project.document.error(place, str(error)) from None
+
+
 def _check_reproducer(scenario: Scenario, project: Project) -> None:
     run = scenario.spec.run
     if isinstance(run, list):
@@ -163,7 +179,7 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
         return scenario.document.error(["run"], message)
 
     path = scenario.folder / run
-    suffixes = [*(runtime.suffix for runtime in RUNTIMES.values()), _SHELL_SCRIPT]
+    suffixes = [*(runtime.suffix for runtime in RUNTIMES.values() if runtime.suffix), _SHELL_SCRIPT]
     if Path(run).is_absolute() or ".." in Path(run).parts:
         raise mistake(f"the reproducer '{run}' must be inside the scenario's folder")
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
@@ -179,7 +195,8 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
         raise mistake(f"'{run}' has Windows line ends, which a shell misreads; save it with LF")
     for framework, runtime in project.frameworks.items():
         if scenario.tests(framework) and path.suffix not in (_SHELL_SCRIPT, runtime.suffix):
-            raise mistake(f"'{run}' cannot run on {framework}, whose cells have only a {runtime.name}")
+            has = f"only a {runtime.name}" if runtime.has_versions else "no runtime"
+            raise mistake(f"'{run}' cannot run on {framework}, whose cells have {has}")
 
 
 def _check_suite(scenario: Scenario, project: Project) -> None:

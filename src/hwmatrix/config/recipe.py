@@ -1,6 +1,6 @@
 """A recipe: an entry of `frameworks` that says which packages make up some versions of a framework."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -14,7 +14,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.label import require_labelled_version
-from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.registry import PLAIN_RUNTIME, RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
 
@@ -38,8 +38,8 @@ def _selecting_keys(runtime: Runtime) -> list[str]:
     return [source.key() for source in runtime.sources if source.selects_runtime]
 
 
-def _spell(runtime: Runtime) -> str:
-    return " and ".join(f"`{key}`" for key in sorted(_selecting_keys(runtime), reverse=True))
+def _spell(keys: Iterable[str]) -> str:
+    return ", ".join(f"`{key}`" for key in sorted(keys, reverse=True))
 
 
 class Recipe(Extensible, frozen=True):
@@ -58,14 +58,20 @@ class Recipe(Extensible, frozen=True):
 
     @model_validator(mode="after")
     def _has_one_runtime(self) -> Self:
-        if len(list(self._selected_runtimes())) != 1:
-            choices = ", or ".join(sorted(map(_spell, RUNTIMES.values()), key=len))
-            raise ValueError(f"a framework has either {choices}; an empty list is the bare runtime")
+        selected = list(self._selected_runtimes())
+        if len(selected) > 1:
+            given = (_spell(key for key in _selecting_keys(each) if key in self.added) for each in selected)
+            raise ValueError(f"a framework has either {', or '.join(sorted(given, key=len))}, not both")
+        if not selected and not any(source.key() in self.added for source in PLAIN_RUNTIME.sources):
+            keys = [key for runtime in RUNTIMES.values() for key in _selecting_keys(runtime)]
+            keys += [source.key() for source in PLAIN_RUNTIME.sources]
+            raise ValueError(f"a framework needs one of {_spell(keys)}; an empty list is the bare runtime")
         own_keys = {key for source in self.runtime.sources for key in source.model_fields}
         for other in RUNTIMES.values():
             for key in (key for source in other.sources for key in source.model_fields):
                 if key not in own_keys and self.added.get(key):
-                    raise ValueError(f"`{key}` is for {_spell(other)}, not for {_spell(self.runtime)}")
+                    own = _spell(own_keys & self.added.keys())
+                    raise ValueError(f"`{key}` is for {_spell(_selecting_keys(other))}, not for {own}")
         return self
 
     def _selected_runtimes(self) -> Iterator[Runtime]:
@@ -73,7 +79,7 @@ class Recipe(Extensible, frozen=True):
 
     @property
     def runtime(self) -> Runtime:
-        return next(self._selected_runtimes())
+        return next(self._selected_runtimes(), PLAIN_RUNTIME)
 
     @cached_property
     def sources(self) -> list[Source]:

@@ -11,6 +11,7 @@ from hwmatrix.cell.stack import LayerStack
 from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
 from hwmatrix.results import CellResult, Diagnosis, Kind
+from hwmatrix.runtimes.files import own_files
 from hwmatrix.runtimes.runtime import PackedLibrary
 
 
@@ -96,6 +97,9 @@ def _owner(path: Path, stack: LayerStack) -> str | None:
     for name, files in stack.runtime.installed_files(layer) if is_framework else ():
         if path in files:
             return name if name in layer.manifest.packages else None
+    for name, place in own_files(layer) if is_framework else ():
+        if path.is_relative_to(place):
+            return name
     return next(iter(layer.manifest.packages)) if len(layer.manifest.packages) == 1 else None
 
 

@@ -18,6 +18,7 @@ from hwmatrix.layers.origins import Origins, WatchedFile, file_stamp
 from hwmatrix.results import Package
 
 TOOL_TIMEOUT = 1800
+_TOOL_LOG = "tool.log"
 
 # This is how uv, rattler and Maven say that a registry has nothing that fits.
 _NOT_PUBLISHED = re.compile(
@@ -37,9 +38,11 @@ class Manifest(BaseModel):
     """Java's class path entries, in order, as paths inside the cell."""
     library_path: list[str] = []
     """The folders for the loader to search, in order, as paths inside the cell."""
+    program_path: list[str] = []
+    """The folders to put on PATH, in the same way."""
     glibc: str = ""
     env: dict[str, str] = {}
-    """The variables that the user's own image sets."""
+    """The variables that it sets in a cell, such as those of the user's own image."""
     pins: dict[str, str] = {}
     """The exact version of all that was resolved, by `registry:package`."""
     local: list[str] = []
@@ -94,15 +97,19 @@ class Build:
         inherited: Mapping[str, str] = os.environ,
     ) -> str:
         """Run a tool on the host, and return its output. `env` is added to the `inherited` variables."""
-        log = self.scratch / "tool.log"
+        log = self.scratch / _TOOL_LOG
         with log.open("wb") as stream, _following(log, self.detail):
             status = self.workspace.run(command, stream, TOOL_TIMEOUT, {**inherited, **(env or {})})
-        output = log.read_text(errors="replace")
+        output = self.last_output()
         if status:
             complaint = _complaint(output)
             kind = NotPublishedError if _NOT_PUBLISHED.search(complaint) else ToolError
             raise kind(f"{tool} failed: {complaint}")
         return output
+
+    def last_output(self) -> str:
+        """Return all that the latest tool printed, also if it failed."""
+        return (self.scratch / _TOOL_LOG).read_text(errors="replace")
 
 
 Recheck = Callable[[Build, Manifest], bool]

@@ -86,6 +86,6 @@ def _layers(cell: Cell) -> tuple[str, ...]:
         axes["framework"],
         parse_cpu(axes["cpu"]).arch.name,
         axes["os"],
-        axes[cell.runtime.name],
+        cell.runtime.version_in(axes),
         axes["cuda"],
     )

@@ -9,7 +9,7 @@ from hwmatrix.axes.framework import parse_framework
 from hwmatrix.errors import CellError
 from hwmatrix.layers.build import Manifest
 
-_VERSIONED_FILE = re.compile(r"(?P<name>.+?)-(?P<version>\d.*)\.\w+")
+_VERSIONED_FILE = re.compile(r"(?P<name>.+?)-(?P<version>\d.*)\.jar")
 
 
 def require_labelled_version(framework: str, manifest: Manifest) -> None:

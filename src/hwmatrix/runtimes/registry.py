@@ -3,15 +3,20 @@
 from collections.abc import Container
 
 from hwmatrix.runtimes.jvm.runtime import Jvm
+from hwmatrix.runtimes.plain.runtime import Plain
 from hwmatrix.runtimes.python.runtime import Python
 from hwmatrix.runtimes.runtime import Runtime
 
-RUNTIMES: dict[str, Runtime] = {runtime.name: runtime for runtime in (Jvm(), Python())}
+RUNTIMES: dict[str, Runtime] = {runtime.name: runtime for runtime in (Jvm(), Python(), Plain())}
 
 DEFAULT_RUNTIME = RUNTIMES[Python.axis.name]
 """The runtime of cells that test only the machine, as those of `doctor` do."""
 
+PLAIN_RUNTIME = RUNTIMES[Plain.axis.name]
+"""The runtime of a recipe whose keys select no other."""
+
 
 def runtime_of(axes: Container[str]) -> Runtime:
     """Return the runtime of a cell, given the axes that apply to it."""
-    return next(runtime for name, runtime in RUNTIMES.items() if name in axes)
+    versioned = (runtime for runtime in RUNTIMES.values() if runtime.has_versions)
+    return next((runtime for runtime in versioned if runtime.name in axes), PLAIN_RUNTIME)

@@ -69,9 +69,11 @@ class Reproducer:
 
 class Runtime(ABC):
     axis: Axis
-    """The axis that gives its version. Exactly one runtime's axis applies to each cell."""
-    suffix: str
-    """The ending of the reproducer files that it runs."""
+    """The axis that gives its version. At most one runtime's axis applies to a cell."""
+    has_versions: bool = True
+    """Without versions, its axis only lends it a name, and is in no matrix and no cell."""
+    suffix: str | None
+    """The ending of the reproducer files that it runs, if it runs any."""
     sources: Sequence[type[Source]]
     """Where its frameworks' packages come from, in the order of installing."""
     suite_runner: SuiteRunner | None = None
@@ -87,6 +89,10 @@ class Runtime(ABC):
     @property
     def name(self) -> str:
         return self.axis.name
+
+    def version_in(self, axes: Mapping[str, str]) -> str:
+        """Return its version in a cell. That is empty if it has no versions."""
+        return axes[self.name] if self.has_versions else ""
 
     @abstractmethod
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:

@@ -96,6 +96,13 @@ class Source(Section, frozen=True):
         """List the entries that are paths or globs of the user's own files."""
         return []
 
+    def input_paths(self, folder: Path) -> list[Path]:
+        """List the user's other files and folders that decide what it installs. A sign-off compares them."""
+        return []
+
+    def check_entry(self, entry: str, folder: Path) -> None:
+        """Raise ValueError if an entry refers to a file that is missing or wrong, and that no build makes."""
+
     def may_provide(self, word: str) -> bool:
         """Say whether a package with `word` in its name could be among those of this source."""
         return any(word in entry for entry in self.entries())

@@ -1,6 +1,7 @@
 """Runs uv, which comes with hwmatrix, with only those of the user's settings that reach a registry."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import tomli_w
@@ -12,12 +13,12 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch.uv_settings import read_uv_settings
 
 
-def uv(build: Build, *arguments: str | Path, retries: bool = True) -> None:
+def uv(build: Build, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
     settings, config = read_uv_settings(), build.scratch / "reaching-registries.toml"
     config.write_text(tomli_w.dumps(settings.config), encoding="utf-8")
     options = ["--color=never", "--config-file", str(config)]
     options += ["--cache-dir", str(build.workspace.cache / "downloads" / "uv")]
-    own = {"UV_NO_WRAP": "1"} | ({} if retries else {"UV_HTTP_RETRIES": "0"})
+    own = {"UV_NO_WRAP": "1"} | dict(env or {})
     build.run("uv", [find_uv_bin(), *arguments, *options], own, inherited=settings.environment)
 
 

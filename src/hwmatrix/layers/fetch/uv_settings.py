@@ -94,7 +94,10 @@ def _config_files() -> Iterator[tuple[Path, Any]]:
 
 
 def _project_files(start: Path) -> Iterator[tuple[Path, Any]]:
-    """Yield the nearest settings of a project, and those of the workspace that it lies in."""
+    """Yield the first settings from the project's root upwards, and those of its workspace."""
+    start = next(
+        (folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), start
+    )
     is_nearest = True
     for folder in (start, *start.parents):
         try:

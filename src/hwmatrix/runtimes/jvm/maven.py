@@ -137,9 +137,8 @@ def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArti
         repository = without_staged_versions(settings.local_repository, settings.staging_ids, build.scratch)
         command.append(f"-Dmaven.repo.local={repository}")
         output = build.run("Maven", command, env, inherited=settings.environment)
-    if (
-        settings.is_offline or "Could not transfer metadata" in output
-    ):  # It goes on with the list that it has.
+    # Maven goes on with the list of versions that it has, and only warns.
+    if settings.is_offline or "Could not transfer metadata" in output:
         build.notes.append(fallback_note(build.name))
     jars = list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
     build.origins.registries["maven"] = settings.locations

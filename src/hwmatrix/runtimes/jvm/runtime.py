@@ -10,6 +10,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
+from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
 from hwmatrix.runtimes.jvm import classes, javacpp
 from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
@@ -48,7 +49,7 @@ class Jvm(Runtime):
         version_of=str,
     )
     suffix = ".java"
-    sources = (LocalJars, Maven, UnpackedLibraries)
+    sources = (LocalJars, Maven, UnpackedLibraries, Files)
     suite_runner = SuiteRunner("junit", package="org.junit.platform:junit-platform-console-standalone")
     version_command = "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version"
     package_support = JvmPackages()

@@ -23,7 +23,7 @@ _WHEEL = re.compile(r"(?<![\w.+!-])[\w.+!-]+\.whl\b")
 
 def newest_version(layers: LayerStore, requirement: str, platform: WheelPlatform) -> str:
     """Return the newest version that meets a requirement and has a wheel for the platform."""
-    machine = ["--python-version", platform.python, "--python-platform", platform.uv_name]
+    machine = ["--python-version", platform.python.removesuffix("t"), "--python-platform", platform.uv_name]
     pins = _compile(layers, requirement, "--refresh", "--only-binary=:all:", "--no-deps", *machine)
     pin = re.search(r"==(\S+)", pins)
     if not pin:

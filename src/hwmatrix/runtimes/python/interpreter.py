@@ -11,11 +11,19 @@ from hwmatrix.runtimes.conda_runtime import LEFT_TO_THE_SYSTEM, install_runtime
 
 def python_layer(layers: LayerStore, version: str, arch: Arch = HOST_ARCH) -> Layer:
     def fill(build: Build) -> None:
-        install_runtime(build, "python", version, arch)
+        install_runtime(build, "python", _conda_version(version), arch)
         native = build.files if arch.is_host else python_layer(layers, version).files
         _compile_standard_library(build, native / "bin" / "python")
 
     return layers.layer("python", for_arch(f"python {version}", arch), [LEFT_TO_THE_SYSTEM], fill)
+
+
+def _conda_version(version: str) -> str:
+    """Spell a version as conda-forge does, where free-threading is a kind of build: 3.14=*_cp314t."""
+    if not version.endswith("t"):
+        return version
+    major, minor, *patch = version[:-1].split(".")
+    return f"{version[:-1]}{'' if patch else '.*'}=*_cp{major}{minor}t"
 
 
 def _compile_standard_library(build: Build, python: Path) -> None:
@@ -25,5 +33,5 @@ def _compile_standard_library(build: Build, python: Path) -> None:
     """
     (library,) = {path.parent.resolve() for path in build.files.glob("lib/python3*/os.py")}
     options = ("-q", "-f", "-j0", "--invalidation-mode=unchecked-hash")
-    left_out = r"python3[\d.]+/(test|idlelib|lib2to3)/"
+    left_out = r"python3[\d.]+t?/(test|idlelib|lib2to3)/"
     build.run("compileall", [python, "-I", "-m", "compileall", *options, "-x", left_out, library])

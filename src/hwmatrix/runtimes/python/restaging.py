@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hwmatrix.layers.build import Build, Manifest
-from hwmatrix.layers.fetch.uv_settings import read_uv_settings
+from hwmatrix.layers.build import Manifest
 from hwmatrix.layers.origins import file_stamp
 from hwmatrix.layers.store import digest
 from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver, local_path
@@ -16,34 +15,35 @@ from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver, local_pa
 _REGISTRY = "pypi"
 
 
-def record_origins(build: Build, files: Sequence[ResolvedFile]) -> None:
+def record_origins(resolver: Resolver, files: Sequence[ResolvedFile]) -> None:
     """Note where these files came from."""
+    build = resolver.build
     for file in files:
         if file.path:
             build.watch(file.path, file.sha256)
         elif file.is_direct:
             build.origins.direct_urls[file.package] = file.url
     pinned = [file.package for file in files if not (file.path and file.is_direct)]
-    build.origins.registries[_REGISTRY] = _state_of_locations(pinned)
+    build.origins.registries[_REGISTRY] = _state_of_locations(resolver.locations, pinned)
 
 
 def is_still_published(resolver: Resolver, stored: Manifest) -> bool:
     """Say whether resolving the stored layer's versions again would give the same files."""
     errand = resolver.build
     pins, urls = errand.pins(_REGISTRY), errand.origins.direct_urls
-    state = _state_of_locations(pins)
-    is_remote = urls or not all(map(local_path, read_uv_settings().locations))
+    state = _state_of_locations(resolver.locations, pins)
+    is_remote = urls or not all(map(local_path, resolver.locations))
     if not pins or (state == errand.origins.registries.get(_REGISTRY) and not is_remote):
         return True
     requirements = [f"{name} @ {urls[name]}" if name in urls else f"{name}=={pins[name]}" for name in pins]
+    resolver.from_source.update(name for name in pins if not str(stored.packages[name].file).endswith(".whl"))
     files = resolver.resolve(requirements, ["--no-deps"])
     errand.origins.registries[_REGISTRY] = state
     return all(file.sha256 == stored.packages[file.package].sha256 for file in files)
 
 
-def _state_of_locations(packages: Iterable[str]) -> str:
+def _state_of_locations(locations: Sequence[str], packages: Iterable[str]) -> str:
     """Return a digest of where uv looks, and of what the places on this host offer for these packages."""
-    locations = read_uv_settings().locations
     folders = [path for path in map(local_path, locations) if path]
     folders += [folder / package for folder in folders for package in sorted(packages)]
     return digest([locations, [_listing(folder) for folder in folders]])

@@ -1,6 +1,7 @@
 """Python as a `Runtime`."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.files import Files
+from hwmatrix.runtimes.python.conda_packages import Conda
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.module_init import module_entry_points
@@ -29,11 +32,17 @@ if TYPE_CHECKING:
     from hwmatrix.binaries.elf import Elf
 
 _RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
+_PRINT_VERSION = """import sys
+has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+print("python version %d.%d.%d" % sys.version_info[:3] + ("" if has_gil else "t"))
+"""
 
 
 def _parse_version(text: str) -> str:
-    if not re.fullmatch(r"3(\.[0-9]+){1,2}", text):
-        raise ValueError(f"'{text}' is not a Python version; write it like 3.11 or 3.11.9")
+    if not re.fullmatch(r"3(\.[0-9]+){1,2}t?", text):
+        raise ValueError(f"'{text}' is not a Python version; write it like 3.11, 3.11.9 or 3.14t")
+    if text.endswith("t") and int(text[:-1].split(".")[1]) < 13:
+        raise ValueError(f"there is no Python {text}: free-threaded builds begin with 3.13t")
     return text
 
 
@@ -48,9 +57,9 @@ class Python(Runtime):
         version_of=str,
     )
     suffix = ".py"
-    sources = (Pip,)
+    sources = (Conda, Pip, Files)
     suite_runner = SuiteRunner("pytest", package="pytest", settings_files=SETTINGS_FILES)
-    version_command = "python -c 'import sys; print(\"python version\", sys.version.split()[0])'"
+    version_command = shlex.join(["python", "-c", _PRINT_VERSION])
     framework_depends_on = ("python", "os")
     relative_cost = 0.3
     package_support = PythonPackages()

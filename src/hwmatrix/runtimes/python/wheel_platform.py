@@ -35,15 +35,16 @@ class WheelPlatform:
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
-        version = tuple(map(int, self.python.split(".")[:2]))
+        version = tuple(map(int, self.python.removesuffix("t").split(".")[:2]))
         interpreter = "cp{}{}".format(*version)
+        abi = f"{interpreter}t" if self.python.endswith("t") else interpreter
         platforms = [
             f"{name}_{self.arch}"
             for minor in range(int(self.glibc.split(".")[1]), 4, -1)
             for name in filter(None, (f"manylinux_2_{minor}", _LEGACY_PLATFORMS.get(minor)))
         ] + [f"linux_{self.arch}"]
         supported = (
-            *tags.cpython_tags(version, [interpreter], platforms),
+            *tags.cpython_tags(version, [abi], platforms),
             *tags.compatible_tags(version, interpreter, platforms),
         )
         return {tag: rank for rank, tag in enumerate(supported)}

@@ -89,5 +89,9 @@ def _platforms(wanted: Platform, systems: Sequence[System], pythons: Sequence[st
 
 def _pythons_named_by(wheel: str) -> list[str]:
     """List the versions of CPython in a wheel's tags, oldest first."""
-    found = (re.fullmatch(r"cp3([0-9]{1,2})", tag.interpreter) for tag in parse_wheel_filename(wheel)[3])
-    return [f"3.{minor}" for minor in sorted({max(int(each[1]), _OLDEST_MINOR) for each in found if each})]
+    named = {
+        (max(int(found[1]), _OLDEST_MINOR), "t" * tag.abi.endswith("t"))
+        for tag in parse_wheel_filename(wheel)[3]
+        if (found := re.fullmatch(r"cp3([0-9]{1,2})", tag.interpreter))
+    }
+    return [f"3.{minor}{letter}" for minor, letter in sorted(named)]

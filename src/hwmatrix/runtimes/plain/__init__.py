@@ -1,0 +1,1 @@
+"""The plain runtime: programs that need no Python and no JVM."""

@@ -1,0 +1,89 @@
+"""Installs a recipe's requirements into a virtual environment, and checks what it then holds."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hwmatrix.errors import CellError
+from hwmatrix.layers.build import require_unchanged
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.python.index import published_wheels
+from hwmatrix.runtimes.python.requirement_files import Listed
+from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver
+from hwmatrix.runtimes.python.restaging import record_origins
+from hwmatrix.runtimes.python.source_builds import native_code_error
+
+
+@dataclass(frozen=True)
+class Installation:
+    layers: LayerStore
+    resolver: Resolver
+    listed: Listed
+    own_files: Mapping[Path, tuple[str, str]]
+    """The user's own files by their real path, each with its path in results and its hash in the key."""
+
+    def run(self, requirements: Sequence[str], options: Sequence[str]) -> None:
+        build = self.resolver.build
+        # What an earlier source has installed stays, and the other packages are chosen to suit it.
+        present = _installed_versions(build.files)
+        limits = build.scratch / "limits.txt"
+        lines = [*self.listed.constraints, *(f"{name}=={version}" for name, version in present.items())]
+        limits.write_text("\n".join(lines), encoding="utf-8")
+        options = [*options, *(["--constraints", limits.as_uri()] if lines else [])]
+
+        files = self.resolver.resolve_allowing_sdists(requirements, options, self._refuse_native_release)
+        for file in files:
+            if file.is_direct and file.package in present:
+                raise CellError(f"{file.name} would replace the {file.package} that `conda` installs")
+        files = [file for file in files if file.package not in present]
+        self._record(files)
+        self.resolver.install(files)
+        _require_installed(build.files, [*requirements, *(f"{f.package}=={f.version}" for f in files)])
+
+    def _refuse_native_release(self, sdist: ResolvedFile) -> None:
+        """Refuse, without running any of it, an sdist whose release has wheels for other platforms."""
+        wheels: list[str] = []
+        with suppress(CellError):  # Then its build will show what it is.
+            wheels = published_wheels(self.layers, sdist.package, sdist.version)
+        if native := [wheel for wheel in wheels if not wheel.endswith("-none-any.whl")]:
+            raise native_code_error(f"{sdist.package}=={sdist.version}", f"the release has {native[0]}")
+
+    def _record(self, files: Sequence[ResolvedFile]) -> None:
+        build, others = self.resolver.build, []
+        for file in files:
+            if file.sha256 not in self.listed.hashes.get(file.package, [file.sha256]):
+                raise CellError(f"{file.name} has SHA-256 {file.sha256}, which no --hash for it allows")
+            path = None
+            if file.path and file.path.resolve() in self.own_files:
+                path, sha256 = self.own_files[file.path.resolve()]
+                require_unchanged(file.path, sha256, file.sha256)
+            else:
+                others.append(file)
+            build.record(file.package, file.version, file.sha256, file.name, path)
+            if file.path and file.is_direct:
+                build.manifest.local.append(file.package)
+            else:
+                build.manifest.pins[f"pypi:{file.package}"] = file.version
+        record_origins(self.resolver, others)
+
+
+def _installed_versions(environment: Path) -> dict[str, str]:
+    folders = environment.glob("lib/python*/site-packages/*.dist-info")
+    return {
+        canonicalize_name(name): version for name, _, version in (f.stem.rpartition("-") for f in folders)
+    }
+
+
+def _require_installed(environment: Path, requirements: Sequence[str]) -> None:
+    """Hold the environment against each requirement that applies whatever the platform."""
+    installed = _installed_versions(environment)
+    for requirement in (each for each in map(Requirement, requirements) if not each.marker):
+        version = installed.get(canonicalize_name(requirement.name))
+        if version is None:
+            raise CellError(f"the recipe asks for {requirement}, but it was not installed")
+        if not requirement.specifier.contains(version, prereleases=True):
+            raise CellError(f"the recipe asks for {requirement}, but {version} was installed")
