@@ -1,5 +1,6 @@
 """check, bisect and scan on published packages whose crashes were reported."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -70,6 +71,27 @@ def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
     seen = diagnosis(found, cpu="Haswell", python="3.12")
     assert (seen["feature"], seen["package"]) == ("avx512dq", "anuga")
     assert "avx512dq" in found["requires"]
+
+
+def test_every_linux_wheel_of_a_release_is_accounted_for(tmp_path):
+    pythons = ["cp39-cp39", "cp310-cp310", "cp311-cp311", "cp312-cp312", "cp313-cp313", "cp313-cp313t"]
+    platforms = itertools.product(("manylinux2014", "musllinux_1_2"), ("x86_64", "aarch64", "i686"))
+    for python, (libc, arch) in itertools.product(pythons, platforms):
+        interpreter, abi = python.split("-")
+        tags = ["--python-version", interpreter[2:], "--abi", abi, "--platform", f"{libc}_{arch}"]
+        download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest=wheelhouse", *tags]
+        command = [sys.executable, "-m", "pip", *download, "markupsafe==3.0.2"]
+        subprocess.run(command, cwd=tmp_path, check=True, timeout=600)
+    found = answer(tmp_path, "check", "wheelhouse", "--cpu", "qemu64", "--cpu", "cortex-a53", code=3)
+    rows = {row["package"]: row for row in found["rows"]}
+    assert rows.keys() == {f"wheelhouse/{path.name}" for path in tmp_path.glob("wheelhouse/*")}
+    assert len(rows) == 36
+    for name, row in rows.items():
+        if row["outcome"] == "pass":
+            assert [cell["resolved"]["markupsafe"]["file"] for cell in row["cells"]] == [name.split("/")[1]]
+        else:
+            assert (row["outcome"], bool(row["reason"])) == ("not-tried", True)
+            assert "i686" in name or "musllinux" in name, row
 
 
 def test_violations_lib(tmp_path):

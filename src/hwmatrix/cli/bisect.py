@@ -14,6 +14,7 @@ from hwmatrix.errors import InputError
 
 if TYPE_CHECKING:
     from hwmatrix.commands.bisect.bisection import Bisection
+    from hwmatrix.results import MaskSetting
 
 _MACHINE = ("cpu", "cuda", "jdk", "python", "os")
 """The flags that fix an axis of the machine."""
@@ -37,6 +38,7 @@ _MACHINE = ("cpu", "cuda", "jdk", "python", "os")
 @options.run_code
 @options.extras
 @options.matrix_file
+@options.mask
 @options.engine
 @options.as_json
 def command(
@@ -48,6 +50,7 @@ def command(
     run: str | None,
     extras: tuple[str, ...],
     matrix: Path,
+    mask: "MaskSetting | None",
     engine: str | None,
     as_json: bool,
     **machine: str | None,
@@ -81,7 +84,7 @@ def command(
         if framework:
             raise InputError(f"--framework is for a scenario, and {matrix} has none named {package}")
 
-    axis = axis or _guess_axis(good, bad, runtime.name if pinned else "framework")
+    axis = axis or _guess_axis(good, bad, runtime.name if pinned and runtime.has_versions else "framework")
     if axis in fixed:
         raise InputError(f"--{axis} fixes the axis that --good and --bad are on")
     if unused := (RUNTIMES.keys() - {runtime.name}) & {axis, *fixed}:
@@ -90,7 +93,7 @@ def command(
         raise InputError("a file has no other versions; name the published package")
     good, bad = (_version(value) if axis == "framework" else axis_value(axis, value) for value in (good, bad))
 
-    with show_trials() as progress, open_harness(engine, progress) as harness:
+    with show_trials() as progress, open_harness(engine, progress, mask=mask) as harness:
         target = ScenarioTarget(harness, *found, axes) if found else PackageTarget(harness, named, run)
         bisection = Bisector(target, axis, fixed).run(good, bad)
     click.echo(

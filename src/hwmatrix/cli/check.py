@@ -1,6 +1,7 @@
 """hwmatrix check"""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from hwmatrix.commands.check.inputs import Inputs
     from hwmatrix.commands.check.installing import Installation
     from hwmatrix.commands.check.machines import Machine
+    from hwmatrix.results import MaskSetting
     from hwmatrix.runtimes.package import NamedPackage
 
 _ARCH_BY_NAME = {name: arch for arch in ARCHES.values() for name in (arch.name, *arch.other_names)}
@@ -28,6 +30,15 @@ class _Reply(NamedTuple):
 
 @click.command("check")
 @click.argument("words", metavar="PACKAGE...", nargs=-1)
+@click.option(
+    "-r",
+    "--requirement",
+    "lists",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="Try each package of a requirements file. Repeatable.",
+)
 @options.run_code
 @options.extras
 @click.option(
@@ -45,16 +56,19 @@ class _Reply(NamedTuple):
 @click.option("--python", metavar="VERSION", multiple=True, help="Default: the one that each wheel is for.")
 @click.option("--os", metavar="SYSTEM", multiple=True, help="Default: for a gate, what a wheel's tags name.")
 @click.option("--against", metavar="OLD", help="Exit with 1 if PACKAGE needs more than OLD.")
+@options.mask
 @options.jobs
 @options.engine
 @options.as_json
 def command(
     words: Sequence[str],
+    lists: Sequence[Path],
     run: str | None,
     extras: Sequence[str],
     arch: str | None,
     cpus: Sequence[str],
     against: str | None,
+    mask: "MaskSetting | None",
     jobs: int | None,
     engine: str | None,
     as_json: bool,
@@ -62,11 +76,11 @@ def command(
 ) -> int:
     """Find the CPUs and JDKs that packages work on, with no matrix file.
 
-    PACKAGE is a wheel, a jar, a folder of them, a requirement (numpy==2.4.0) or a Maven coordinate
-    (group:artifact:version).
+    PACKAGE is a wheel, a jar, a folder of them, an executable, a requirement (numpy==2.4.0) or a Maven
+    coordinate (group:artifact:version).
 
-    With a folder, several packages or --cpu, this is a gate for CI. It prints one table, and exits with 1
-    if anything fails, or else with 3 if anything could not be tried.
+    With a folder, several packages, -r or --cpu, this is a gate for CI. It prints one table, and exits with
+    1 if anything fails, or else with 3 if anything could not be tried.
     """
     import json
 
@@ -79,11 +93,11 @@ def command(
     from hwmatrix.commands.check.machines import read_machines
     from hwmatrix.layers.systems.registry import parse_os
 
-    words, more_cpus = split_off_machines(words, has_list=False) if cpus else (words, [])
-    if not words:
-        raise click.UsageError("Name a PACKAGE or a folder.")
-    inputs, machines = read_inputs(words, extras), read_machines([*cpus, *more_cpus])
-    is_gate = bool(inputs.has_folder or machines or len(words) > 1)
+    words, more_cpus = split_off_machines(words, bool(lists)) if cpus else (words, [])
+    if not words and not lists:
+        raise click.UsageError("Name a PACKAGE, a folder, or a file with -r.")
+    inputs, machines = read_inputs(words, lists, extras), read_machines([*cpus, *more_cpus])
+    is_gate = bool(inputs.has_folder or lists or machines or len(words) > 1)
     if is_gate and against is not None:
         raise InputError("--against compares one package with another; it takes no folder, -r or --cpu")
     packages = [*inputs.packages.values(), *([] if against is None else [parse_package(against, extras)])]
@@ -92,7 +106,7 @@ def command(
     _require_consistent(packages, run, fixed, is_gate)
     arches = _arches(_ARCH_BY_NAME.get(arch or ""), machines)
 
-    with show_trials() as progress, open_harness(engine, progress, jobs) as harness:
+    with show_trials() as progress, open_harness(engine, progress, jobs, mask) as harness:
         installation = Installation(harness, run, system, next(iter(fixed.values()), None))
         if is_gate:
             reply = _gate(installation, inputs, arches, machines)

@@ -36,7 +36,9 @@ mask = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 run_code = click.option(
-    "--run", metavar="CODE", help="Python code to run, or a Java class to load. Default: load the package."
+    "--run",
+    metavar="CODE",
+    help="Python code, a Java class, or a command for an executable. Default: just load or start it.",
 )
 extras = click.option(
     "--with", "extras", metavar="PACKAGE", multiple=True, help="Install this beside it. Repeatable."

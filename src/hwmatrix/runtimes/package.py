@@ -34,6 +34,8 @@ class NamedPackage:
     """The architecture that it is built for, if it says so."""
     companions: tuple[str, ...] = ()
     """The packages to install beside it, as typed. In them, `{version}` stands for its own version."""
+    list_file: Path | None = None
+    """The file given with `-r`, if this stands for that whole file or for one of the packages in it."""
 
     @property
     def framework(self) -> str:
@@ -121,6 +123,18 @@ class PackageSupport(ABC):
     def parse_name(self, text: str) -> NamedPackage | None:
         """Read the name of a published package, or return None if this runtime does not write names so."""
         return None
+
+    def parse_list(self, path: Path) -> NamedPackage | None:
+        """Read the file given with `-r` as one package that installs all that the file lists."""
+        return None
+
+    def members_of(self, listing: NamedPackage, platform: Platform) -> Sequence[tuple[NamedPackage, bool]]:
+        """List the packages in a result of `parse_list`, each with whether it is meant for the platform."""
+        return ()
+
+    def recipe_entries(self, package: NamedPackage) -> list[str]:
+        """Return what a recipe lists under the package's `recipe_key`."""
+        return [package.entry]
 
     def require_installable(self, package: NamedPackage) -> None:
         """Raise InputError if the package is not named fully enough to be installed."""

@@ -27,7 +27,7 @@ class _LinePerCell(Progress):
     def finished(self, result: CellResult) -> None:
         self._console.print(
             terminal_text(f"{result.verdict:6}", STYLES[result.verdict]),
-            terminal_text(result.id.partition("__")[2]),
+            terminal_text(result.id.removeprefix("check__")),
             terminal_text(f"{result.seconds:.1f} s", "dim"),
         )
 

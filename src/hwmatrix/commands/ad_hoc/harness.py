@@ -15,7 +15,7 @@ from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
-from hwmatrix.results import CellResult, Verdict
+from hwmatrix.results import CellResult, MaskSetting, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_store
 from hwmatrix.runner.schedule import default_jobs
 from hwmatrix.runtimes.runtime import Runtime
@@ -32,6 +32,7 @@ class Harness:
     engine: Engine
     jobs: int | None = None
     """How many cells run at a time. By default, this is fitted to the host."""
+    mask: MaskSetting = "qemu"
 
     def temporary_folder(self) -> Path:
         """Make a temporary folder that is deleted with the workspace."""
@@ -49,9 +50,11 @@ class Harness:
 
 
 @contextmanager
-def open_harness(engine: str | None, progress: Progress, jobs: int | None = None) -> Iterator[Harness]:
+def open_harness(
+    engine: str | None, progress: Progress, jobs: int | None = None, mask: MaskSetting | None = None
+) -> Iterator[Harness]:
     with open_store(progress) as layers, closing(open_engine(engine, layers, Path.cwd())) as opened:
-        yield Harness(layers, opened, jobs)
+        yield Harness(layers, opened, jobs, mask or Harness.mask)
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,8 @@ class CellTemplate:
 
     def cell(self, machine: Mapping[str, str]) -> Cell:
         values = default_values(self.runtime) | dict(self.axes) | dict(machine)
-        return Cell(
-            self.scenario, {axis: values[axis] for axis in axes_for(self.runtime)} | own_values(values)
-        )
+        axes = {axis: values[axis] for axis in axes_for(self.runtime)} | own_values(values)
+        return Cell(self.scenario, axes, self.harness.mask)
 
     def run(self, machine: Mapping[str, str]) -> CellResult:
         result = self.runner.run(self.cell(machine), self.harness.temporary_folder())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import yaml
+from pydantic import ValidationError
 
 from hwmatrix.commands.ad_hoc.harness import CellTemplate, Harness
 from hwmatrix.config.project import Project, load_project
@@ -60,6 +61,12 @@ def parse_package(text: str, companions: Sequence[str] = ()) -> NamedPackage:
     raise InputError(f"'{text}' is not {', '.join(others)}, or {last}")
 
 
+def parse_list(path: Path, companions: Sequence[str] = ()) -> NamedPackage:
+    """Read the file given with `-r`."""
+    listing = next(filter(None, (support.parse_list(path) for support in package_supports())))
+    return replace(listing, companions=tuple(companions))
+
+
 def runtime_for(package: NamedPackage) -> Runtime:
     return next(runtime for runtime in RUNTIMES.values() if runtime.package_support is package.support)
 
@@ -72,8 +79,11 @@ def recipe_for(package: NamedPackage) -> Recipe:
         if each.support is not package.support:
             raise InputError(f"{each.entry} and {package.entry} do not run on the same runtime")
         each.support.require_installable(each)
-        entries.setdefault(each.recipe_key, []).append(each.entry)
-    return Recipe.model_validate(entries)
+        entries.setdefault(each.recipe_key, []).extend(each.support.recipe_entries(each))
+    try:
+        return Recipe.model_validate(entries)
+    except ValidationError as error:
+        raise InputError(f"cannot use {package.entry}: {error.errors()[0]['msg']}") from None
 
 
 def with_known_libc(harness: Harness, platform: Platform) -> Platform:
@@ -87,29 +97,40 @@ def with_known_libc(harness: Harness, platform: Platform) -> Platform:
 def prepare(harness: Harness, package: NamedPackage, code: str | None, platform: Platform) -> PreparedPackage:
     """Install a package, and write a scenario that runs `code` or else just loads it."""
     platform = with_known_libc(harness, platform)
+    return prepare_installed(harness, install(harness, package, platform), code, platform)
+
+
+def install(harness: Harness, package: NamedPackage, platform: Platform) -> Installed:
+    """Install a package for a platform whose C library is known."""
 
     def layer(each: NamedPackage, version: str) -> Layer:
         arch, glibc = platform.arch, platform.system.glibc or ""
         return recipe_for(each).layer(harness.layers, each.framework, version, arch, glibc, Path.cwd())
 
-    installed = package.support.install(Installer(harness.layers, platform, layer), package)
-    return _prepare_program(harness, installed, code, platform)
+    return package.support.install(Installer(harness.layers, platform, layer), package)
 
 
-def _prepare_program(
-    harness: Harness, installed: Installed, code: str | None, platform: Platform
+def prepare_installed(
+    harness: Harness,
+    installed: Installed,
+    code: str | None,
+    platform: Platform,
+    member: NamedPackage | None = None,
 ) -> PreparedPackage:
+    """Write the scenario for what has been installed, or for one `member` of an installed list."""
+    scenario = f"load-{member.framework.partition('@')[0]}" if member else _SCENARIO
     support, runtime = installed.package.support, runtime_for(installed.package)
     root = harness.temporary_folder()
-    folder = root / "scenarios" / _SCENARIO
+    folder = root / "scenarios" / scenario
     folder.mkdir(parents=True)
-    program = support.write_program(installed, code, platform.arch, folder)
+    tried = installed._replace(package=member) if member else installed
+    program = support.write_program(tried, code, platform.arch, folder)
     project = _write_project(root, installed.package, program.file)
 
     axes = {"framework": installed.package.framework, "os": platform.system.name}
     if version := installed.runtime_version or platform.runtime_version:
         axes[runtime.name] = version
-    template = CellTemplate(harness, project, project.scenarios[_SCENARIO], runtime, axes)
+    template = CellTemplate(harness, project, project.scenarios[scenario], runtime, axes)
     return PreparedPackage(template, installed, platform, program.evidence)
 
 

@@ -31,8 +31,8 @@ def describe_gate(gate: Gate) -> Iterator[str]:
     yield ", ".join(f"{counts[outcome]} {word}" for outcome, word in _COUNTED.items()) + "."
     if not columns:
         yield "A package fails only if it works on no CPU. To hold it to a CPU, name one with --cpu."
-    if gate.import_only:
-        yield "Each was loaded, and nothing more. A first real call may need more: give one with --run."
+    if gate.import_only and counts[Outcome.PASS]:
+        yield "A pass shows only that it loads. A first real call may need more: give one with --run."
 
 
 def _paragraph(lines: Sequence[str]) -> list[str]:

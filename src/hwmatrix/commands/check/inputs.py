@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hwmatrix.commands.ad_hoc.packages import package_supports, parse_package
+from hwmatrix.commands.ad_hoc.packages import package_supports, parse_list, parse_package
 from hwmatrix.errors import InputError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.runtimes.package import NamedPackage
@@ -41,8 +41,8 @@ def split_off_machines(words: Sequence[str], has_list: bool) -> tuple[list[str],
     return packages, machines
 
 
-def read_inputs(words: Sequence[str], companions: Sequence[str]) -> Inputs:
-    inputs = Inputs()
+def read_inputs(words: Sequence[str], lists: Sequence[Path], companions: Sequence[str]) -> Inputs:
+    inputs = Inputs({str(path): parse_list(path, companions) for path in lists})
     for word in words:
         if _is_folder_of_packages(word):
             _read_folder(Path(word), companions, inputs)

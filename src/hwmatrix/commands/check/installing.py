@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from hwmatrix.base.files import file_hash
 from hwmatrix.commands.ad_hoc.harness import Harness
 from hwmatrix.commands.ad_hoc.packages import PreparedPackage, prepare, runtime_for, with_known_libc
 from hwmatrix.errors import CellError, InputError, NotPublishedError
@@ -12,7 +13,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM, SYSTEMS
 from hwmatrix.layers.systems.roots import system_layer
 from hwmatrix.layers.systems.system import System
-from hwmatrix.runtimes.package import NamedPackage, Platform
+from hwmatrix.runtimes.package import Installed, NamedPackage, Platform
 
 
 class Candidate(NamedTuple):
@@ -24,7 +25,7 @@ class Candidate(NamedTuple):
     reason: str = ""
     """If it is prepared, this is why it is not on the platform that would have been the first choice."""
     is_asked_for: bool = True
-    """It is False for a file of a published release that no installer would take on the systems tried."""
+    """It is False for what was only seen on the way, such as a published wheel for no system here."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Installation:
             except NotPublishedError as error:
                 refusals.append(f"{_describe(file, platform)}: {error}")
             else:
+                _require_same_bytes(file, prepared.installed)
                 return Candidate(name, arch, prepared, refusals[0] if refusals else "")
         return Candidate(name, arch, reason=refusals[-1])
 
@@ -106,6 +108,13 @@ class Installation:
         except CellError as error:  # An old release disappears from the mirrors piece by piece.
             raise NotPublishedError(str(error).partition("\n")[0]) from None
         return prepare(self.harness, package, self.code, platform)
+
+
+def _require_same_bytes(file: NamedPackage, installed: Installed) -> None:
+    """Refuse a layer that lacks this very file. A recipe reads a path as a glob, which may match another."""
+    hashes = {package.sha256 for package in installed.layer.manifest.packages.values()}
+    if file.file and file_hash(file.file) not in hashes:
+        raise CellError(f"another file than {file.file} was installed; move it to a path without *, ? or [")
 
 
 def _describe(package: NamedPackage, platform: Platform) -> str:

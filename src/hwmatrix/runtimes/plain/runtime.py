@@ -9,6 +9,7 @@ from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
+from hwmatrix.runtimes.plain.package_support import Executables
 from hwmatrix.runtimes.runtime import Reproducer, Runtime
 from hwmatrix.runtimes.source import Source, Target
 
@@ -20,6 +21,7 @@ class Plain(Runtime):
     sources = (Files,)
     version_command = "true"
     relative_cost = 0.1
+    package_support = Executables()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         return layers.layer("plain", "no runtime", [], lambda build: None)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,7 @@ from hwmatrix.runtimes.package import (
     Reported,
     require_archive,
 )
-from hwmatrix.runtimes.python import index, wheel_tags
+from hwmatrix.runtimes.python import index, listed_packages, wheel_tags
 from hwmatrix.runtimes.python.crash_report import read_report
 from hwmatrix.runtimes.python.import_names import modules_of
 from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
@@ -58,6 +59,18 @@ class PythonPackages(PackageSupport):
         version = next((pin for pin in pins if "*" not in pin), None)
         return NamedPackage(self, canonicalize_name(requirement.name), "pip", str(requirement), version)
 
+    def parse_list(self, path: Path) -> NamedPackage:
+        return listed_packages.whole_list(self, path)
+
+    def members_of(self, listing: NamedPackage, platform: Platform) -> list[tuple[NamedPackage, bool]]:
+        return listed_packages.members_of(listing, platform)
+
+    def recipe_entries(self, package: NamedPackage) -> list[str]:
+        """Add the list that a package comes from as constraints, which brings the list's indexes too."""
+        if package.list_file and not package.entry.startswith("-r "):
+            return [package.entry, f"-c {shlex.quote(str(package.list_file))}"]
+        return [package.entry]
+
     def require_runnable(self, code: str) -> None:
         try:
             statements = ast.parse(code).body
@@ -90,8 +103,12 @@ class PythonPackages(PackageSupport):
     def install(self, installer: Installer, package: NamedPackage) -> Installed:
         """Install the package for the platform's Python, or else for the first that it has a wheel for."""
         wanted = installer.platform
+        if package.list_file:  # All of a list's packages must be tried on the same Python.
+            python = wheel_tags.wheel_platform(wanted).python
+            return Installed(package, installer.layer(package, python), python)
         refusal: HwmatrixError | None = None
-        for python in [wanted.runtime_version] if wanted.runtime_version else wheel_tags.PYTHONS:
+        pythons = wheel_tags.pythons_for(package.file.name) if package.file else wheel_tags.PYTHONS
+        for python in [wanted.runtime_version] if wanted.runtime_version else pythons:
             platform = wheel_tags.wheel_platform(wanted._replace(runtime_version=python))
             try:
                 if package.file and not platform.best([package.file.name]):

@@ -37,7 +37,7 @@ def dependencies_among(
     chosen, pending = {wheel.name: wheel}, [(wheel, "")]
     for package, extra in pending:
         for requirement in _read_metadata(Path(package.entry)).requirements:
-            if _applies(requirement, extra, platform) and (match := _newest(requirement, fitting)):
+            if marker_holds(requirement, extra, platform) and (match := _newest(requirement, fitting)):
                 found = chosen.setdefault(match.name, match)
                 wanted = ((found, each) for each in ("", *requirement.extras))
                 pending += [each for each in wanted if each not in pending]
@@ -52,7 +52,7 @@ def _newest(requirement: Requirement, wheels: Sequence[NamedPackage]) -> NamedPa
     return versions[max(allowed)] if allowed else None
 
 
-def _applies(requirement: Requirement, extra: str, platform: Platform) -> bool:
+def marker_holds(requirement: Requirement, extra: str, platform: Platform) -> bool:
     """Say whether a requirement holds on a platform, for a wheel that is installed with one extra or none."""
     python = release_of(platform)
     markers = {

@@ -23,6 +23,11 @@ def wheel_platform(platform: Platform) -> WheelPlatform:
     return WheelPlatform(platform.runtime_version or PYTHONS[0], platform.arch, platform.system.glibc or "")
 
 
+def pythons_for(wheel: str) -> list[str]:
+    """List the preferred Pythons, and then any other that a wheel names, such as a free-threaded one."""
+    return list(dict.fromkeys([*PYTHONS, *_pythons_named_by(wheel)]))
+
+
 def release_of(platform: Platform) -> str:
     """Return the platform's Python as a version to compare. `3.12` stands for its newest patch release."""
     version = wheel_platform(platform).python.removesuffix("t")
