@@ -36,7 +36,7 @@ def input_digests(project: Project, cells: Sequence[PlannedCell]) -> dict[str, s
         matrix.name: digest(project.document.data),
         lock.name: digest(read_lock(lock).model_dump(exclude_defaults=True)) if lock.exists() else ABSENT,
     }
-    for name, meaning in project.cpu_files.notes.items():
+    for name, meaning in project.cpu_files.meanings.items():
         path = project.folder / os.path.expanduser(name)  # noqa: PTH111 - this one never raises
         digests[relative_path(project.folder, path)] = digest(meaning)
     for path in dict.fromkeys(_paths_read_by(project, cells)):

@@ -15,9 +15,33 @@ MAX_BYTES = 8 << 20
 @dataclass
 class CpuFiles:
     folder: Path
-    notes: dict[str, str] = field(default_factory=dict)
-    """For each file that was read, a note on the CPU that stands for it and on how the two differ."""
     matches: dict[str, Match] = field(default_factory=dict)
+    """The CPU that stands in for each file that was read."""
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """Say which CPU stands in for each file, and how the two differ. Results hold a hash of this."""
+        return {
+            name: f"{name} runs as {match.cpu.name}; {'; '.join(match.caveats) or 'every feature matches'}"
+            for name, match in self.matches.items()
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        """List what the user should know about the files."""
+        doubts = (f"{name}: {match.doubt}" for name, match in self.matches.items() if match.doubt)
+        return [*self.meanings.values(), *doubts]
+
+    def why_a_pass_proves_nothing(self, cpu: str) -> str | None:
+        """Explain it, if this CPU stands in for a machine that lacks some of its features."""
+        for name, match in self.matches.items():
+            if match.cpu.name == cpu and match.added:
+                return (
+                    f"it passed on {cpu}, but that proves nothing for {name}: that machine lacks"
+                    f" {' '.join(sorted(match.added))}, which cannot be taken away from the model."
+                    f" Write `{cpu}` instead of the file to accept the difference"
+                )
+        return None
 
     def resolve(self, text: str) -> str:
         """Return the CPU for the file that `text` names, or `text` itself if it names none."""
@@ -33,9 +57,6 @@ class CpuFiles:
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot use '{text}' as a CPU: {getattr(error, 'strerror', error)}") from None
         self.matches[text] = match
-        self.notes[text] = (
-            f"{text} runs as {match.cpu.name}; {'; '.join(match.caveats) or 'every feature matches'}"
-        )
         return match.cpu.name
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+FlagsState = Literal["whole", "unsure", "cut"]
+"""`unsure`: real lists end like this, and so do lists that lost flags which matter."""
+
 _TRAPS = ("ud0", "ud1", "ud2", "udf", "brk")
 
 
@@ -74,6 +77,8 @@ class Match(NamedTuple):
     """The features in which the two differ, keyed by the words that introduce them."""
     added: frozenset[str] = frozenset()
     """The features that the CPU has and the machine is known to lack. They could hide a crash."""
+    doubt: str = ""
+    """Why the description may not be complete, if it may not."""
 
     @property
     def caveats(self) -> list[str]:
@@ -172,6 +177,10 @@ class Arch(ABC):
     def match_flags(self, flags: frozenset[str], text: str) -> Match | None:
         """Find the model nearest to a machine with these flags, if they are of this architecture."""
         return None
+
+    def state_of_flags(self, flags: Sequence[str]) -> FlagsState:
+        """Say whether a list of flags, in the order written, is one of this architecture's that was cut."""
+        return "whole"
 
     def match_crash_log(self, text: str) -> Match | None:
         """Find the model nearest to the machine that a JVM's crash log describes."""

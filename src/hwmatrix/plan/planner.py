@@ -87,7 +87,7 @@ def matrix_hash(project: Project) -> str:
     """Hash what matrix.yaml says and every file of every scenario, wherever the checkout is."""
     scenarios = {name: tree_hash(scenario.folder) for name, scenario in project.scenarios.items()}
     return hashlib.sha256(
-        json.dumps([project.document.data, project.cpu_files.notes, scenarios], sort_keys=True).encode()
+        json.dumps([project.document.data, project.cpu_files.meanings, scenarios], sort_keys=True).encode()
     ).hexdigest()
 
 

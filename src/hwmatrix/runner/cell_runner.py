@@ -82,6 +82,13 @@ class CellRunner:
 
     def run(self, cell: Cell, folder: Path) -> CellResult:
         """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
+        result = self._run_or_reuse(cell, folder)
+        too_rich = self.project.cpu_files.why_a_pass_proves_nothing(cell.axes["cpu"])
+        if too_rich and result.verdict in WORKED:
+            result.verdict, result.reason = Verdict.UNAVAILABLE, too_rich
+        return result
+
+    def _run_or_reuse(self, cell: Cell, folder: Path) -> CellResult:
         # The verdict is `error` until the last step says otherwise.
         result = CellResult(id=cell.id, scenario=cell.scenario.name, axes=cell.axes, verdict=Verdict.ERROR)
         stack = None

@@ -125,7 +125,7 @@ def _empty_results(plan: Plan, runner: CellRunner, out: Path) -> Results:
         scenarios={
             name: ScenarioInfo(title=spec.title, source=spec.source) for name, spec in scenarios.items()
         },
-        notes=list(plan.project.cpu_files.notes.values()),
+        notes=plan.project.cpu_files.notes,
         cells=[],
         plan=[cell.planned() for cell in plan.unsharded],
         assigned=[cell.id for cell in plan.cells] if plan.selection.shard else None,

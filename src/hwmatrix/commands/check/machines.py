@@ -36,6 +36,7 @@ def read_machines(values: Sequence[str]) -> list[Machine]:
         except ValueError as error:
             raise InputError(f"--cpu: {error}") from None
         if match := files.matches.get(value):
-            machine.caveats, machine.added = match.caveats, sorted(match.added)
+            machine.caveats = [*match.caveats, *filter(None, [match.doubt])]
+            machine.added = sorted(match.added)
         machines.append(machine)
     return machines

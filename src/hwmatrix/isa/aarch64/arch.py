@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hwmatrix.isa.aarch64 import decoding
 from hwmatrix.isa.aarch64.features import ARM_FEATURES, OTHER_SPELLINGS, decode_hwcaps
-from hwmatrix.isa.arch import Arch, CodeDump, Cpu, Identity, Instruction, LinkTable, Match, Step
+from hwmatrix.isa.arch import Arch, CodeDump, Cpu, FlagsState, Identity, Instruction, LinkTable, Match, Step
 
 _REGISTER = re.compile(r"(?<![\w%])(?:[wxvzphsdq]\d+|[wx]zr)\b")
 _FOR_THE_KERNEL = frozenset({"evtstrm", "ssbs"})
@@ -86,6 +86,14 @@ class Aarch64(Arch):
     def parse_instruction(self, text: str) -> Instruction | None:
         feature = decoding.feature_of_text(text)
         return Instruction(text, feature) if feature or _REGISTER.search(text) else None
+
+    def state_of_flags(self, flags: Sequence[str]) -> FlagsState:
+        """Tell whether a list is complete. A CPU with `atomics` has flags that come after `cpuid`."""
+        if not flags or flags[0] != "fp":
+            return "whole"
+        if "asimd" not in flags or ("atomics" in flags and "fphp" in flags and "asimdhp" not in flags):
+            return "cut"
+        return "whole" if flags[-1] == "cpuid" and "atomics" not in flags else "unsure"
 
     def match_flags(self, flags: frozenset[str], text: str) -> Match | None:
         """Find the nearest model. Extra features would hide a crash, so they count before missing ones."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hwmatrix.isa.arch import Arch, CodeDump, Cpu, Identity, Instruction, LinkTable, Match, Step
+from hwmatrix.isa.arch import Arch, CodeDump, Cpu, FlagsState, Identity, Instruction, LinkTable, Match, Step
 from hwmatrix.isa.x86_64 import models, nearest_model
 from hwmatrix.isa.x86_64.features import OTHER_SPELLINGS, TRAPPING_FEATURES, X86_FEATURES, decode_cpuid
 
@@ -100,6 +100,9 @@ class X86_64(Arch):
 
     def match_flags(self, flags: frozenset[str], text: str) -> Match | None:
         return nearest_model.match_flags(self, flags, text)
+
+    def state_of_flags(self, flags: Sequence[str]) -> FlagsState:
+        return nearest_model.state_of_flags(flags)
 
     def match_crash_log(self, text: str) -> Match | None:
         return nearest_model.match_crash_log(self, text)

@@ -1,9 +1,9 @@
 """Finds the x86 model, with features switched on or off, that is nearest to a user's machine."""
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
-from hwmatrix.isa.arch import Arch, Match
+from hwmatrix.isa.arch import Arch, FlagsState, Match
 from hwmatrix.isa.x86_64.features import NEEDLESS, OTHER_SPELLINGS, X86_FEATURES
 from hwmatrix.isa.x86_64.models import measured_models
 
@@ -29,12 +29,41 @@ _KNOWN_TO_A_JVM = frozenset(
         *("aes", "pclmulqdq", "erms", "abm", "bmi1", "bmi2", "adx"),
     }
 )
+_KERNELS_OWN = ("constant_tsc", "rep_good", "nopl", "xtopology", "cpuid")
+_LAST_FLAGS = (
+    *("fsrm", "md_clear", "flush_l1d", "arch_capabilities", "spec_ctrl", "intel_stibp"),
+    *("smca", "sme", "sev", "sev_es", "debug_swap"),
+)
 _JVM_LINE = re.compile(r"\bCPU: ?total \d+ .*")
 _JVM_SPELLINGS = {name.replace("_", ""): name for name in X86_FEATURES} | OTHER_SPELLINGS
 
 
 def match_flags(arch: Arch, flags: frozenset[str], text: str) -> Match | None:
     return _nearest(arch, text, flags & _INSTRUCTIONS, _INSTRUCTIONS) if "sse2" in flags else None
+
+
+def state_of_flags(flags: Sequence[str]) -> FlagsState:
+    """Tell from the kernel's fixed order of flags whether a list is complete.
+
+    The kernel prints `lm`, then flags of its own, SSE3 to AVX, `lahf_lm`, AVX2 with its generation,
+    `xsaveopt`, and last the newest extensions. A list that someone typed is taken as it is.
+    """
+    present = set(flags)
+    if "fpu" not in present or present.isdisjoint({"vme", "de", "pse", "msr"}):
+        return "whole"
+    if "lm" not in present:
+        return "cut"
+    if present.isdisjoint(_KERNELS_OWN):
+        return "unsure"
+    if "lahf_lm" not in present and (
+        "ssse3" in present or present.isdisjoint({"hypervisor", "3dnow", "cid"})
+    ):
+        return "cut"
+    if "fma" in present and present.isdisjoint({"xsaveopt", "fma4", "arat"}):
+        return "cut"
+    is_older_than_avx = present.isdisjoint({"xsave", "rdrand", "3dnowext", "mmxext"})
+    is_older_than_adx = "xsaveopt" in present and present.isdisjoint({"adx", "rdseed"})
+    return "whole" if is_older_than_avx or is_older_than_adx or flags[-1] in _LAST_FLAGS else "unsure"
 
 
 def match_crash_log(arch: Arch, text: str) -> Match | None:
