@@ -21,6 +21,7 @@ def command(plan: "Plan", upgrade: bool) -> int:
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.progress import show_progress
     from hwmatrix.runner.cell_runner import for_each_available, open_store
+    from hwmatrix.runner.own_builds import build_own_files
 
     console, path = make_console(), lock_path(plan.project.document.path)
     with show_progress(console) as progress, open_store(progress, plan.project) as layers:
@@ -28,6 +29,7 @@ def command(plan: "Plan", upgrade: bool) -> int:
         if upgrade:
             layers.lock, layers.upgrade = Lock(), True
         try:
+            for_each_available(plan.cells, lambda cell: build_own_files(layers, plan.project, cell))
             for_each_available(plan.cells, lambda cell: cell_stack(layers, plan.project, cell))
         finally:
             write_lock(path, Lock(layers=before | layers.resolved.layers))

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -33,7 +34,9 @@ class ProjectTooLargeError(CellError):
     """A project has more files or bytes than a cell takes."""
 
 
-def project_files(folder: Path, matrix: Path, leave_out: Sequence[str] = ()) -> list[Path]:
+def project_files(
+    folder: Path, matrix: Path, leave_out: Sequence[str] = (), is_limited: bool = True
+) -> list[Path]:
     """List a project's files in a fixed order. Links are followed.
 
     hwmatrix's own files are left out, and so is whatever matches a glob of `leave_out`. Apart from that,
@@ -45,7 +48,7 @@ def project_files(folder: Path, matrix: Path, leave_out: Sequence[str] = ()) -> 
     for file in walk.files_under(folder, ()):
         files.append(file)
         size += file.stat().st_size
-        if len(files) > MAX_FILES or size > MAX_BYTES:
+        if is_limited and (len(files) > MAX_FILES or size > MAX_BYTES):
             raise ProjectTooLargeError(
                 f"{folder} has more than {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB, which is too much to"
                 " copy into each cell; list what the tests do not need under the suite's `leave_out`"
@@ -86,7 +89,7 @@ class _Walk:
                 continue
             if path.is_dir():
                 yield from self.files_under(path, (*above, real))
-            elif path.is_file():
+            elif path.is_file() and (above or not _is_own_output(path)):
                 yield path
 
     def _is_left_out(self, path: Path) -> bool:
@@ -113,6 +116,13 @@ def _is_paperwork(path: Path) -> bool:
     if fnmatchcase(path.name, "noxfile*.py"):
         return path.is_file() and b"hwmatrix.nox_sessions" in path.read_bytes()
     return fnmatchcase(path.name, "*waiver*.y*ml")
+
+
+def _is_own_output(path: Path) -> bool:
+    """Say whether this process prints to the file, as after `hwmatrix run > output.txt`."""
+    with suppress(OSError):
+        return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return False
 
 
 def _holds_reports(folder: Path) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, PrivateAttr, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, WithJsonSchema, model_validator
 
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import parse_versions
@@ -33,6 +33,17 @@ def _check_arch(text: str) -> str:
 _ArchName = Annotated[str, AfterValidator(_check_arch), WithJsonSchema({"enum": [*ARCHES], "type": "string"})]
 
 
+_Command = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(min_length=1)]
+_Written = list[str] | list[list[str]]
+
+
+def _parse_build(written: object) -> object:
+    """Read one command, or a list of commands."""
+    if not isinstance(written, list):
+        raise ValueError("write the command as a list of words, such as [python, -m, build, --wheel]")
+    return written if all(isinstance(each, list) for each in written) else [written]
+
+
 def _selecting_keys(runtime: Runtime) -> list[str]:
     """List the keys that make a recipe one for this runtime."""
     return [source.key() for source in runtime.sources if source.selects_runtime]
@@ -47,6 +58,7 @@ class Recipe(Extensible, frozen=True):
 
     versions: Annotated[str, AfterValidator(_check_versions)] = "*"
     arch: _ArchName | None = None
+    build: Annotated[list[_Command], BeforeValidator(_parse_build, json_schema_input_type=_Written)] = []
     _own_values: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @classmethod
@@ -72,6 +84,8 @@ class Recipe(Extensible, frozen=True):
                 if key not in own_keys and self.added.get(key):
                     own = _spell(own_keys & self.added.keys())
                     raise ValueError(f"`{key}` is for {_spell(_selecting_keys(other))}, not for {own}")
+        if self.build and not self.local_patterns:
+            raise ValueError("`build` makes the files that the recipe names, and it names none")
         return self
 
     def _selected_runtimes(self) -> Iterator[Runtime]:
@@ -106,7 +120,7 @@ class Recipe(Extensible, frozen=True):
         """Return a copy in which a placeholder is replaced."""
         sources = (source.filled(placeholder, value) for source in self.sources)
         added = {key: given for source in sources for key, given in source if key in self.added}
-        return self.model_construct(versions=self.versions, arch=self.arch, **added)
+        return self.model_construct(versions=self.versions, arch=self.arch, build=self.build, **added)
 
     def with_own_values(self, values: Mapping[str, str]) -> "Recipe":
         """Return a copy in which the user's own axes are filled in. Its layer is named for the values."""

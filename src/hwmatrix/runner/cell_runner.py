@@ -30,6 +30,7 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
 from hwmatrix.runner.fallback import replay_with_fallback
+from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
@@ -56,6 +57,7 @@ class CellRunner:
         """Build all that the cell needs."""
 
         def build() -> LayerStack:
+            build_own_files(self.layers, self.project, cell)
             stack = cell_stack(self.layers, self.project, cell)
             self.engine.prepare(stack.root)
             return stack

@@ -14,12 +14,13 @@ from hwmatrix.analysis.inputs import CHANGED_DURING_RUN, input_digests, local_fi
 from hwmatrix.analysis.loading import read_earlier_results
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
-from hwmatrix.errors import InputError
+from hwmatrix.errors import CellError, InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
 from hwmatrix.reports.files import writing_to
 from hwmatrix.reports.withdrawal import own_paths, withdraw_reports
 from hwmatrix.results import MaskSetting, Results, ScenarioInfo, Selection
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
+from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.report_updater import ReportUpdater
 from hwmatrix.runner.schedule import default_jobs, run_cells
 
@@ -56,6 +57,9 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
     with writing_to(options.out):
         withdraw_reports(options.out)
     with open_cell_runner(plan.project, options.engine, progress, options.reuse) as runner:
+        for cell in {cell.axes["framework"]: cell for cell in reversed(plan.cells)}.values():
+            with suppress(CellError, OSError):  # Each of its cells reports that as its own error.
+                build_own_files(runner.layers, plan.project, cell)
         record = _empty_results(plan, runner, options.out)
         reports = ReportUpdater(record, options.out)
         progress.begin(len(plan.cells), f"{runner.engine.name} engine ({runner.engine.version})")

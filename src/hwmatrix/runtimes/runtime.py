@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
+from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.package import PackageSupport
 from hwmatrix.runtimes.source import Source, Target
@@ -101,6 +102,10 @@ class Runtime(ABC):
     @abstractmethod
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
         """Return the layer with a framework's packages."""
+
+    def build_environment(self, layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
+        """Return the variables with which a recipe's `build` uses this version of the runtime on the host."""
+        return {}
 
     def reproducer_layer(
         self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer

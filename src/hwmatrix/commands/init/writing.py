@@ -25,7 +25,8 @@ def scaffold(folder: Path, source: str | None) -> Iterator[str]:
     yield from starter.notes
     if "@ file:" in requirement or "+file:" in requirement:
         yield "The workflow installs hwmatrix from a path on this machine. Set HWMATRIX there to a git URL."
-    yield "Next: " + " && ".join([*map(shlex.join, starter.build_commands), "hwmatrix run"])
+    by_hand = () if all("build" in recipe for recipe in starter.recipes.values()) else starter.build_commands
+    yield "Next: " + " && ".join([*map(shlex.join, by_hand), "hwmatrix run"])
 
 
 def _recognise(folder: Path) -> tuple[Runtime, Starter]:

@@ -14,13 +14,14 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.files import Files
+from hwmatrix.runtimes.python.build_environment import build_environment
 from hwmatrix.runtimes.python.conda_packages import Conda
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
+from hwmatrix.runtimes.python.project.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.pytest_suite import SETTINGS_FILES, prepare_files, pytest_arguments
-from hwmatrix.runtimes.python.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
 from hwmatrix.runtimes.runtime import EntryPoint, Reproducer, Runtime, SuiteRunner
@@ -69,6 +70,9 @@ class Python(Runtime):
 
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
         return environment_layer(layers, sources, target)
+
+    def build_environment(self, layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
+        return build_environment(layers, errand, version)
 
     def reproducer_layer(
         self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer

@@ -1,0 +1,1 @@
+"""Reads what a Python project says about itself and its tests, for `hwmatrix init`."""

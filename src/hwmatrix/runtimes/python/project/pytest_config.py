@@ -1,0 +1,64 @@
+"""Finds a project's pytest configuration, and the plugins that it needs."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from pathlib import Path
+
+from hwmatrix.runtimes.python.project.cibuildwheel import split_words
+from hwmatrix.runtimes.python.project.settings import Setting, read_settings
+from hwmatrix.runtimes.python.pytest_suite import CONFIG_FILES
+
+_PLUGINS = {
+    "hypothesis": "--hypothesis-*",
+    "pytest-asyncio": "--asyncio-mode asyncio_*",
+    "pytest-benchmark": "--benchmark-*",
+    "pytest-codspeed": "--codspeed*",
+    "pytest-cov": "--cov --cov-* --no-cov*",
+    "pytest-django": "--ds --reuse-db DJANGO_SETTINGS_MODULE",
+    "pytest-doctestplus": "--doctest-plus* --doctest-rst doctest_plus*",
+    "pytest-env": "env",
+    "pytest-forked": "--forked",
+    "pytest-html": "--html --self-contained-html",
+    "pytest-instafail": "--instafail",
+    "pytest-mock": "mock_use_standalone_module mock_traceback_monkeypatch",
+    "pytest-mpl": "--mpl --mpl-*",
+    "pytest-random-order": "--random-order*",
+    "pytest-randomly": "--randomly-*",
+    "pytest-remotedata": "--remote-data remote_data_strict",
+    "pytest-repeat": "--count --repeat-scope",
+    "pytest-rerunfailures": "--reruns* --only-rerun reruns",
+    "pytest-run-parallel": "--parallel-threads --iterations thread_unsafe_*",
+    "pytest-socket": "--disable-socket --allow-hosts --allow-unix-socket",
+    "pytest-timeout": "--timeout* --session-timeout timeout timeout_*",
+    "pytest-xdist": "-n -n[0-9]* -nauto -nlogical --numprocesses --dist --maxprocesses --max-worker-restart",
+}
+"""For each plugin, globs of the options and configuration keys that it adds."""
+
+_PLUGIN_MODULES = {"xdist": "pytest-xdist"} | {name.replace("-", "_"): name for name in _PLUGINS}
+
+
+def find_pytest_config(folder: Path) -> Setting:
+    """Return the section that pytest would read in a folder. It is unset if there is none."""
+    for name in CONFIG_FILES:
+        file = read_settings(folder / name)
+        if name == "pyproject.toml":
+            section = file["tool"]["pytest"]["ini_options"] or file["tool"]["pytest"]
+        else:
+            section = file["tool:pytest" if name == "setup.cfg" else "pytest"]
+        if section or (file and "pytest" in name):  # pytest's own files count even when they are empty.
+            return section
+    return Setting(folder)
+
+
+def needed_plugins(config: Setting, arguments: Sequence[str]) -> Iterator[str]:
+    """Yield a requirement for each plugin that a configuration and further arguments rely on."""
+    yield from split_words(config["required_plugins"])
+    words = [*split_words(config["addopts"]), *arguments]
+    used = [*(word.partition("=")[0] for word in words if word.startswith("-")), *config.table()]
+    for plugin, globs in _PLUGINS.items():
+        if any(fnmatchcase(name, glob) for name in used for glob in globs.split()):
+            yield plugin
+    for option, value in pairwise(words):
+        if option == "-p" and (plugin := _PLUGIN_MODULES.get(value.partition(".")[0], "")):
+            yield plugin
