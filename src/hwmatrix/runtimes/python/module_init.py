@@ -37,10 +37,10 @@ def module_entry_points(library: "Elf") -> list[EntryPoint]:
     if functions := [each for field in returned for each in _slot_functions(library, field)]:
         return [*found, *map(EntryPoint, functions)]
 
-    # Otherwise a helper returns the definition, or PyInit_ fills in the slots itself, as with pybind11.
-    functions = [each for field in _likely_slot_fields(library) for each in _slot_functions(library, field)]
-    functions = list(dict.fromkeys(functions or filter(library.is_code, sorted(taken))))
-    return [*found, *(EntryPoint(each, is_certain=len(functions) == 1) for each in functions)]
+    # Otherwise the definition is reached in another way, or PyInit_ fills in the slots, as with pybind11.
+    tables = list(filter(None, (_slot_functions(library, field) for field in _likely_slot_fields(library))))
+    tables = tables or [[address] for address in sorted(taken) if library.is_code(address)]
+    return [*found, *(EntryPoint(each, is_certain=len(tables) == 1) for table in tables for each in table)]
 
 
 def _likely_slot_fields(library: "Elf") -> Iterator[int]:
