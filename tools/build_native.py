@@ -16,9 +16,11 @@ QEMU_MASK = ["mask.c", "foreign.c", "qemu_crash.c"]
 SCAN = ["decode.c", "file.c", "image.c", "unwind.c", "references.c", "reach.c", "scan.c"]
 NATIVE_MASK = [
     *("native.c", "program.c", "calls.c", "signals.c", "inject.c", "space.c", "pages.c", "library.c"),
-    *("guarded.c", "translate.c", "jvm.c", "cpuid.c"),
+    *("guarded.c", "translate.c", "jvm.c", "cpuid.c", "stat_file.c"),
 ]
-SUPERVISOR = ["supervisor.c", "stops.c", "tasks.c", "site.c", *QEMU_MASK, *SCAN, *NATIVE_MASK]
+# Only the compiler proper is asked for speed, since zig would build a second C library for a plain -O2.
+FAST = ["-Xclang", "-O2"]
+SUPERVISOR = ["supervisor.c", "stops.c", "tasks.c", "site.c", *QEMU_MASK, *SCAN, *NATIVE_MASK, *FAST]
 HELPERS = {
     "supervisor": ("x86_64-linux-musl", SUPERVISOR),
     "probe-x86_64": ("x86_64-linux-musl", ["probe_x86_64.c"]),

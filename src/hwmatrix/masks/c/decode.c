@@ -1,6 +1,7 @@
 /* Decodes the length and the control flow of an instruction, and looks up what the model does with it.
  *
  * The lookup table is derived from iced-x86 by masks/native/instructions.py, which describes its layout.
+ * The common paths use arithmetic in place of branches, since a scan is bound by mispredictions.
  */
 #include "decode.h"
 #include "file.h"
@@ -55,6 +56,14 @@ static const char TWO_BYTE[] = "mmmm.........m.B"
                                "mmmmmmmmmmmmmmmm"
                                "mmmmmmmmmmmmmmmm";
 
+static const struct {
+    uint8_t modrm, immediate[4]; /* The immediate's size as it is, with a 66 prefix, with REX.W, and with both. */
+} OPERAND_SIZES[128] = {
+    ['m'] = {1}, ['r'] = {1}, ['t'] = {1}, ['B'] = {1, {1, 1, 1, 1}}, ['Z'] = {1, {4, 2, 4, 4}},
+    ['b'] = {0, {1, 1, 1, 1}}, ['w'] = {0, {2, 2, 2, 2}}, ['e'] = {0, {3, 3, 3, 3}}, ['d'] = {0, {4, 4, 4, 4}},
+    ['z'] = {0, {4, 2, 4, 4}}, ['v'] = {0, {4, 2, 8, 8}},
+};
+
 /* What the bytes up to the opcode say. */
 struct encoding {
     unsigned space, map, prefix, w, vector_length;
@@ -73,20 +82,20 @@ bool load_instruction_table(const char *path) {
 }
 
 static const uint8_t *read_prefixes(const uint8_t *code, struct encoding *encoding, struct instruction *result) {
-    const uint8_t *at = code;
-    for (; ONE_BYTE[*at] == 'p' && at - code < MAX_LENGTH; at++) {
+    for (const uint8_t *at = code;; at++) {
+        bool is_rex = (*at & 0xf0) == 0x40;
         encoding->w = (*at & 0xf8) == 0x48; /* REX counts only as the last prefix. */
+        if (ONE_BYTE[at[is_rex]] != 'p' || at - code >= MAX_LENGTH) return at + is_rex;
         if (*at == 0x66) encoding->short_operand = true;
+        if (*at == 0x66 && !encoding->prefix) encoding->prefix = PREFIX_66;
         if (*at == 0x67) encoding->short_address = true;
         if (*at == 0xf2 || *at == 0xf3) {
             /* One changed byte cannot weaken an instruction that repeats its prefix. */
-            encoding->unknown |= encoding->prefix != NO_PREFIX;
+            encoding->unknown |= encoding->prefix >= PREFIX_F3;
             encoding->prefix = *at == 0xf3 ? PREFIX_F3 : PREFIX_F2;
             result->repeat_at = at - code;
         }
     }
-    if (!encoding->prefix && encoding->short_operand) encoding->prefix = PREFIX_66;
-    return at;
 }
 
 /* Reads the escape bytes, or a VEX, EVEX or XOP prefix. Returns where the opcode is. */
@@ -124,85 +133,61 @@ static char operands_of(const struct encoding *encoding, uint8_t opcode) {
     return encoding->map == 3 || encoding->map == 8 ? 'B' : encoding->map == 10 ? 'Z' : 'm';
 }
 
-static const uint8_t *read_modrm(const uint8_t *code, const uint8_t *at, struct instruction *result) {
-    unsigned mode = *at >> 6, base = *at & 7;
-    result->rip_relative = mode == 0 && base == 5;
-    at++;
-    if (mode == 3) return at;
-    if (base == 4) base = *at++ & 7;
-    if (mode == 1) return at + 1;
-    if (mode == 0 && base != 5) return at;
-    result->displacement_at = at - code;
-    memcpy(&result->displacement, at, 4);
-    return at + 4;
+/* Reads a ModRM operand, if there is one. Returns its size. */
+static unsigned read_modrm(const uint8_t *code, unsigned at, char operands, struct instruction *result) {
+    unsigned is_there = OPERAND_SIZES[(int)operands].modrm, mode = code[at] >> 6, base = code[at] & 7;
+    unsigned in_memory = is_there & (operands != 'r') & (mode != 3), has_sib = in_memory & (base == 4);
+    unsigned is_relative = in_memory & (mode == 0) & (base == 5);
+    unsigned is_long = is_relative | (in_memory & (mode == 2)) | (has_sib & (mode == 0) & ((code[at + 1] & 7) == 5));
+    int32_t displacement;
+    memcpy(&displacement, code + at + 1 + has_sib, 4);
+    result->modrm_at = at * is_there;
+    result->rip_relative = is_relative;
+    result->displacement_at = at + 1 + has_sib;
+    result->displacement = displacement & -(int32_t)is_long;
+    return is_there + has_sib + (in_memory & (mode == 1)) + 4 * is_long;
 }
 
 static unsigned immediate_size(char operands, const struct encoding *encoding, const uint8_t *opcode) {
-    unsigned full = encoding->short_operand && !encoding->w ? 2 : 4;
-    switch (operands) {
-    case 'b': return 1;
-    case 'B': return 1;
-    case 'w': return 2;
-    case 'e': return 3;
-    case 'd': return 4;
-    case 'z': return full;
-    case 'Z': return full;
-    case 'v': return encoding->w ? 8 : full;
-    case 'a': return encoding->short_address ? 4 : 8;
-    case 't': return opcode[1] & 0x30 ? 0 : *opcode & 1 ? full : 1;
-    default: /* EXTRQ and INSERTQ have two immediates. */
-        return encoding->space == 1 && *opcode == 0x78 && encoding->prefix & 1 ? 2 : 0;
-    }
+    if (operands == 't') operands = opcode[1] & 0x30 ? '.' : *opcode & 1 ? 'z' : 'b';
+    if (operands == 'a') return encoding->short_address ? 4 : 8;
+    if (*opcode == 0x78 && encoding->space == 1 && encoding->prefix & 1) return 2; /* EXTRQ and INSERTQ */
+    return OPERAND_SIZES[(int)operands].immediate[2 * encoding->w + encoding->short_operand];
 }
 
 static enum flow flow_of(unsigned space, const uint8_t *opcode) {
-    if (space == 1) {
-        if (*opcode >> 4 == 8) return BRANCH;
-        if (*opcode == 0x05) return KERNEL;
-        return *opcode == 0x0b || *opcode == 0xb9 || *opcode == 0xff ? STOP : NEXT;
-    }
-    if (space) return NEXT;
-    unsigned group = opcode[1] >> 3 & 7;
-    switch (*opcode) {
-    case 0x70 ... 0x7f: return BRANCH;
-    case 0xe0 ... 0xe3: return COUNTED_BRANCH;
-    case 0xe8: return CALL;
-    case 0xe9: case 0xeb: return JUMP;
-    case 0xc3: return RETURN;
-    case 0xcc: case 0xcd: case 0xf1: return KERNEL;
-    case 0xc2: case 0xca: case 0xcb: case 0xcf: case 0xf4: return STOP;
-    case 0xff: return group == 2 ? INDIRECT_CALL : group == 4 ? INDIRECT_JUMP : group == 3 || group == 5 ? STOP : NEXT;
-    default: return NEXT;
-    }
+    static const uint8_t of_opcode[SPACES][256] = {
+        {[0x70 ... 0x7f] = BRANCH, [0xe0 ... 0xe3] = COUNTED_BRANCH, [0xe8] = CALL, [0xe9] = JUMP, [0xeb] = JUMP,
+         [0xc3] = RETURN, [0xcc] = KERNEL, [0xcd] = KERNEL, [0xf1] = KERNEL,
+         [0xc2] = STOP, [0xca] = STOP, [0xcb] = STOP, [0xcf] = STOP, [0xf4] = STOP},
+        {[0x80 ... 0x8f] = BRANCH, [0x05] = KERNEL, [0x0b] = STOP, [0xb9] = STOP, [0xff] = STOP},
+    };
+    static const uint8_t of_group[8] = {NEXT, NEXT, INDIRECT_CALL, STOP, INDIRECT_JUMP, STOP};
+    return *opcode == 0xff && !space ? of_group[opcode[1] >> 3 & 7] : of_opcode[space][*opcode];
 }
 
 struct instruction decode(const uint8_t *code) {
     struct instruction result = {0};
     struct encoding encoding = {0};
-    const uint8_t *opcode = read_escape(read_prefixes(code, &encoding, &result), &encoding), *at = opcode + 1;
+    const uint8_t *opcode = read_escape(read_prefixes(code, &encoding, &result), &encoding);
     char operands = operands_of(&encoding, *opcode);
     result.opcode_at = opcode - code;
 
-    unsigned form = 0;
-    if (operands == 'm' || operands == 'B' || operands == 'Z' || operands == 't' || operands == 'r') {
-        result.modrm_at = at - code;
-        form = *at >= 0xc0 ? 8 + (*at & 63) : *at >> 3 & 7;
-        at = operands == 'r' ? at + 1 : read_modrm(code, at, &result);
-    }
-    unsigned size = immediate_size(operands, &encoding, opcode);
-    if (at + size - code > MAX_LENGTH || operands == 'x' || encoding.unassigned)
+    unsigned at = result.opcode_at + 1 + read_modrm(code, result.opcode_at + 1, operands, &result);
+    unsigned size = immediate_size(operands, &encoding, opcode), unused_bits = (64 - 8 * size) % 64;
+    if (at + size > MAX_LENGTH || operands == 'x' || encoding.unassigned)
         return (struct instruction){.length = 1, .action = INVALID, .flow = STOP};
-    if (size) {
-        memcpy(&result.immediate, at, 8);
-        result.immediate = (int64_t)((uint64_t)result.immediate << (64 - 8 * size)) >> (64 - 8 * size);
-    }
-    result.length = at + size - code;
+    uint64_t immediate;
+    memcpy(&immediate, code + at, 8);
+    result.immediate = (int64_t)(immediate << unused_bits) >> unused_bits & -(int64_t)(size != 0);
+    result.length = at + size;
 
-    unsigned vector_length = encoding.rounds ? 2 : encoding.vector_length;
+    unsigned in_register = opcode[1] >= 0xc0, vector_length = encoding.rounds ? 2 : encoding.vector_length;
+    unsigned form = in_register * 8 + ((opcode[1] & 63) >> 3 * !in_register);
     unsigned row = table->row_of[encoding.space][encoding.prefix][encoding.w][vector_length][*opcode];
-    result.action = encoding.unknown ? TRAP : table->rows[row][form];
+    result.action = encoding.unknown ? TRAP : table->rows[row][form]; /* Without ModRM, all forms agree. */
     result.flow = flow_of(encoding.space, opcode);
-    bool is_nop = encoding.space ? encoding.space == 1 && *opcode == 0x1f : *opcode == 0x90;
-    result.is_padding = is_nop && !result.displacement && result.action == RUN;
+    unsigned name = encoding.space << 8 | *opcode;
+    result.is_padding = (name == 0x090 || name == 0x11f) && !result.displacement && result.action == RUN;
     return result;
 }

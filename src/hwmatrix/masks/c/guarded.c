@@ -4,22 +4,23 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
+#include <unistd.h>
 
 enum { SLOTS = 4096, ARENA = 8 << 20, MAX_ARENAS = 32, NEAR = 1 << 30, ARENA_STEP = 48 << 20 };
 /* No translation is larger: each byte of a window yields at most an instruction and two exits. */
 enum { MAX_TRANSLATION = 64 * WINDOW };
-/* Each entry costs a round trip to the supervisor. Beyond this budget for a cell, QEMU is the faster way. */
-enum { FREE_ENTRIES = 400000, ENTRIES_PER_SECOND = 10000 };
+/* Each entry costs a round trip to the supervisor. Beyond this budget for a process, which grows with the
+ * time that the process spends on its own work, QEMU is the faster way. */
+enum { FREE_ENTRIES = 200000, ENTRIES_PER_TICK = 500, ENTRIES_PER_CHECK = 4096, USER_TICKS_FIELD = 14 };
 static const uint8_t HALT = 0xf4;
 
-static bool is_within_budget(void) {
-    static uint64_t entries;
-    static time_t began;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    if (!entries++) began = now.tv_sec;
-    return entries < FREE_ENTRIES + ENTRIES_PER_SECOND * (uint64_t)(now.tv_sec - began);
+static bool is_within_budget(const struct task *task) {
+    uint64_t entries = ++task->space->entries, fields[STAT_FIELDS];
+    if (entries < FREE_ENTRIES || entries % ENTRIES_PER_CHECK) return true;
+    int fd = open_stat_file(task->tid, false);
+    read_stat_file(fd, fields);
+    close(fd);
+    return entries < FREE_ENTRIES + ENTRIES_PER_TICK * fields[USER_TICKS_FIELD];
 }
 
 /* Pages that run in place are copied too, or else a loop that crosses into one would fault on each round. */
@@ -131,7 +132,7 @@ void withdraw_translations(struct task *task, uint64_t start, uint64_t end) {
 
 /* After a store to locked code has faulted, that one instruction is run by itself, with the page unlocked. */
 const char *enter_guarded_code(struct task *task, struct user_regs_struct *regs, bool *entered) {
-    if (!is_within_budget()) return "it enters generated or unscannable code too often";
+    if (!is_within_budget(task)) return "it enters generated or unscannable code too often";
     struct translation *translation = task->writes_to_code ? NULL : find_translation(task->space, regs->rip);
     const char *problem = translation ? NULL : make_translation(task, regs->rip, &translation);
     if (!translation) return problem;

@@ -63,6 +63,7 @@ struct space {
     LIST(struct translation *) translations;
     LIST(struct visit) visits;
     struct translation **by_entry; /* A hash table. */
+    uint64_t entries;              /* How often its guarded code has been entered. */
     uint64_t jvm_cpuid;            /* Where the JVM's generated code last ran CPUID. */
     bool trusts_jvm;
 };
@@ -118,6 +119,11 @@ struct region part_of(struct region region, uint64_t start, uint64_t end);
 bool read_memory(const struct space *space, uint64_t address, void *data, size_t size);
 bool write_memory(const struct space *space, uint64_t address, const void *data, size_t size);
 size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size);
+
+/* stat_file.c. The fields are numbered as in proc(5), and are 0 if they cannot be read. */
+enum { STAT_FIELDS = 52 };
+int open_stat_file(pid_t tid, bool of_thread);
+bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
 
 /* inject.c */
 long inject(struct task *task, long number, long a, long b, long c, long d);

@@ -85,14 +85,11 @@ static const char *take_over_mappings(struct task *task) {
 
 /* Replaces the copy that /proc/PID/auxv shows. The call takes the whole memory layout, which stays as it is. */
 static void publish_auxiliary_vector(struct task *task, uint64_t address, size_t size, uint64_t scratch) {
-    enum { CODE = 26, STACK = 28, DATA = 45, BRK = 47, ARGUMENTS = 48, ENVIRONMENT = 50, FIELDS = 52 };
-    char line[2048];
-    unsigned long long field[FIELDS] = {0};
-    FILE *file = open_process_file(task->tid, "stat");
-    char *at = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
-    if (file) fclose(file);
-    for (int number = 3; at && number < FIELDS && (at = strchr(at + 1, ' ')); number++)
-        field[number] = strtoull(at, NULL, 10);
+    enum { CODE = 26, STACK = 28, DATA = 45, BRK = 47, ARGUMENTS = 48, ENVIRONMENT = 50 };
+    uint64_t field[STAT_FIELDS];
+    int fd = open_stat_file(task->tid, false);
+    read_stat_file(fd, field);
+    close(fd);
     struct prctl_mm_map layout = {
         field[CODE], field[CODE + 1], field[DATA], field[DATA + 1], field[BRK], field[BRK], field[STACK],
         field[ARGUMENTS], field[ARGUMENTS + 1], field[ENVIRONMENT], field[ENVIRONMENT + 1], (void *)address, size, -1,

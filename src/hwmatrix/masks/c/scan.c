@@ -38,12 +38,25 @@ static bool may_patch(const struct analysis *analysis, uint32_t address, const s
     return !(*function)->may_hold_data;
 }
 
+/* Tells whether an instruction of a function starts here that simply runs, and that no other one overlaps. */
+static bool is_ordinary(const struct analysis *analysis, uint32_t address) {
+    uint8_t shape = analysis->shapes[address];
+    uint64_t later_facts;
+    memcpy(&later_facts, analysis->facts + address + 1, sizeof later_facts);
+    unsigned rest = (shape & SHAPE_LENGTH) - 1;
+    if (certainty_at(analysis, address) != CERTAIN || shape >> SHAPE_ACTION_SHIFT & 7 || rest >= 8) return false;
+    return !(later_facts & 0x0101010101010101 * CERTAINTY & ((1ULL << 8 * rest) - 1));
+}
+
 static void judge_segment(struct verdicts *verdicts, const Elf64_Phdr *segment) {
     const struct analysis *analysis = verdicts->analysis;
     const struct function *function = NULL;
     uint32_t to_offset = segment->p_offset - segment->p_vaddr, end = segment->p_vaddr + segment->p_filesz;
     uint32_t instruction_end = 0, harmless_end = 0;
     for (uint32_t address = segment->p_vaddr; address < end; address++) {
+        if (address >= instruction_end) /* This is the fast way over nearly all code. */
+            while (address + MAX_LENGTH < end && is_ordinary(analysis, address))
+                address += analysis->shapes[address] & SHAPE_LENGTH;
         enum certainty certainty = certainty_at(analysis, address);
         if (!certainty && (address < instruction_end || address < harmless_end)) continue;
         uint8_t *guarded = verdicts->guarded + (address + to_offset) / PAGE;

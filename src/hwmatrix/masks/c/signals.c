@@ -1,14 +1,9 @@
 /* Tells the signals that the native mask causes from the program's own, and deals with the former. */
 #include "native.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 /* A crash report may show this much of the code around an illegal instruction. */
 enum { SHOWN_CODE = 512, RED_ZONE = 128 };
@@ -18,17 +13,10 @@ static struct signal_action *action_for(const struct task *task, int signal) {
 }
 
 static bool has_default_action(struct task *task, int signal) {
-    enum { IGNORED_FIELD = 33 };
-    char line[1024] = "";
-    if (!task->stat_file) {
-        snprintf(line, sizeof line, "/proc/%d/task/%d/stat", task->tid, task->tid);
-        task->stat_file = open(line, O_RDONLY | O_CLOEXEC);
-    }
-    char *at = pread(task->stat_file, line, sizeof line - 1, 0) > 0 ? strrchr(line, ')') : NULL;
-    for (int number = 3; at && number <= IGNORED_FIELD; number++) at = strchr(at + 1, ' ');
-    if (!at) return false;
-    unsigned long ignored = strtoul(at, &at, 10), caught = strtoul(at, NULL, 10);
-    return !((ignored | caught) >> (signal - 1) & 1);
+    enum { IGNORED = 33, CAUGHT = 34 };
+    uint64_t fields[STAT_FIELDS];
+    if (!task->stat_file) task->stat_file = open_stat_file(task->tid, true);
+    return read_stat_file(task->stat_file, fields) && !((fields[IGNORED] | fields[CAUGHT]) >> (signal - 1) & 1);
 }
 
 /* When a fault meets a blocked or ignored signal, the kernel unblocks it and resets its action. Undo that. */
