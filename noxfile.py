@@ -52,3 +52,17 @@ def bench(session: nox.Session) -> None:
     """Measure the figures of docs/performance.md. Name some benchmarks after -- to run only those."""
     session.install("-e", ".")
     session.run("python", "benchmarks/speed.py", *session.posargs)
+
+
+@nox.session(default=False)
+def bench_masks(session: nox.Session) -> None:
+    """Time the same cells on the host, under the native mask and under QEMU."""
+    session.install("-e", ".")
+    session.run("python", "benchmarks/masks.py", *session.posargs)
+
+
+@nox.session(default=False)
+def parity(session: nox.Session) -> None:
+    """Run the nightly matrix and 20 public packages under both masks, and list each difference."""
+    session.install("-e", ".")
+    session.run("python", "benchmarks/parity.py", *session.posargs)
