@@ -214,27 +214,31 @@ def test_quoted_commands_come_back_word_for_word(commands, separator):
     assert list(Cibuildwheel(pyproject, "3.11").commands("test-command")) == commands
 
 
-BACK_END = """
-import pathlib, zipfile
-def build_wheel(folder, *_):
-    info = "mylib-1.dist-info"
-    with zipfile.ZipFile(f"{folder}/mylib-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("mylib/__init__.py", pathlib.Path("mylib/__init__.py").read_text() + "\\nBUILT = 1")
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: mylib\\nVersion: 1\\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
-        wheel.writestr(f"{info}/RECORD", "")
-    return "mylib-1-py3-none-any.whl"
-"""
+@pytest.mark.parametrize(
+    ("pyproject", "files", "expected"),
+    [
+        (PROJECT, {"mylib.py": ""}, "py_modules = mylib\n"),
+        (PROJECT, {"other/__init__.py": ""}, "include = other, other.*\n"),
+        (PROJECT, {"src/mylib.py": ""}, None),
+        (f"{PROJECT}[tool.setuptools]\npy-modules = ['mylib']", {"mylib.py": ""}, None),
+        (f"{PROJECT}[build-system]\nbuild-backend = 'hatchling.build'", {"mylib.py": ""}, None),
+        (None, {"setup.py": "setup(name='mylib', ext_modules=[e])", "mylib.py": ""}, None),
+    ],
+)
+def test_setuptools_is_told_the_packages_only_if_it_would_search_for_them(
+    tmp_path, pyproject, files, expected
+):
+    init(tmp_path, pyproject, **files)
+    config = tmp_path / "scenarios" / "_build" / "setuptools.cfg"
+    assert config.read_text().endswith(expected) if expected else not config.exists()
 
 
 @pytest.mark.engine
 def test_init_then_run_builds_the_wheel_and_follows_the_sources(tmp_path):
     files = {
-        "pyproject.toml": f"{PROJECT}[build-system]\nrequires = []\n"
-        "build-backend = 'back'\nbackend-path = ['.']",
-        "back.py": BACK_END,
+        "pyproject.toml": f"{PROJECT}version = '1'",
         "mylib/__init__.py": "ANSWER = 42",
-        "tests/test_it.py": "import mylib\ndef test_it(): assert mylib.BUILT and mylib.ANSWER == 42",
+        "tests/test_it.py": "import mylib\ndef test_it(): assert mylib.ANSWER == 42",
     }
     assert hwmatrix("init", "--source", SOURCE, cwd=write_files(tmp_path, files)).stdout.endswith(
         "Next: hwmatrix run\n"

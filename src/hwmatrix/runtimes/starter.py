@@ -33,6 +33,8 @@ class Starter:
     """The version that `python` must be in those commands, if they use it."""
     setup_actions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The GitHub actions that install the other build tools, each with its inputs."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The text of further files, by their path in the project."""
     notes: Sequence[str] = ()
     """Sentences for the user, such as which of the project's settings could not be carried over."""
 

@@ -51,7 +51,7 @@ def _render_files(folder: Path, runtime: Runtime, starter: Starter, requirement:
     def render(template: str, **values: object) -> str:
         return templates.get_template(f"{template}.jinja").render(values)
 
-    files = {"matrix.yaml": render("matrix.yaml")}
+    files = {"matrix.yaml": render("matrix.yaml"), **starter.files}
     for scenario in starter.scenarios:
         contents = {"scenario.yaml": render("scenario.yaml", scenario=scenario), **scenario.files}
         files |= {f"scenarios/{scenario.name}/{name}": text for name, text in contents.items()}

@@ -5,6 +5,7 @@ import posixpath
 from dataclasses import replace
 from pathlib import Path
 
+from hwmatrix.runtimes.python.project import discovery
 from hwmatrix.runtimes.python.project.cibuildwheel import Cibuildwheel
 from hwmatrix.runtimes.python.project.invocations import Invocation, find_invocations
 from hwmatrix.runtimes.python.project.metadata import PythonProject
@@ -63,15 +64,22 @@ def python_starter(folder: Path) -> Starter | None:
         notes.append("No tests were found, so the only scenario is one that imports the project.")
     runner = [package for each in invocations for package in ("pytest", *_plugins(folder, each))]
 
+    build, files = _BUILD, {}
+    if config := discovery.discovery_config(project):
+        build = ["env", f"DIST_EXTRA_CONFIG={discovery.CONFIG_FILE}", *_BUILD]
+        files[discovery.CONFIG_FILE] = config
+        notes.append(discovery.NOTE)
+
     program = _IMPORTS_A_MODULE if project.import_name else _IMPORTS_A_WHEEL
     loads = loading_scenario(
         name, "repro.py", program.format(json.dumps(project.import_name or project.name))
     )
     return Starter(
-        recipes={name: {"pip": requirements.entries(also=runner), "build": _BUILD}},
+        recipes={name: {"pip": requirements.entries(also=runner), "build": build}},
         runtime_versions=[project.python_version],
         scenarios=[loads, *(_suite(name, each, number) for number, each in enumerate(invocations, 1))],
-        build_commands=[_BUILD],
+        build_commands=[build],
+        files=files,
         build_python=project.python_version,
         notes=notes,
     )
