@@ -1,5 +1,6 @@
 """A cell runs exactly the wheels that the matrix names, whatever the host's settings and the cache hold."""
 
+import hashlib
 import json
 import os
 
@@ -87,6 +88,15 @@ def test_a_candidate_staged_again_is_installed_again(tmp_path, place):
         assert (unchanged.cell("s")["cached"], unchanged.cell("s")["notes"]) == (True, [])
         assert "Built" not in unchanged.stdout
         assert "secret" not in json.dumps(unchanged.results)
+
+
+def test_the_digest_is_true_where_the_index_publishes_only_an_md5(tmp_path):
+    wheel = stage(tmp_path / "index" / "mine", "one")
+    link = f'<a href="{wheel.name}#md5={hashlib.md5(wheel.read_bytes()).hexdigest()}">{wheel.name}</a>'
+    write_files(pip_project(tmp_path, "mine"), {"index/mine/index.html": link})
+    with serving(tmp_path / "index") as url:
+        cell = rerun(tmp_path, UV_DEFAULT_INDEX=url)
+    assert (cell["output"], cell["resolved"]["mine"]["sha256"]) == ("one\n", sha256(wheel))
 
 
 def test_another_staging_folder_or_a_later_build_of_the_version_is_noticed(tmp_path):

@@ -98,8 +98,8 @@ def test_a_conda_program_needs_no_python_and_its_lock_is_obeyed(tmp_path, cache)
 def test_free_threaded_python_takes_its_own_wheels_and_is_proved(tmp_path):
     for tag in ("cp314-cp314t", "cp314-cp314", "cp39-abi3"):
         make_wheel(tmp_path, "mine", {"mine.py": f"WORD = {tag!r}"}, tag=f"{tag}-linux_x86_64")
-    code = "import mine, markupsafe._speedups, pybase64, sys; print(mine.WORD, sys.abiflags)"
-    frameworks = {"mine": {"pip": ["*.whl", "markupsafe"], "conda": "pybase64"}}
+    code = "import mine, markupsafe, pybase64._pybase64, sys; print(mine.WORD, sys.abiflags)"
+    frameworks = {"mine": {"pip": ["*.whl", "pybase64"], "conda": "markupsafe"}}
     write_project(
         tmp_path, {"s": python(code, frameworks="mine")}, frameworks, framework="mine", python="3.14t"
     )

@@ -19,11 +19,11 @@ def python_layer(layers: LayerStore, version: str, arch: Arch = HOST_ARCH) -> La
 
 
 def _conda_version(version: str) -> str:
-    """Spell a version as conda-forge does, where free-threading is a kind of build: 3.14=*_cp314t."""
+    """Spell a version as conda-forge does, where free-threading is a kind of build."""
     if not version.endswith("t"):
         return version
-    major, minor, *patch = version[:-1].split(".")
-    return f"{version[:-1]}{'' if patch else '.*'}=*_cp{major}{minor}t"
+    major, minor, *_ = version[:-1].split(".")
+    return f"{version[:-1]}[build=*_cp{major}{minor}t]"
 
 
 def _compile_standard_library(build: Build, python: Path) -> None:
