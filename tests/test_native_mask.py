@@ -190,6 +190,25 @@ def test_scans_are_stored_by_content_and_a_damaged_one_is_made_again(cache, file
     assert {path: path.read_bytes() for path in scans} == {path: each[0] for path, each in scans.items()}
 
 
+def test_a_large_library_is_scanned_only_when_its_code_runs(cache, files, tmp_path):
+    large = files["library.so"].read_bytes() + bytes(17 << 20)
+    programs = {
+        "mapped": "from mmap import *; mmap(open_file.fileno(), 0, MAP_PRIVATE, PROT_READ | PROT_EXEC)",
+        "runs": "import ctypes; ctypes.CDLL(open_file.name).use_avx()",
+    }
+    scenarios = {
+        name: python(f"open_file = open('./large.so')\n{code}", {"large.so": large})
+        for name, code in programs.items()
+    }
+    write_project(tmp_path, scenarios, cpu="Nehalem")
+    seen = []
+    for name in programs:
+        (cell,) = run(tmp_path, "sandbox", "--mask", "native", "--scenario", name).cells
+        pages = [int.from_bytes(path.read_bytes()[20:24], "little") for path in cache.glob("scans/*/*")]
+        seen.append((cell["mask"], cell["signal"], pages.count(-(-len(large) // 4096))))
+    assert seen == [("native", None, 0), ("native", "SIGILL", 1)]
+
+
 def test_tables_that_trap_nothing_fail_the_proof(auto, tmp_path):
     cache = link_cache(tmp_path / "cache", copy="tables-*")
     for table in cache.glob("layers/tables-*/files/instructions"):

@@ -9,6 +9,8 @@
 
 /* A small file can be rewritten within one tick of the clock, so its bytes are compared as well. */
 enum { SMALL_FILE = 1 << 20 };
+/* A large file is scanned only once its code runs, which spares the cost where a cell ends before that. */
+enum { LARGE_FILE = 16 << 20 };
 
 const char *stored_scans, *new_scans;
 static LIST(struct library *) libraries;
@@ -64,17 +66,31 @@ static void write_scan(struct scan *scan, const char *name) {
     close(fd);
 }
 
-static const struct scan *scan_for(const struct library *library, struct contents file) {
+static void name_scan(const struct library *library, char name[64]) {
+    const struct digest *digest = &library->digest;
+    snprintf(name, 64, "%016lx%016lx-%016lx", digest->high, digest->low, instruction_table_digest);
+}
+
+static const struct scan *known_scan(const struct library *library) {
     EACH(other, libraries)
-        if (!memcmp(&(*other)->digest, &library->digest, sizeof library->digest)) return (*other)->scan;
+        if ((*other)->scan && !memcmp(&(*other)->digest, &library->digest, sizeof library->digest))
+            return (*other)->scan;
     char name[64];
-    snprintf(name, sizeof name, "%016lx%016lx-%016lx", library->digest.high, library->digest.low,
-             instruction_table_digest);
-    const struct scan *stored = stored_scans ? read_scan(stored_scans, name) : NULL;
-    if (stored) return stored;
-    struct scan *scan = scan_file(library->fd, file);
-    if (new_scans) write_scan(scan, name);
-    return scan;
+    name_scan(library, name);
+    return stored_scans ? read_scan(stored_scans, name) : NULL;
+}
+
+/* A file that has changed since it was mapped is not scanned, since the scan would get the wrong name. */
+bool scan_library(struct library *library) {
+    if (library->scan) return true;
+    struct contents file = map_file(library->fd);
+    struct scan *scan =
+        !library->is_writable || has_digest(file, library->digest) ? scan_file(library->fd, file) : NULL;
+    unmap_file(file);
+    char name[64];
+    name_scan(library, name);
+    if (scan && new_scans) write_scan(scan, name);
+    return (library->scan = scan);
 }
 
 static bool is_named(int fd, const char *name) {
@@ -98,7 +114,8 @@ struct library *library_for(int fd) {
     struct library *library = allocate(sizeof *library);
     *library =
         (struct library){fd, status, digest_of(file), NULL, !(system.f_flag & ST_RDONLY), is_named(fd, "libjvm.so")};
-    library->scan = scan_for(library, file);
+    library->scan = known_scan(library);
     unmap_file(file);
+    if (file.size < LARGE_FILE) scan_library(library);
     return APPEND(libraries, library);
 }

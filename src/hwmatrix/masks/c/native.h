@@ -19,7 +19,7 @@ struct library {
     int fd;
     struct stat status;
     struct digest digest;
-    const struct scan *scan;
+    const struct scan *scan; /* NULL until it is needed. */
     bool is_writable; /* Its file system lets the cell change it. */
     bool is_jvm;
 };
@@ -38,6 +38,7 @@ struct region {
     struct library *library; /* Set while the memory is known to hold that file's bytes. */
     uint64_t offset;         /* In the library. */
     bool is_locked;          /* Writing is turned off, since some of it has been translated. */
+    bool awaits_scan;        /* It is guarded only because its library had not been scanned. */
     bool is_jvm_code;
 };
 
@@ -105,6 +106,7 @@ struct window {
 /* library.c */
 extern const char *stored_scans, *new_scans;
 struct library *library_for(int fd);
+bool scan_library(struct library *library);
 bool library_has_changed(const struct library *library);
 
 /* space.c */

@@ -53,9 +53,11 @@ static void watch_for_changes(struct space *space, struct library *library) {
 /* Takes a mapping that is not executable yet. The pages that its library's scan has cleared become so. */
 const char *admit_mapping(struct task *task, struct region mapping) {
     mapping.kind = GUARDED;
+    mapping.awaits_scan = mapping.library && !mapping.library->scan;
     set_region(task->space, mapping);
     if (!mapping.library) return NULL;
     watch_for_changes(task->space, mapping.library);
+    if (mapping.awaits_scan) return NULL;
     for (uint64_t start = mapping.start, end; start < mapping.end; start = end + PAGE) {
         end = start;
         while (end < mapping.end && runs_in_place(mapping.library->scan, end - mapping.start + mapping.offset))

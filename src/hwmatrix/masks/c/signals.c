@@ -55,6 +55,11 @@ static const char *on_access_fault(struct task *task, uint64_t address, struct u
     const struct region *region = region_at(space, address), *running = region_at(space, regs->rip);
     if (!region || region->kind == OWN) return NULL;
     bool is_fetch = running && running->kind != OWN && address - regs->rip < MAX_LENGTH;
+    if (is_fetch && region->awaits_scan) {
+        *is_own = true;
+        if (!scan_library(region->library)) return "a file was rewritten while it was mapped as code";
+        return admit_mapping(task, *region);
+    }
     if (is_fetch && region->is_jvm_code) {
         const char *problem = space->trusts_jvm ? NULL : trust_jvm_if_ready(task, regs->rip);
         if (problem || region->kind == TRUSTED) return *is_own = true, problem;
