@@ -1,28 +1,33 @@
-"""Talking to a local Docker daemon, with time-outs, and without leaving containers behind."""
+"""Talks to a local Docker daemon, with time-outs, and leaves no container behind."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import docker
 from docker import DockerClient
+from docker.credentials import StoreError
 from docker.errors import DockerException
 from docker.models.containers import Container
 from docker.types import LogConfig
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
+from hwmatrix.base.docker_address import daemon_address
 from hwmatrix.base.logs import log_command
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.base.workspace import Workspace, is_alive
 from hwmatrix.errors import CellError, PrerequisiteError
 
 _RUN_LABEL = "hwmatrix.run"
-_FAILURES = (DockerException, RequestException, HTTPError)
-_ANSWER_TIMEOUT, _REQUEST_TIMEOUT, _BUILD_TIMEOUT = 10, 600, 1800
+FAILURES = (DockerException, RequestException, HTTPError)
+CONNECTIONS = 256
+REQUEST_TIMEOUT = 600
+_ANSWER_TIMEOUT = 10
+_BUILD_TIMEOUT = 1800
 _FLAGS = {
     "devices": "device",
     "environment": "env",
@@ -30,34 +35,49 @@ _FLAGS = {
     "mounts": "volume",
     "network_mode": "network",
     "stdin_open": "interactive",
+    "ulimits": "ulimit",
+    "userns_mode": "userns",
     "working_dir": "workdir",
 }
 
 
 def connect() -> DockerClient:
-    address = urlsplit(os.environ.get("DOCKER_HOST") or "unix://")
-    if address.scheme != "unix" and (
-        address.scheme == "ssh" or address.hostname not in ("localhost", "127.0.0.1")
-    ):
-        raise PrerequisiteError(
-            "DOCKER_HOST names a remote daemon, which cannot see the layers that cells mount;"
-            " use a local one, or --engine sandbox"
-        )
+    """Connect to the daemon that the `docker` command would use."""
+    address = daemon_address()
+    environment = {**os.environ, "DOCKER_HOST": address.url}
     try:
-        client = docker.from_env(timeout=_ANSWER_TIMEOUT, max_pool_size=256)
-    except _FAILURES as error:
-        raise PrerequisiteError(f"no Docker daemon answers ({_root_cause(error)})") from None
-    client.api.timeout = _REQUEST_TIMEOUT
+        client = docker.from_env(timeout=_ANSWER_TIMEOUT, max_pool_size=CONNECTIONS, environment=environment)
+    except FAILURES as error:
+        cause = root_cause(error)
+        remedy = "start Docker" + (f", or correct {address.chosen_by}" if address.chosen_by else "")
+        if cause == os.strerror(errno.EACCES):
+            remedy = "run `sudo usermod -aG docker $USER`, and log in again"
+        raise PrerequisiteError(f"no Docker daemon answers ({cause}); {remedy}") from None
+    client.api.timeout = REQUEST_TIMEOUT
     return client
 
 
+def send_no_credentials(client: DockerClient) -> None:
+    """Keep builds away from the user's `credsStore`, whose helper may be missing or ask for a password.
+
+    Before each build, docker-py reads the credentials of every registry, and it has no option against that.
+    """
+    client.api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
+
+
 @contextlib.contextmanager
-def docker_errors() -> Iterator[None]:
+def docker_errors(product: str = "Docker") -> Iterator[None]:
+    """Turn the failures of docker-py into CellError."""
     try:
         yield
-    except _FAILURES as error:
-        cause = getattr(error, "explanation", None) or f"the daemon stopped answering ({_root_cause(error)})"
-        raise CellError(f"Docker failed: {cause}") from None
+    except (*FAILURES, StoreError) as error:
+        if isinstance(error, StoreError) or isinstance(error.__context__, StoreError):
+            raise CellError(
+                f"Docker's credential helper failed ({root_cause(error)});"
+                " install it, or remove `credsStore` from ~/.docker/config.json"
+            ) from None
+        cause = getattr(error, "explanation", None) or f"the daemon stopped answering ({root_cause(error)})"
+        raise CellError(f"{product} failed: {cause}") from None
 
 
 @contextlib.contextmanager
@@ -88,6 +108,8 @@ def _as_flags(options: Mapping[str, Any]) -> Iterator[str]:
             value = [f"{name}={text}" for name, text in value.items()]
         elif option == "mounts":
             value = [f"{m['Source']}:{m['Target']}:{'ro' if m['ReadOnly'] else 'rw'}" for m in value]
+        elif option == "ulimits":
+            value = [f"{limit.name}={limit.soft}:{limit.hard}" for limit in value]
         for each in value if isinstance(value, list) else [value]:
             flag = _FLAGS.get(option, option.replace("_", "-"))
             yield f"--{flag}={str(each).lower() if isinstance(each, bool) else each}"
@@ -125,11 +147,12 @@ def remove_orphans(client: DockerClient) -> None:
 
 
 def _remove(made: Container) -> None:
-    with contextlib.suppress(*_FAILURES):  # It is gone already, or so is the daemon.
+    with contextlib.suppress(*FAILURES):  # It is gone already, or so is the daemon.
         made.remove(force=True, v=True)
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
+    """Describe the first error in a chain of errors."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return getattr(error, "strerror", None) or str(error)

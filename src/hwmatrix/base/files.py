@@ -1,10 +1,11 @@
-"""Hashing, writing and removing files."""
+"""Hashes, writes, locks and removes files."""
 
 import hashlib
 import os
 import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 IGNORED_NAMES = ("__pycache__", ".pytest_cache", ".DS_Store", ".git")
@@ -44,13 +45,40 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def holding_lock(folder: Path) -> Iterator[None]:
+    """Lock a folder. A cell's supervisor ends once its report folder is free, so it dies with the harness."""
+    import fcntl  # Commands that run no cell import this module on any system.
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def give_owner_access(folder: Path) -> None:
+    """Let the owner read every file in a tree and change every folder, as root always may.
+
+    Red Hat's systems have folders that nobody may write, and files that nobody may read.
+    """
+    _add_permissions(folder)
+    for parent, folders, names in os.walk(folder):
+        for name in (*folders, *names):
+            _add_permissions(Path(parent, name))
+
+
+def _add_permissions(path: Path) -> None:
+    mode = path.lstat().st_mode
+    needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR | stat.S_IWUSR
+    if not stat.S_ISLNK(mode) and mode & needed != needed:
+        path.chmod(stat.S_IMODE(mode) | needed)
+
+
 def remove_tree(folder: Path) -> None:
-    """Delete a folder, even if a cell took the permissions off the folders in it."""
+    """Delete a folder, even if it holds folders that their owner may not change."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
-        folder.chmod(0o700)
-        for parent, folders, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in folders):
-                if not child.is_symlink():
-                    child.chmod(0o700)
+        give_owner_access(folder)
         shutil.rmtree(folder, ignore_errors=True)

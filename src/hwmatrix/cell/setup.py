@@ -8,7 +8,7 @@ from pathlib import Path
 from hwmatrix.base.files import IGNORED_NAMES
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.config.project import Scenario
-from hwmatrix.engines.base import HOSTNAME, Mount
+from hwmatrix.engines.base import HOSTNAME, Mount, User
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
@@ -24,7 +24,9 @@ def on_host(scratch: Path, path_in_cell: str) -> Path:
     return scratch / path_in_cell.lstrip("/")
 
 
-def lay_out_files(scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario | None) -> list[Mount]:
+def lay_out_files(
+    scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario | None, user: User
+) -> list[Mount]:
     """Lay out the cell's private files under `scratch`, and return all its mounts."""
     writable = ("/cell", "/tmp", "/var/tmp", "/dev/shm")
     for folder in (*writable, WORKING_FOLDER, HOME, REPORT):
@@ -37,8 +39,8 @@ def lay_out_files(scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario
         stack.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], scenario.reproducer)
 
     files = {
-        "/etc/passwd": f"cell:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/bash\n{_OTHER_USERS}",
-        "/etc/group": f"cell:x:{os.getgid()}:\n{_OTHER_GROUPS}",
+        "/etc/passwd": f"cell:x:{user.uid}:{user.gid}::{HOME}:/bin/bash\n{_OTHER_USERS}",
+        "/etc/group": f"cell:x:{user.gid}:\n{_OTHER_GROUPS}",
         "/etc/hosts": f"127.0.0.1 {HOSTNAME}\n::1 ip6-localhost ip6-loopback\n",
         "/etc/resolv.conf": "",
     }

@@ -1,12 +1,12 @@
 """Starts a command in a cell, under masks/c/supervisor.c."""
 
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hwmatrix.base.files import holding_lock
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import setup
 from hwmatrix.cell.observation import Death
@@ -75,12 +75,12 @@ def record_job(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         *("-p", f"{job.limits.processes:d}", "-o", f"{job.limits.output:d}"),
     ]
     with workspace.scratch() as scratch:
-        launch = _launch(workspace, scratch, job, options, job.timeout + _ENGINE_GRACE)
+        launch = _launch(engine, workspace, scratch, job, options, job.timeout + _ENGINE_GRACE)
         shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
         folder = setup.on_host(scratch, paths.REPORT)
         job.tests.write(folder)
         started = time.monotonic()
-        with _held(folder), job.watch(folder):
+        with holding_lock(folder), job.watch(folder):
             engine.run(launch)
         seconds = time.monotonic() - started
         crash_files = {name: text for name, text in read_crash_files(scratch).items() if text not in shipped}
@@ -89,27 +89,16 @@ def record_job(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         return read_recording(report, job.command[0], job.cpu, crash_files, seconds)
 
 
-@contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    """The supervisor ends the cell once this lock is free, so a cell dies with a harness that is killed."""
-    import fcntl  # Commands that run no cell import this module on any system.
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
     with workspace.scratch() as scratch:
-        return engine.attach(_launch(workspace, scratch, job, [], _SHELL_TIMEOUT))
+        return engine.attach(_launch(engine, workspace, scratch, job, [], _SHELL_TIMEOUT))
 
 
-def _launch(workspace: Workspace, scratch: Path, job: Job, options: list[str], timeout: float) -> Launch:
+def _launch(
+    engine: Engine, workspace: Workspace, scratch: Path, job: Job, options: list[str], timeout: float
+) -> Launch:
     mask = job.stack.mask.supervisor_arguments(job.cpu, job.locate)
-    mounts = setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario)
+    mounts = setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario, engine.user)
     mounts += [Mount(folder, path) for path, folder in job.stack.mask.folders(workspace).items()]
     return Launch(
         root=job.stack.root,

@@ -24,7 +24,7 @@ engine = click.option(
     "--engine",
     type=click.Choice(list(ENGINES)),
     envvar="HWMATRIX_ENGINE",
-    help="Default: Docker where a daemon answers, else the sandbox.",
+    help="Default: the first of these that can run a trial cell.",
 )
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1, 1024), help="Cells at a time. Default: fitted to this host."

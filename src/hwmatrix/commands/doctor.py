@@ -1,4 +1,4 @@
-"""What `doctor` finds out about this host."""
+"""Examines this host for `doctor`: its disk, its tools, its engines and the CPU masks."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from hwmatrix.cell.stack import LayerStack, machine_stack
 from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.config.known_axes import default_values
 from hwmatrix.engines.base import Engine
+from hwmatrix.engines.choice import open_and_try
 from hwmatrix.engines.registry import ENGINES
 from hwmatrix.errors import CellError, PrerequisiteError, UnavailableError
 from hwmatrix.isa.cpu import parse_cpu
@@ -42,7 +43,7 @@ def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
         free = shutil.disk_usage(cache).free
         yield Finding("ok" if free > _LOW_DISK else "note", f"cache: {cache}, {free >> 30} GiB free")
         for tool, without in (
-            ("mmdebstrap", "the base system and QEMU come from Docker's Debian image"),
+            ("mmdebstrap", "the base system and QEMU come from Debian's image, through Docker or Podman"),
             ("mvn", "Maven is fetched from conda-forge"),
         ):
             path = shutil.which(tool)
@@ -55,15 +56,16 @@ def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
         usable = 0
         for name in [engine_name] if engine_name else ENGINES:
             try:
-                engine = ENGINES[name](layers, Path.cwd())
+                engine = open_and_try(name, layers, Path.cwd())
             except PrerequisiteError as error:
                 yield Finding("note", f"{name} engine: {error}")
                 continue
             with closing(engine):
                 usable += 1
                 yield Finding("ok", f"{name} engine: {engine.version}")
-                yield from _try_masks(engine, layers, _MODELS)
-                yield _try_native_mask(engine, layers, _MODELS[1])
+                if usable == 1:  # This is the engine that `run` chooses.
+                    yield from _try_masks(engine, layers, _MODELS)
+                    yield _try_native_mask(engine, layers, _MODELS[1])
         if not usable:
             yield Finding("problem", "no engine can run a cell")
         yield from (Finding("note", f"QEMU: {text}") for text in _BLIND_SPOTS if usable)
@@ -80,7 +82,7 @@ def _run_probe(engine: Engine, layers: LayerStore, model: str, mask: MaskSetting
 
 
 def _try_native_mask(engine: Engine, layers: LayerStore, model: str) -> Finding:
-    """A host without the native mask has no problem, since QEMU serves its cells."""
+    """Try the native mask. A failure is only a note, since QEMU can run the same cells."""
     try:
         _, traps = _run_probe(engine, layers, model, "native")
     except (CellError, UnavailableError) as error:

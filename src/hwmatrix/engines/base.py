@@ -17,6 +17,8 @@ class Root:
     system: Layer
     runtime: Layer
     runtime_name: str
+    is_bare: bool = False
+    """Whether the system is used as it is, without a Dockerfile. The trial cell's root is."""
 
 
 class Mount(NamedTuple):
@@ -27,7 +29,7 @@ class Mount(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """A process to start as PID 1, as the caller's user, with no network and no privileges.
+    """A process to start as PID 1, as the engine's `user`, with no network and no privileges.
 
     The supervisor holds a cell to its limits. The ones here are wider, and only back it up.
     """
@@ -43,9 +45,21 @@ class Launch:
     devices: Sequence[Path]
 
 
+class User(NamedTuple):
+    uid: int
+    gid: int
+
+
 class Engine(Protocol):
     name: str
     version: str
+
+    @property
+    def user(self) -> User:
+        """The ids that a cell has, seen from inside. Outside, its files belong to the caller."""
+
+    def remedy(self, failure: str) -> str:
+        """Say what the user can do about a trial cell that failed with this message."""
 
     def prepare(self, root: Root) -> str:
         """Get ready to start cells from this root, and return a name that changes with its contents."""
@@ -56,4 +70,5 @@ class Engine(Protocol):
     def attach(self, launch: Launch) -> int:
         """Run it on this process's own standard streams, and return its exit status."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what the engine holds open."""

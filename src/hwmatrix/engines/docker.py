@@ -4,51 +4,102 @@ import os
 import shutil
 import subprocess
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from docker import DockerClient
 from docker.models.containers import Container
 from docker.types import Mount
 
-from hwmatrix.base.docker_client import connect, container, docker_errors, remove_orphans, run_to_end
+from hwmatrix.base.docker_client import (
+    connect,
+    container,
+    docker_errors,
+    remove_orphans,
+    run_to_end,
+    send_no_credentials,
+)
 from hwmatrix.base.logs import log_command
-from hwmatrix.engines.base import HOSTNAME, Launch, Root
+from hwmatrix.engines.base import HOSTNAME, Launch, Root, User
+from hwmatrix.engines.daemon import Daemon
 from hwmatrix.engines.images import Images
+from hwmatrix.engines.restrictions import tracing_remedy
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers.store import LayerStore
 
 
 class DockerEngine:
     name = "docker"
+    product = "Docker"
 
     def __init__(self, layers: LayerStore, project_folder: Path) -> None:
         self._workspace = layers.workspace
-        self._client = connect()
+        self._client = self._connect()
         self._images = Images(self._client, layers, project_folder)
-        with docker_errors():
-            self.version = f"Docker {self._client.version()['Version']}"
-            remove_orphans(self._client)
+        send_no_credentials(self._client)
+        try:
+            with docker_errors(self.product):
+                about = self._client.version()
+                self.version = f"{self.product} {about['Version']}"
+                _require_this_kernel(about.get("KernelVersion"))
+                remove_orphans(self._client)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def user(self) -> User:
+        return self._daemon.user
+
+    def remedy(self, failure: str) -> str:
+        if remedy := tracing_remedy(failure):
+            return remedy
+        if str(self._workspace.cache) not in failure:
+            return f"Check that `{self.name} run` can start a container, or choose another --engine."
+        if self._daemon.is_snap:
+            return (
+                "Docker from snap sees only the folders in your home that are not hidden."
+                " Set HWMATRIX_CACHE to one, such as ~/hwmatrix-cache."
+            )
+        return (
+            f"The daemon must see {self._workspace.cache} at that same path. If hwmatrix itself runs in a"
+            " container, set HWMATRIX_CACHE to a folder that is mounted from the host at its own path."
+        )
 
     def prepare(self, root: Root) -> str:
-        with docker_errors():
+        with docker_errors(self.product):
             return self._images.tag(root)
 
     def run(self, launch: Launch) -> None:
-        with docker_errors(), self._container(launch) as made:
+        with docker_errors(self.product), self._container(launch) as made:
             status, messages = run_to_end(made, self._workspace, launch.timeout)
         if status:
-            raise CellError(f"the Docker container ended with status {status}: {messages}")
+            raise CellError(f"the {self.product} container ended with status {status}: {messages}")
 
     def attach(self, launch: Launch) -> int:
-        """Attach through the `docker` command, since docker-py cannot drive a terminal."""
-        if shutil.which("docker") is None:
+        """Attach through the engine's own command, since docker-py cannot drive a terminal."""
+        if shutil.which(self.name) is None:
             raise PrerequisiteError("a shell on Docker needs the `docker` command; or use --engine sandbox")
-        with docker_errors(), self._container(launch, stdin_open=True, tty=os.isatty(0)) as made:
-            command = ["docker", "start", "--attach", "--interactive", str(made.id)]
+        with docker_errors(self.product), self._container(launch, stdin_open=True, tty=os.isatty(0)) as made:
+            command = [self.name, "start", "--attach", "--interactive", str(made.id)]
             log_command(command)
             return subprocess.run(command, timeout=launch.timeout, check=False).returncode
 
     def close(self) -> None:
         self._client.close()
+
+    def _connect(self) -> DockerClient:
+        return connect()
+
+    def _own_options(self, launch: Launch) -> dict[str, Any]:
+        return self._daemon.container_options(launch)
+
+    @cached_property
+    def _daemon(self) -> Daemon:
+        """Ask the daemon about itself. That is slow, and a run that reuses every result does without."""
+        with docker_errors(self.product):
+            return Daemon.from_info(self._client.info())
 
     def _container(self, launch: Launch, **streams: bool) -> AbstractContextManager[Container]:
         return container(
@@ -59,15 +110,22 @@ class DockerEngine:
             mounts=[Mount(m.target, str(m.source), "bind", read_only=not m.writable) for m in launch.mounts],
             environment=dict(launch.env),
             working_dir=launch.cwd,
-            user=f"{os.getuid()}:{os.getgid()}",
             hostname=HOSTNAME,
             network_mode="none",
             read_only=True,
             init=False,
             cap_drop=["ALL"],
-            security_opt=["no-new-privileges"],
-            mem_limit=launch.memory,
-            pids_limit=launch.processes,
             devices=[f"{device}:{device}:rw" for device in launch.devices],
+            **self._own_options(launch),
             **streams,
+        )
+
+
+def _require_this_kernel(daemons_kernel: str | None) -> None:
+    """Refuse a daemon in a virtual machine. A cell ends as soon as it cannot see the harness's file lock."""
+    if daemons_kernel and daemons_kernel != os.uname().release:
+        raise PrerequisiteError(
+            f"the daemon runs in a virtual machine (Linux {daemons_kernel}), as Docker Desktop's does,"
+            " and file locks do not reach it through its mounts;"
+            " install Docker Engine and run `docker context use default`, or use --engine sandbox"
         )

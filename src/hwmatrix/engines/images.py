@@ -1,4 +1,4 @@
-"""Docker images: the base system, imported, and on it one image from dockerfiles/ for each runtime."""
+"""Makes the Docker images: it imports each system, and builds on it an image for each runtime."""
 
 import logging
 import tarfile
@@ -26,7 +26,7 @@ class Images:
         self._client = client
         self._layers = layers
         self._tags: OncePerKey[str] = OncePerKey()
-        # The project's own, then those of an installed wheel, then those of a source checkout.
+        # Dockerfiles are looked for in the project, then in an installed wheel, then in a source checkout.
         self._folders = [home / "dockerfiles" for home in (project_folder, _PACKAGE, _PACKAGE.parent.parent)]
 
     def tag(self, root: Root) -> str:
@@ -35,6 +35,8 @@ class Images:
 
     def _runtime_image(self, root: Root) -> str:
         base = self._tags.get(root.system.digest, lambda: self._base_image(root.system))
+        if root.is_bare:
+            return base
         names = (f"{root.runtime_name}.Dockerfile", "any-runtime.Dockerfile")
         candidates = (folder / name for name in names for folder in self._folders)
         dockerfile = next(filter(Path.exists, candidates))
@@ -52,15 +54,16 @@ class Images:
         return self._ensure(tag, f"the image of {root.system.name} with {root.runtime.name}", build)
 
     def _base_image(self, system: Layer) -> str:
-        repository, version = "hwmatrix/base", system.digest[:20]
+        tag = f"hwmatrix/base:{system.digest[:20]}"
 
         def load(scratch: Path, detail: ShowDetail) -> None:
             archive = _archive(scratch, {".": system.files})
             _require_whole(system)
-            log_command(["docker", "import", archive, f"{repository}:{version}"])
-            self._client.api.import_image_from_file(str(archive), repository=repository, tag=version)
+            log_command(["docker", "import", archive, tag])
+            # Podman 4 ignores a tag that is sent apart from the repository.
+            self._client.api.import_image_from_file(str(archive), repository=tag)
 
-        return self._ensure(f"{repository}:{version}", f"the image of {system.name}", load)
+        return self._ensure(tag, f"the image of {system.name}", load)
 
     def _ensure(self, tag: str, what: str, make: Callable[[Path, ShowDetail], None]) -> str:
         with self._layers.exclusively(f"image-{digest(tag)[:20]}"):

@@ -26,5 +26,15 @@ def _sandbox(layers: LayerStore, project_folder: Path) -> Engine:
     return SandboxEngine(layers.workspace)
 
 
-ENGINES: dict[str, Callable[[LayerStore, Path], Engine]] = {"docker": _docker, "sandbox": _sandbox}
+def _podman(layers: LayerStore, project_folder: Path) -> Engine:
+    from hwmatrix.engines.podman import PodmanEngine
+
+    return PodmanEngine(layers, project_folder)
+
+
+ENGINES: dict[str, Callable[[LayerStore, Path], Engine]] = {
+    "docker": _docker,
+    "sandbox": _sandbox,
+    "podman": _podman,
+}
 """For each name, the function that opens the engine or raises PrerequisiteError, in order of preference."""

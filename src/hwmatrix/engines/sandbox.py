@@ -7,7 +7,8 @@ import tempfile
 
 from hwmatrix.base.logs import log_command
 from hwmatrix.base.workspace import Workspace
-from hwmatrix.engines.base import HOSTNAME, Launch, Root
+from hwmatrix.engines.base import HOSTNAME, Launch, Root, User
+from hwmatrix.engines.restrictions import namespace_remedy, tracing_remedy
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers import paths
 
@@ -26,16 +27,20 @@ class SandboxEngine:
         self._workspace = workspace
         program = shutil.which("bwrap")
         if program is None:
-            raise PrerequisiteError("bubblewrap is not installed; run `apt install bubblewrap`")
+            raise PrerequisiteError("bubblewrap is not installed; install the package `bubblewrap`")
         self._program = program
         try:
             self.version = self._bwrap(["--version"], 30).strip()
             self._bwrap([*_ISOLATION, *_HOST_PROGRAMS, "--proc", "/proc", "/bin/true"], 30)
         except CellError as error:
-            raise PrerequisiteError(
-                f"{error}. It needs user namespaces, which Ubuntu 24.04 and most containers restrict;"
-                " allow them for bwrap, or use Docker"
-            ) from None
+            raise PrerequisiteError(f"{error}\n{self.remedy(str(error))}") from None
+
+    @property
+    def user(self) -> User:
+        return User(os.getuid(), os.getgid())
+
+    def remedy(self, failure: str) -> str:
+        return tracing_remedy(failure) or namespace_remedy(self._program)
 
     def prepare(self, root: Root) -> str:
         return self.version
