@@ -12,7 +12,7 @@ from hwmatrix.base.podman_service import PodmanClient
 from hwmatrix.engines.base import Launch
 from hwmatrix.engines.docker import DockerEngine
 from hwmatrix.engines.restrictions import namespace_remedy
-from hwmatrix.errors import PrerequisiteError
+from hwmatrix.errors import CellError, PrerequisiteError
 
 _SUBORDINATE_IDS = (
     "Without root, Podman needs `newuidmap` (the package uidmap or shadow-utils) and a range of ids: run"
@@ -31,6 +31,13 @@ class PodmanEngine(DockerEngine):
                 " in ~/.config/containers/containers.conf."
             )
         return super().remedy(failure)
+
+    def run(self, launch: Launch) -> None:
+        """Run a cell, unless a mount's source is gone. Podman would put an empty folder in its place."""
+        for mount in launch.mounts:
+            if not mount.source.exists():
+                raise CellError(f"{mount.source} was deleted during the run; run again to rebuild it")
+        super().run(launch)
 
     def _own_options(self, launch: Launch) -> dict[str, Any]:
         return super()._own_options(launch) | {
