@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda
@@ -15,20 +16,35 @@ from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.fetch.uv import unpack_wheel
 from hwmatrix.layers.store import Layer, LayerStore, digest
 
+_DEVICES = Path("/dev")
 _DRIVER = "cuda-compat=13"
 """The newest driver serves every runtime."""
 _DRIVER_LIBRARIES = re.compile(r"lib(cuda|nvidia-(ml|nvvm\w*|ptxjitcompiler|gpucomp))\.so\.[\d.]+")
 
 
 def gpu_devices() -> list[Path]:
-    return sorted(filter(Path.is_char_device, Path("/dev").glob("nvidia*")))
+    return sorted(filter(Path.is_char_device, _DEVICES.glob("nvidia*")))
 
 
 def require_gpu(cpu: Cpu) -> None:
+    """Raise UnavailableError unless a cell with this CPU can use a GPU of this host."""
     if not (any(device.name[6:].isdigit() for device in gpu_devices()) and _host_driver()):
         raise UnavailableError("this host has no NVIDIA GPU with a driver")
     if cpu.qemu_argument:
         raise UnavailableError("QEMU cannot pass a GPU's ioctls on, so `gpu` needs `cpu: host`")
+    _require_memory_device()
+
+
+def _require_memory_device() -> None:
+    """Have /dev/nvidia-uvm made. CUDA makes it on first use, but a cell has no right to do that."""
+    device = _DEVICES / "nvidia-uvm"
+    if not device.exists():
+        with suppress(OSError, subprocess.SubprocessError):
+            subprocess.run(["nvidia-modprobe", "-u", "-c=0"], capture_output=True, timeout=60, check=False)
+    if not device.exists():
+        raise UnavailableError(
+            f"CUDA needs {device}, which does not exist yet; run `sudo nvidia-modprobe -u -c=0`"
+        )
 
 
 def cuda_layer(layers: LayerStore, cuda: Cuda, arch: Arch) -> Layer:

@@ -1,4 +1,4 @@
-"""`cuda: simulated`: stand-in libraries, generated from what the framework imports from CUDA."""
+"""Generates the stand-in libraries of `cuda: simulated` from what the framework imports from CUDA."""
 
 import re
 import shutil
@@ -159,10 +159,10 @@ def _compile(
     if not re.fullmatch(r"[\w.-]+", soname + "".join(filter(None, functions.values()))):
         raise CellError(f"cannot simulate a library named '{soname}'")
     core = _core_functions()
-    definitions, by_version = [], defaultdict(list)
+    definitions, by_version = ["int keep_error(int);\n"], defaultdict(list)
     for function, version in functions.items():
         if function in errors:
-            definitions.append(f"int {function}(void) {{ return {errors[function]}; }}\n")
+            definitions.append(f"int {function}(void) {{ return keep_error({errors[function]}); }}\n")
         elif re.search("Error(String|Name)$", function) and function not in core:
             definitions.append(f'const char *{function}(void) {{ return "simulated error"; }}\n')
         elif function not in core:
