@@ -1,5 +1,5 @@
 name: hwmatrix
-description: Run a hardware-compatibility matrix on Docker, and publish its reports.
+description: Run a hardware-compatibility matrix, and publish its reports.
 
 inputs:
   file:
@@ -15,8 +15,13 @@ inputs:
     description: The folder for reports.
     default: reports
   artifact:
-    description: The name of the artifact that holds the reports. Empty to upload none.
+    description: >-
+      The name of the artifact that holds the reports. Empty to upload none. If the workflow run already has
+      an artifact of that name, a suffix is added.
     default: hwmatrix-reports
+  engine:
+    description: docker, sandbox or podman. By default, the first of these that works.
+    default: ""
 
 runs:
   using: composite
@@ -55,13 +60,31 @@ runs:
         PROFILE: ${{ inputs.profile }}
         SHARD: ${{ inputs.shard }}
         OUT: ${{ inputs.out }}
+        ENGINE: ${{ inputs.engine }}
       run: >
-        "$RUNNER_TEMP/hwmatrix/bin/hwmatrix" run --engine docker --no-cache --file "$FILE" --out "$OUT"
-        ${PROFILE:+--profile "$PROFILE"} ${SHARD:+--shard "$SHARD"}
-    - if: always() && inputs.artifact != ''
+        "$RUNNER_TEMP/hwmatrix/bin/hwmatrix" run --no-cache --file "$FILE" --out "$OUT"
+        ${PROFILE:+--profile "$PROFILE"} ${SHARD:+--shard "$SHARD"} ${ENGINE:+--engine "$ENGINE"}
+    - id: upload
+      if: always() && inputs.artifact != ''
+      continue-on-error: true # GitHub refuses a name that another use of this action has taken.
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.artifact }}
+        path: |
+          ${{ inputs.out }}
+          !${{ inputs.out }}/*.withdrawn
+    - id: other
+      name: Choose another name for the artifact
+      if: always() && steps.upload.outcome == 'failure'
+      shell: bash
+      env:
+        SHARD: ${{ inputs.shard }}
+      run: |
+        echo "suffix=${SHARD:+${SHARD//[^0-9]/-}-}$(od -An -N4 -tx4 /dev/urandom | tr -d ' ')" >> "$GITHUB_OUTPUT"
+    - if: always() && steps.upload.outcome == 'failure'
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact }}-${{ steps.other.outputs.suffix }}
         path: |
           ${{ inputs.out }}
           !${{ inputs.out }}/*.withdrawn

@@ -65,3 +65,21 @@ def cache(common_layers, tmp_path, monkeypatch):
     own = link_cache(tmp_path / "cache", without="wheels-* jars-*")
     monkeypatch.setenv("HWMATRIX_CACHE", str(own))
     return own
+
+
+@pytest.fixture(scope="session")
+def actionlint():
+    """The linter of GitHub workflows, from conda-forge."""
+    from hwmatrix.base.progress import Progress
+    from hwmatrix.base.workspace import Workspace
+    from hwmatrix.layers.fetch import conda
+    from hwmatrix.layers.store import LayerStore
+
+    with Workspace() as workspace:
+        layer = LayerStore(workspace, Progress()).layer(
+            "actionlint",
+            "actionlint 1.7",
+            [],
+            lambda build: conda.install(build, ["actionlint=1.7"], build.files, "/opt/actionlint"),
+        )
+    return layer.files / "bin" / "actionlint"

@@ -11,11 +11,6 @@ import pytest
 import yaml
 from support import CHECKOUT, hwmatrix, run, shell, write_project
 
-from hwmatrix.base.progress import Progress
-from hwmatrix.base.workspace import Workspace
-from hwmatrix.layers.fetch import conda
-from hwmatrix.layers.store import LayerStore
-
 WORKFLOWS = CHECKOUT / ".github" / "workflows"
 NOISE = r"printf '::error::forged\n<script> ]]> \0 \033[31m \377 a|b [red]\n'"
 
@@ -34,15 +29,8 @@ def test_only_publishing_a_release_can_write_and_it_needs_the_signoff():
 
 
 @pytest.mark.engine
-def test_actionlint_passes():
-    with Workspace() as workspace:
-        layer = LayerStore(workspace, Progress()).layer(
-            "actionlint",
-            "actionlint 1.7",
-            [],
-            lambda build: conda.install(build, ["actionlint=1.7"], build.files, "/opt/actionlint"),
-        )
-    command = [layer.files / "bin" / "actionlint", "-verbose", *sorted(WORKFLOWS.iterdir())]
+def test_actionlint_passes(actionlint):
+    command = [actionlint, "-verbose", *sorted(WORKFLOWS.iterdir())]
     done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout
     assert "Found 0 errors in 3 files" in done.stderr

@@ -4,18 +4,25 @@ from pathlib import Path
 
 import click
 
+from hwmatrix.commands.init.pipelines import PIPELINES
+
 
 @click.command("init")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=Path())
 @click.option(
     "--source", metavar="URL", help="Where generated files install hwmatrix from. Default: as this one was."
 )
-def command(folder: Path, source: str | None) -> int:
+@click.option(
+    "--ci",
+    type=click.Choice(list(PIPELINES)),
+    help="Write a complete pipeline, with shards, a cache and a sign-off. Default: one job for GitHub.",
+)
+def command(folder: Path, source: str | None, ci: str | None) -> int:
     """Write a matrix, scenarios, nox sessions and a nightly workflow for a project. Overwrites nothing."""
     from hwmatrix.commands.init.writing import scaffold
     from hwmatrix.reports.terminal.console import make_console, terminal_text
 
     console = make_console()
-    for line in scaffold(folder, source):
+    for line in scaffold(folder, source, ci):
         console.print(terminal_text(line))
     return 0

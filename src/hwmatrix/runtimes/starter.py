@@ -33,6 +33,8 @@ class Starter:
     """The version that `python` must be in those commands, if they use it."""
     setup_actions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The GitHub actions that install the other build tools, each with its inputs."""
+    build_image: str | None = None
+    """A Debian or Ubuntu image that has those tools, for GitLab. By default, it is Python's."""
     files: Mapping[str, str] = field(default_factory=dict)
     """The text of further files, by their path in the project."""
     notes: Sequence[str] = ()

@@ -8,21 +8,24 @@ from pathlib import Path
 
 import jinja2
 
+from hwmatrix.commands.init.pipelines import PIPELINES, SINGLE_JOB, Pipeline, groovy_string
 from hwmatrix.errors import InputError
 from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.starter import Starter
 
 
-def scaffold(folder: Path, source: str | None) -> Iterator[str]:
+def scaffold(folder: Path, source: str | None, ci: str | None = None) -> Iterator[str]:
     """Write the files that do not exist yet, and yield the lines to show the user."""
     runtime, starter = _recognise(folder)
     requirement = f"hwmatrix @ {_as_url(source or _own_source())}"
-    for name, text in _render_files(folder, runtime, starter, requirement).items():
+    pipeline = PIPELINES[ci] if ci else SINGLE_JOB
+    for name, text in _render_files(folder, runtime, starter, requirement, pipeline).items():
         yield f"{'wrote' if _create(folder / name, text) else 'kept the existing'} {name}"
 
     yield ""
     yield from starter.notes
+    yield from pipeline.notes(folder)
     if "@ file:" in requirement or "+file:" in requirement:
         yield "The workflow installs hwmatrix from a path on this machine. Set HWMATRIX there to a git URL."
     by_hand = () if all("build" in recipe for recipe in starter.recipes.values()) else starter.build_commands
@@ -39,13 +42,16 @@ def _recognise(folder: Path) -> tuple[Runtime, Starter]:
     return DEFAULT_RUNTIME, example
 
 
-def _render_files(folder: Path, runtime: Runtime, starter: Starter, requirement: str) -> dict[str, str]:
+def _render_files(
+    folder: Path, runtime: Runtime, starter: Starter, requirement: str, pipeline: Pipeline
+) -> dict[str, str]:
     """Return the text of each file, keyed by its path in the project."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True
     )
     # Every value in a template is quoted as JSON, which YAML, TOML and Python all read.
     templates.filters |= {"quoted": lambda value: json.dumps(value, ensure_ascii=False), "shell": shlex.join}
+    templates.filters["groovy"] = groovy_string
     templates.globals |= {"project": starter, "runtime": runtime.name, "requirement": requirement}
 
     def render(template: str, **values: object) -> str:
@@ -58,7 +64,7 @@ def _render_files(folder: Path, runtime: Runtime, starter: Starter, requirement:
     noxfile = folder / "noxfile.py"
     has_own_noxfile = noxfile.exists() and b"hwmatrix" not in noxfile.read_bytes()
     files["noxfile_hwmatrix.py" if has_own_noxfile else "noxfile.py"] = render("noxfile.py")
-    files[".github/workflows/hwmatrix.yml"] = render("workflow.yml")
+    files[pipeline.path_in(folder)] = render(pipeline.template)
     return files
 
 
