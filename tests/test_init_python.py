@@ -118,6 +118,7 @@ def test_the_packages_that_the_tests_need(tmp_path, pyproject, files, expected):
             {"paths": ["../.."], "args": ["tests/test_it.py::test_a"]},
         ),
         ("pytest --pyargs mylib --durations 3", {"paths": ["../../src/mylib"], "args": ["--durations", "3"]}),
+        ("pytest --cov src", {"paths": ["../.."], "args": ["--cov", "src", "--no-cov"]}),
         ("pytest --pyargs other", {"paths": ["../.."], "args": ["--pyargs", "other"]}),
         ("cd {project}/tests && pytest", {"working_folder": "../../tests", "paths": ["../../tests"]}),
         ("cd tests; pytest {project}/src", {"working_folder": "../../tests", "paths": ["../../src"]}),

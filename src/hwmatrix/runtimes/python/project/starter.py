@@ -70,6 +70,11 @@ def python_starter(folder: Path) -> Starter | None:
         files[discovery.CONFIG_FILE] = config
         notes.append(discovery.NOTE)
 
+    for invocation in invocations:
+        # Coverage of the source tree is nil when the wheel runs, and a threshold on it would fail the suite.
+        if any(plugin.startswith("pytest-cov") for plugin in _plugins(folder, invocation)):
+            invocation.arguments.append("--no-cov")
+
     program = _IMPORTS_A_MODULE if project.import_name else _IMPORTS_A_WHEEL
     loads = loading_scenario(
         name, "repro.py", program.format(json.dumps(project.import_name or project.name))
