@@ -1,7 +1,8 @@
-"""Roots that come out of Docker images: the user's own, and Debian's on a host without mmdebstrap."""
+"""Takes root file systems out of images: the user's own, and Debian's on a host without mmdebstrap."""
 
 import os
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,8 +11,11 @@ from docker import DockerClient
 from docker.errors import ImageNotFound
 from docker.models.images import Image
 
+from hwmatrix.base.docker_address import daemon_address
 from hwmatrix.base.docker_client import build_image, connect, container, docker_errors, run_to_end
+from hwmatrix.base.files import give_owner_access
 from hwmatrix.base.logs import log_command
+from hwmatrix.base.podman_service import PodmanClient
 from hwmatrix.errors import CellError, NotPublishedError, PrerequisiteError, UnavailableError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
@@ -44,7 +48,7 @@ def build_users_image(layers: LayerStore, path: str, arch: Arch, project_folder:
 def _docker_for(system: str) -> Iterator[DockerClient]:
     """Connect to Docker for a system that needs it. Without Docker, that system's cells are unavailable."""
     try:
-        client = connect()
+        client = _connect()
     except PrerequisiteError as error:
         raise UnavailableError(f"`os: {system}` needs Docker, and {error}") from None
     with closing(client), docker_errors():
@@ -100,11 +104,21 @@ def unpack_in_official_image(
 @contextmanager
 def _docker() -> Iterator[DockerClient]:
     try:
-        client = connect()
+        client = _connect()
     except PrerequisiteError as error:
-        raise CellError(f"it takes mmdebstrap (`apt install mmdebstrap`) or Docker, and {error}") from None
+        raise CellError(f"it takes mmdebstrap, Podman or Docker, and {error}") from None
     with closing(client), docker_errors():
         yield client
+
+
+def _connect() -> DockerClient:
+    """Connect to Docker. Podman stands in if no daemon answers and the user has named none."""
+    try:
+        return connect()
+    except PrerequisiteError:
+        if daemon_address().chosen_by or shutil.which("podman") is None:
+            raise
+    return PodmanClient()
 
 
 def _official_image(client: DockerClient, suite: str, arch: Arch) -> Image:
@@ -136,4 +150,5 @@ def _export(client: DockerClient, build: Build, image: Image) -> None:
 
 def _untar(build: Build, archive: Path, folder: Path) -> None:
     options = ("--no-same-owner", "--no-same-permissions", "--anchored", "--exclude=dev/*")
-    build.run("tar", ["tar", *options, "-xf", archive, "-C", folder])
+    build.run("tar", ["tar", *options, "--delay-directory-restore", "-xf", archive, "-C", folder])
+    give_owner_access(folder)
