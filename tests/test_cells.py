@@ -140,7 +140,7 @@ def test_a_cell_has_only_its_own_environment(outcome):
     assert env.keys() == {"HOME", "HOSTNAME", "LANG", "PATH", "PWD", "PYTHONUNBUFFERED", "USER"}
 
 
-def test_each_surprise_is_printed_with_a_command_that_reruns_it(outcome):
+def test_each_unexpected_verdict_is_printed_with_a_command_that_reruns_it(outcome):
     cell = outcome.cell("other-signal")
     assert "the signal is SIGSEGV, not SIGILL" in outcome.stdout
     assert cell["rerun"] in outcome.stdout

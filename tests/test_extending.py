@@ -1,5 +1,6 @@
 """A runtime, an architecture and an engine each take one class and one registration: see toys.py."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -58,3 +59,18 @@ def test_the_toys_axis_and_key_work_in_selectors_and_schemas(project):
     assert "s__greeter__toy-one__awk1.3" in with_toys("plan", "--only", "awk=>=1", cwd=project).stdout
     assert "awk_libraries" in with_toys("schema", "matrix", cwd=project).stdout
     assert "unknown key 'awk_libraries'" in hwmatrix("plan", cwd=project).stderr
+
+
+def test_no_code_outside_their_folders_compares_with_the_name_of_a_runtime_or_an_architecture():
+    names = {"jdk", "python", "x86_64", "aarch64"}
+    package = CHECKOUT / "src" / "hwmatrix"
+    homes = ("runtimes/jvm", "runtimes/python", "isa/x86_64", "isa/aarch64")
+    found = [
+        f"{path.relative_to(package)}:{node.lineno}"
+        for path in package.rglob("*.py")
+        if not path.relative_to(package).as_posix().startswith(homes)
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Compare | ast.MatchValue)
+        and any(isinstance(part, ast.Constant) and part.value in names for part in ast.walk(node))
+    ]
+    assert found == []

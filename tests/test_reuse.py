@@ -31,7 +31,7 @@ def test_a_change_reruns_exactly_the_cells_that_it_touches(tmp_path, cache):
     assert really_run(tmp_path, "--scenario", "a", engine="docker") == ["a mine", "a py"]
 
 
-def test_surprises_are_never_stored_and_failed_reruns_them(tmp_path, cache):
+def test_unexpected_verdicts_are_never_stored_and_failed_reruns_them(tmp_path, cache):
     scenarios = {
         "bad": shell("exit 1"),
         "good": shell("true"),
@@ -43,7 +43,7 @@ def test_surprises_are_never_stored_and_failed_reruns_them(tmp_path, cache):
     assert [cell["scenario"] for cell in run(tmp_path, "sandbox", "--failed").cells] == ["bad"]
     write_project(tmp_path, {"bad": shell("true")})
     assert run(tmp_path, "sandbox", "--failed").code == 0
-    assert "no surprise" in run(tmp_path, "sandbox", "--failed").stdout
+    assert "no unexpected verdict" in run(tmp_path, "sandbox", "--failed").stdout
 
 
 @pytest.mark.parametrize("stage", ["building a layer", "running"])

@@ -52,7 +52,7 @@ def test_it_reads_the_last_run_unless_told_otherwise(project):
 
 
 @pytest.mark.parametrize("verdict", ["fail", "fixed", "flaky", "error", "unavailable"])
-def test_refuses_a_surprise(project, verdict):
+def test_refuses_an_unexpected_verdict(project, verdict):
     outcome = call_on(project, "signoff", [make_results(project, {OLD: verdict})])
     assert refusals(outcome) == {verdict: [OLD]}
     assert f"{OLD}: why it is {verdict}" in outcome.stdout

@@ -58,7 +58,7 @@ def command(
 
     console = make_console()
     if failed and not (plan := plan_of_failed_cells(plan, out)).cells:
-        console.print("The last run had no surprise among these cells")
+        console.print("The last run had no unexpected verdict among these cells")
         return 0
     with show_progress(console, follow) as progress:
         results = run_plan(plan, RunOptions(engine, jobs, out, not no_cache, fail_fast), progress)

@@ -80,9 +80,10 @@ def command(
     paperwork = [path for path in (waivers, baseline, *paths) if path and os.path.isfile(path)]  # noqa: PTH113
     paperwork += [path for folder in (out, *(paths or [Path("reports")])) for path in own_paths(folder)]
     checkout = read_checkout(matrix.parent, ignoring=paperwork)
+    results = load_merged(paths or [Path("reports", "results.json")])
     project = load_project(matrix)
     signoff = decide(
-        results=load_merged(paths or [Path("reports", "results.json")]),
+        results=results,
         baseline=load_merged([baseline]) if baseline else None,
         waivers=load_waivers(waivers, matrix.parent, project.matrix.axes) if waivers else [],
         project=project,
