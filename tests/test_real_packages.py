@@ -63,11 +63,13 @@ def test_pyarrow_on_arm(tmp_path):
 
 
 def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
-    found = answer(tmp_path, "check", "anuga==3.3.8")
+    # It imports six without declaring it, and python-dateutil 4 no longer brings six along.
+    found = answer(tmp_path, "check", "anuga==3.3.8", "--with", "six")
     files = {file["file"].split("-")[2]: file for file in found["files"]}
     assert files.keys() == {"cp310", "cp311", "cp312", "cp313", "cp314"}
     assert (found["oldest_cpu"], files["cp312"]["oldest_cpu"]) == (None, None)
     assert files["cp311"]["oldest_cpu"] is not None
+    assert "avx" in files["cp311"]["requires"]
     seen = diagnosis(found, cpu="Haswell", python="3.12")
     assert (seen["feature"], seen["package"]) == ("avx512dq", "anuga")
     assert "avx512dq" in found["requires"]
