@@ -253,3 +253,10 @@ def test_a_runtime_from_outside_needs_no_edit_in_the_commands(tmp_path):
     )
     assert done.returncode == 1, done
     assert outcomes(json.loads(done.stdout)) == {"bad.awk": "fail", "good.awk": "pass"}
+
+
+@pytest.mark.engine
+def test_a_wheel_that_fits_no_machine_is_counted_once(tmp_path):
+    pure_wheel(tmp_path / "dist", "a", tag="cp311-cp311-linux_i686")
+    (row,) = answer(tmp_path, "check", "dist", "--cpu", "Nehalem", "--cpu", "cortex-a53", code=3)["rows"]
+    assert list(row["machines"]) == ["Nehalem", "cortex-a53"]

@@ -87,7 +87,7 @@ def test_every_linux_wheel_of_a_release_is_accounted_for(tmp_path):
     found = answer(tmp_path, "check", "wheelhouse", "--cpu", "qemu64", "--cpu", "cortex-a53", code=3)
     rows = {row["package"]: row for row in found["rows"]}
     assert rows.keys() == {f"wheelhouse/{path.name}" for path in tmp_path.glob("wheelhouse/*")}
-    assert len(rows) == 36
+    assert len(found["rows"]) == 36
     for name, row in rows.items():
         if row["outcome"] == "pass":
             assert [cell["resolved"]["markupsafe"]["file"] for cell in row["cells"]] == [name.split("/")[1]]

@@ -27,7 +27,10 @@ def find_candidates(installation: Installation, inputs: Inputs, arches: Sequence
             )
             return [Candidate(name, own, reason=reason)]
         wanted = [own] if own else arches or [HOST_ARCH]
-        return [each for arch in wanted for each in _install(installation, name, package, arch, files)]
+        found = [each for arch in wanted for each in _install(installation, name, package, arch, files)]
+        if not own and all(each == found[0]._replace(arch=each.arch) and not each.prepared for each in found):
+            return [found[0]._replace(arch=None)]  # The reason has nothing to do with the architecture.
+        return found
 
     installed = installation.harness.in_parallel(install_everywhere, inputs.packages)
     return [
