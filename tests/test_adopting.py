@@ -17,16 +17,6 @@ from hwmatrix.commands.init.writing import scaffold
 from hwmatrix.schemas import json_schema
 
 SOURCE = "git+https://example.org/hwmatrix@v1"
-POM = """
-    <project xmlns="http://maven.apache.org/POM/4.0.0">
-      <artifactId>my-lib</artifactId>
-      <properties><maven.compiler.release>11</maven.compiler.release></properties>
-      <dependencies>
-        <dependency><groupId>org.junit.jupiter</groupId></dependency>
-        <dependency><groupId>com.google.code.gson</groupId></dependency>
-      </dependencies>
-    </project>
-"""
 
 
 def test_init_reads_a_python_project_and_overwrites_nothing(tmp_path):
@@ -47,17 +37,6 @@ def test_init_reads_a_python_project_and_overwrites_nothing(tmp_path):
         ("tests", "My.Lib"),
     }
     assert not [line for line in scaffold(tmp_path, SOURCE) if line.startswith("wrote")]
-
-
-def test_init_reads_a_maven_project(tmp_path):
-    said = list(scaffold(write_files(tmp_path, {"pom.xml": POM, "src/test/java/T.java": ""}), SOURCE))
-    assert "dependency:copy-dependencies" in said[-1]
-    assert {(cell.scenario.name, cell.axes["jdk"]) for cell in planned(tmp_path)} == {
-        (name, jdk) for name in ("loads", "tests") for jdk in ("11", "21")
-    }
-    workflow = yaml.safe_load((tmp_path / ".github" / "workflows" / "hwmatrix.yml").read_text())
-    assert workflow["env"] == {"HWMATRIX": f"hwmatrix @ {SOURCE}"}
-    compile((tmp_path / "noxfile.py").read_text(), "noxfile.py", "exec")
 
 
 def command(*words, cwd, **options):

@@ -23,6 +23,7 @@ def command(folder: Path, source: str | None, ci: str | None) -> int:
     from hwmatrix.reports.terminal.console import make_console, terminal_text
 
     console = make_console()
-    for line in scaffold(folder, source, ci):
-        console.print(terminal_text(line))
+    with console.status("Reading the project. If it must be built for that, this can take minutes."):
+        for line in scaffold(folder, source, ci):
+            console.print(terminal_text(line))
     return 0

@@ -17,7 +17,7 @@ from hwmatrix.config.suite_layout import SuiteLayout
 from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
 from hwmatrix.runtimes.registry import RUNTIMES
-from hwmatrix.runtimes.runtime import Reproducer, Runtime
+from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteFilter
 
 _SHELL_SCRIPT = ".sh"
 
@@ -71,6 +71,7 @@ class Scenario:
             suite_files=[in_cell(layout.on_host(path)) for path in layout.suite.files],
             suite_arguments=layout.suite.args,
             working_folder=in_cell(layout.working_folder) if layout.working_folder else paths.WORKING_FOLDER,
+            suite_filter=SuiteFilter(*(getattr(layout.suite, key) for key in SuiteFilter._fields)),
             has_project=layout.project is not None,
             project_is_implied=layout.is_implied,
         )
@@ -207,6 +208,11 @@ def _check_suite(scenario: Scenario, project: Project) -> None:
         raise scenario.document.error(["suite", *mistake[0]], mistake[1])
     runtime = next(r for r in RUNTIMES.values() if r.suite_runner and r.suite_runner.name == suite.runner)
     assert runtime.suite_runner
+    for key in () if runtime.suite_runner.takes_filter else SuiteFilter._fields:
+        if getattr(suite, key):
+            raise scenario.document.error(
+                ["suite", key], f"{suite.runner} does not take `{key}`; choose its tests with `args`"
+            )
     for framework in filter(scenario.tests, project.frameworks):
         recipe = project.matrix.recipe(framework)
         if recipe.runtime is not runtime or not any(

@@ -155,6 +155,10 @@ class Suite(Section, frozen=True):
     working_folder: Argument = ""
     files: OneOrMany[Argument] = []
     leave_out: OneOrMany[Argument] = []
+    classes: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
+    exclude_classes: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
+    tags: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
+    exclude_tags: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
 
 
 class Limits(Section, frozen=True):

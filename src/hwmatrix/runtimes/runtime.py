@@ -27,6 +27,20 @@ class SuiteRunner(NamedTuple):
     """The package that a recipe must install for it."""
     settings_files: Sequence[str] = ()
     """The files that it looks for in its working folder. If there are any, suites see the whole project."""
+    takes_filter: bool = False
+    """Whether it applies a `SuiteFilter`."""
+
+
+class SuiteFilter(NamedTuple):
+    """The keys of a suite that choose among its tests."""
+
+    classes: Sequence[str] = ()
+    exclude_classes: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    exclude_tags: Sequence[str] = ()
+
+
+_NO_FILTER = SuiteFilter()
 
 
 class EntryPoint(NamedTuple):
@@ -62,6 +76,7 @@ class Reproducer:
     """Where the command starts inside the cell."""
     suite_files: Sequence[str] = ()
     """Where the further files that the suite names are inside the cell."""
+    suite_filter: SuiteFilter = _NO_FILTER
     has_project: bool = False
     """Whether the suite runs in a copy of the project, and not of the scenario's folder."""
     project_is_implied: bool = False

@@ -29,6 +29,8 @@ class Starter:
     scenarios: Sequence[StarterScenario]
     build_commands: Sequence[Sequence[str]] = ()
     """The commands that make the files which the recipes name. They run in the project's folder."""
+    is_built: bool = False
+    """Whether those files are there already."""
     build_python: str | None = None
     """The version that `python` must be in those commands, if they use it."""
     setup_actions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

@@ -28,7 +28,8 @@ def scaffold(folder: Path, source: str | None, ci: str | None = None) -> Iterato
     yield from pipeline.notes(folder)
     if "@ file:" in requirement or "+file:" in requirement:
         yield "The workflow installs hwmatrix from a path on this machine. Set HWMATRIX there to a git URL."
-    by_hand = () if all("build" in recipe for recipe in starter.recipes.values()) else starter.build_commands
+    is_ready = starter.is_built or all("build" in recipe for recipe in starter.recipes.values())
+    by_hand = () if is_ready else starter.build_commands
     yield "Next: " + " && ".join([*map(shlex.join, by_hand), "hwmatrix run"])
 
 

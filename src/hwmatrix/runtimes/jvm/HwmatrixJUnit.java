@@ -11,13 +11,11 @@ import java.util.Map;
 import java.util.Set;
 import java.util.StringJoiner;
 import org.junit.platform.engine.TestExecutionResult;
-import org.junit.platform.engine.discovery.DiscoverySelectors;
 import org.junit.platform.launcher.Launcher;
 import org.junit.platform.launcher.LauncherDiscoveryRequest;
 import org.junit.platform.launcher.TestExecutionListener;
 import org.junit.platform.launcher.TestIdentifier;
 import org.junit.platform.launcher.TestPlan;
-import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
 /** Runs the tests in the given class-path roots, and records each step at once. cell/suite.py describes the record. */
@@ -46,8 +44,7 @@ public class HwmatrixJUnit implements TestExecutionListener {
             roots.add(Paths.get(path));
         }
         HwmatrixJUnit listener = new HwmatrixJUnit();
-        LauncherDiscoveryRequestBuilder request = LauncherDiscoveryRequestBuilder.request();
-        listener.execute(request.selectors(DiscoverySelectors.selectClasspathRoots(roots)).build());
+        listener.execute(HwmatrixSelection.request(roots).build());
         System.exit(listener.end());
     }
 

@@ -14,11 +14,24 @@ public class Repro {
         try (JarFile jar = new JarFile(own)) {
             for (JarEntry entry : Collections.list(jar.entries())) {
                 if (entry.getName().matches("[^-]+\\.class")) {
-                    Class.forName(entry.getName().replaceAll("\\.class$", "").replace('/', '.'));
-                    classes++;
+                    classes += load(entry.getName().replaceAll("\\.class$", "").replace('/', '.')) ? 1 : 0;
                 }
             }
         }
-        System.out.println("loaded " + classes + " classes");
+        System.out.println((classes > 0 ? "loaded " : "could load ") + classes + " classes");
+    }
+
+    /** Returns false for a class that needs an optional dependency, which the build leaves off the class path. */
+    private static boolean load(String name) throws ClassNotFoundException {
+        try {
+            Class.forName(name);
+            return true;
+        } catch (NoClassDefFoundError error) {
+            if (!(error.getCause() instanceof ClassNotFoundException)) {
+                throw error;
+            }
+            System.out.println("left out " + name + ", which needs " + error.getMessage());
+            return false;
+        }
     }
 }

@@ -127,7 +127,7 @@ def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArti
     ElementTree.ElementTree(_pom(artifacts, build.pins("maven"))).write(pom, encoding="utf-8")
     (build.scratch / ".mvn").mkdir(exist_ok=True)  # Otherwise Maven would look for one in the folders above.
     settings = layers.once(MavenSettings, read_maven_settings)
-    maven, env = _maven(layers)
+    maven, env = maven_launcher(layers)
     command: list[str | Path] = [
         *(*maven, "--batch-mode", "--update-snapshots", "--strict-checksums", "--file", str(pom), _LIST_GOAL),
         *("-DincludeScope=runtime", "-DoutputAbsoluteArtifactFilename", "-DoutputEncoding=UTF-8"),
@@ -187,7 +187,7 @@ def _pom(artifacts: Sequence[MavenArtifact], pins: Mapping[str, str]) -> Element
     return project
 
 
-def _maven(layers: LayerStore) -> tuple[list[str], dict[str, str]]:
+def maven_launcher(layers: LayerStore) -> tuple[list[str], dict[str, str]]:
     """Return the command and environment of the host's Maven, or else of one from conda-forge."""
     if shutil.which("mvn"):
         return ["mvn"], {}

@@ -12,13 +12,14 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
-from hwmatrix.runtimes.jvm import classes, javacpp
+from hwmatrix.runtimes.jvm import classes, javacpp, suite_start
+from hwmatrix.runtimes.jvm.builds.source import JavaBuild
 from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
 from hwmatrix.runtimes.jvm.maven import Maven
 from hwmatrix.runtimes.jvm.package_support import JvmPackages
 from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
-from hwmatrix.runtimes.jvm.starter import maven_starter
+from hwmatrix.runtimes.jvm.starter import java_starter
 from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
 from hwmatrix.runtimes.runtime import EntryPoint, PackedLibrary, Reproducer, Runtime, SuiteRunner
@@ -49,8 +50,10 @@ class Jvm(Runtime):
         version_of=str,
     )
     suffix = ".java"
-    sources = (LocalJars, Maven, UnpackedLibraries, Files)
-    suite_runner = SuiteRunner("junit", package="org.junit.platform:junit-platform-console-standalone")
+    sources = (LocalJars, Maven, JavaBuild, UnpackedLibraries, Files)
+    suite_runner = SuiteRunner(
+        "junit", package="org.junit.jupiter:junit-jupiter or junit:junit", takes_filter=True
+    )
     version_command = "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version"
     package_support = JvmPackages()
 
@@ -70,6 +73,8 @@ class Jvm(Runtime):
     def command(self, reproducer: Reproducer) -> list[str]:
         # Without MaxRAM, the JVM would size its heap differently on each engine.
         java = [f"{paths.RUNTIME}/bin/java", f"-XX:MaxRAM={reproducer.memory_limit:d}"]
+        if reproducer.has_project:
+            java = ["/bin/sh", suite_start.START_SCRIPT, *java]
         return [*java, *reproducer.suite_arguments, classes.main_class(reproducer), *reproducer.suite_paths]
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
@@ -80,7 +85,13 @@ class Jvm(Runtime):
         }
 
     def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
-        return {"CLASSPATH": ":".join(reproducer.suite_paths)}
+        return {
+            "CLASSPATH": ":".join(reproducer.suite_paths),
+            "HWMATRIX_TEST_SELECTION": suite_start.SELECTION,
+        }
+
+    def prepare_suite(self, files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
+        suite_start.write_start_files(files, support, framework, reproducer)
 
     def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
         # JavaCPP compares file times, and in another time zone it would find them wrong.
@@ -93,7 +104,7 @@ class Jvm(Runtime):
         return find_packed_library(framework, name)
 
     def recognise_project(self, folder: Path) -> Starter | None:
-        return maven_starter(folder)
+        return java_starter(folder)
 
     def entry_points(self, library: "Elf") -> list[EntryPoint]:
         return [EntryPoint(each.address) for each in library.exported_functions("JNI_OnLoad")]

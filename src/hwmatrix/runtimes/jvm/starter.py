@@ -1,56 +1,159 @@
-"""Recognises a Maven project, and says what its first matrix holds."""
+"""Recognises a Maven or Gradle project, builds it if need be, and says what its first matrix holds."""
 
+import os
 import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
-from hwmatrix.errors import InputError
-from hwmatrix.runtimes.starter import Starter, framework_name, loading_scenario, suite_scenario
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.errors import CellError, InputError
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.jvm.builds.module import Module
+from hwmatrix.runtimes.jvm.builds.source import BUILD_TOOLS, class_path_folders, class_path_jars
+from hwmatrix.runtimes.jvm.builds.tool import BuildTool
+from hwmatrix.runtimes.jvm.suite_settings import TEMPORARY_FOLDER_OPTION
+from hwmatrix.runtimes.starter import (
+    Starter,
+    StarterScenario,
+    framework_name,
+    loading_scenario,
+    suite_scenario,
+)
 
-_JUNIT = "org.junit.platform:junit-platform-console-standalone:1.11.4"
-_LONG_TERM_JDKS = (8, 11, 17, 21, 25)
 _LOADING_PROGRAM = Path(__file__).with_name("Repro.java")
+_LONG_TERM_JDKS = (8, 11, 17, 21, 25)
 
 
-def maven_starter(folder: Path) -> Starter | None:
-    """Describe the Maven project in a folder, or return None if there is none."""
-    path = folder / "pom.xml"
-    if not path.exists():
+def java_starter(folder: Path) -> Starter | None:
+    """Describe the Maven or Gradle project in a folder, or return None if there is none."""
+    kinds = (each for each in BUILD_TOOLS if any((folder / name).exists() for name in each.project_files))
+    if (kind := next(kinds, None)) is None:
         return None
-    try:
-        pom = ElementTree.parse(path).getroot()
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path}: {error}") from None
-    if pom.findtext("{*}packaging", "").strip() == "pom":
-        raise InputError(f"{path} builds no jar; run `hwmatrix init` in the module to test")
-    artifact = pom.findtext("{*}artifactId", "project").strip()
-    name = framework_name(artifact)
-    groups = [group.text or "" for group in pom.findall("{*}dependencies/{*}dependency/{*}groupId")]
-    final_name = pom.findtext("{*}build/{*}finalName", "$").strip()
+    with Workspace() as workspace:
+        try:
+            return _starter(kind(LayerStore(workspace, Progress()), folder))
+        except CellError as error:
+            raise InputError(str(error)) from None
 
-    recipe = {"jars": [f"target/{artifact}-*.jar" if "$" in final_name else f"target/{final_name}.jar"]}
-    build = ["mvn", "-B", "-DskipTests", "package"]
-    scenarios = [loading_scenario(name, _LOADING_PROGRAM.name, _LOADING_PROGRAM.read_text(encoding="utf-8"))]
-    if any(not group.strip().startswith("org.junit") for group in groups):
-        recipe["jars"].append("target/dependency/*.jar")
-        build += ["dependency:copy-dependencies", "-DexcludeGroupIds=org.junit"]
-    if any("junit" in group for group in groups) and (folder / "src" / "test").is_dir():
-        recipe["maven"] = [_JUNIT]
-        scenarios.append(suite_scenario(name, {"runner": "junit", "paths": ["../../target/test-classes"]}))
-    versions = _jdk_versions(pom)
+
+def _starter(tool: BuildTool) -> Starter:
+    modules = tool.modules()
+    usable = [each for each in modules if each.is_default and not each.problem]
+    notes = list(_build_if_needed(tool, usable))
+    tested = [
+        each for each in usable if (_has_test_class(each) if _is_ready(each) else each.has_test_sources)
+    ]
+    chosen = tested or [each for each in usable if each.jar]
+    notes += _notes_on_modules(tool, modules, chosen)
+    if not chosen:
+        raise InputError("\n".join([f"no module of {tool.folder} builds a jar that can be tested", *notes]))
+
+    names = _distinct_names(chosen)
+    scenarios = [_suite(tool.folder, each, names[each.address], len(tested) > 1) for each in tested]
+    if not tested or (len(modules) == 1 and chosen[0].jar):
+        program = _LOADING_PROGRAM.read_text(encoding="utf-8")
+        framework = "*" if len(chosen) > 1 else names[chosen[0].address]
+        scenarios.insert(0, loading_scenario(framework, _LOADING_PROGRAM.name, program))
+    newest = max(int(each.jdk) for each in chosen)
+    jdk = str(next((each for each in _LONG_TERM_JDKS if each >= newest), newest))
+    notes.append(
+        f"The cells have JDK {jdk}, like {tool.title}'s tests here. Add others under `jdk` in matrix.yaml."
+    )
     return Starter(
-        recipes={name: recipe},
-        runtime_versions=versions,
+        recipes={names[each.address]: {"java_build": {tool.key: each.address}} for each in chosen},
+        runtime_versions=[jdk],
         scenarios=scenarios,
-        build_commands=[build],
-        setup_actions={"actions/setup-java@v4": {"distribution": "temurin", "java-version": versions[0]}},
+        build_commands=[tool.build_command],
+        is_built=all(map(_is_ready, chosen)),
+        setup_actions={"actions/setup-java@v4": {"distribution": "temurin", "java-version": jdk}},
+        notes=notes,
     )
 
 
-def _jdk_versions(pom: ElementTree.Element) -> list[str]:
-    """Return the oldest long-term JDK that can run the project's classes, and JDK 21 if that is newer."""
-    levels = [each.text or "" for each in pom.iter() if re.search(r"[.}](release|target)$", each.tag)]
-    numbers = (re.fullmatch(r"(?:1\.)?(\d+)", level.strip()) for level in levels)
-    oldest = max((int(number[1]) for number in numbers if number), default=17)
-    jdks = (next((jdk for jdk in _LONG_TERM_JDKS if jdk >= low), low) for low in (oldest, max(oldest, 21)))
-    return list(dict.fromkeys(map(str, jdks)))
+def _build_if_needed(tool: BuildTool, modules: Sequence[Module]) -> Iterator[str]:
+    """Build the project unless it is built already, and yield what to tell the user."""
+    if all(map(_is_ready, modules)):
+        return
+    try:
+        tool.build()
+        yield f"Built the project with `{shlex.join(tool.build_command)}`."
+    except CellError as error:
+        yield f"The project is not built, so its cells cannot run yet. {error}"
+
+
+def _is_built(module: Module) -> bool:
+    return all(each.path.exists() for each in class_path_jars(module))
+
+
+def _is_ready(module: Module) -> bool:
+    """Say whether its jars are built and its tests, if it has any, are compiled."""
+    return _is_built(module) and bool(_test_folders(module) or not module.has_test_sources)
+
+
+def _test_folders(module: Module) -> list[Path]:
+    return [path for path in class_path_folders(module) if path in module.test_classes]
+
+
+def _has_test_class(module: Module) -> bool:
+    files = ((root, file) for root in _test_folders(module) for file in root.rglob("*.class"))
+    return any(module.selection.takes_class(file.relative_to(root).as_posix()) for root, file in files)
+
+
+def _distinct_names(modules: Sequence[Module]) -> dict[str, str]:
+    """Name each module's framework, by its address. Modules that share a name get their address instead."""
+    names = [framework_name(each.name) for each in modules]
+    return {
+        module.address: name if names.count(name) == 1 else framework_name(module.address)
+        for module, name in zip(modules, names, strict=True)
+    }
+
+
+def _suite(folder: Path, module: Module, framework: str, is_one_of_many: bool) -> StarterScenario:
+    def written(paths: Sequence[Path]) -> list[str]:
+        return [f"../../{os.path.relpath(path, folder)}" for path in dict.fromkeys(paths)]
+
+    others = [path for path in class_path_folders(module) if path not in module.test_classes]
+    suite = {
+        "runner": "junit",
+        "project": "../..",
+        "paths": written(_test_folders(module) or module.test_classes),
+    }
+    if files := written([*others, *_mentioned_paths(folder, module)]):
+        suite["files"] = files
+    scenario = suite_scenario(framework, suite)
+    if is_one_of_many:
+        return replace(scenario, name=f"tests-{framework}", title=f"The tests of {module.name} pass")
+    return scenario
+
+
+def _mentioned_paths(folder: Path, module: Module) -> Iterator[Path]:
+    """Yield the files and folders that the settings point the tests to, such as a `java.library.path`."""
+    arguments = [each for each in module.jvm_arguments if not each.startswith(TEMPORARY_FOLDER_OPTION)]
+    texts = [*(each.partition("=")[2] for each in arguments), *module.environment.values()]
+    texts += [each.partition(":")[2] for each in arguments if each.startswith("-agentpath:")]
+    for word in (word for text in texts for word in re.split(r"[:,=]", text) if "/" in word):
+        path = Path(os.path.normpath(module.working_folder / word))
+        if not (path.is_relative_to(folder) and os.path.exists(path)) or path.suffix == ".jar":  # noqa: PTH110
+            continue
+        if any(tests.is_relative_to(path) for tests in module.test_classes):
+            yield from sorted(path.glob("*.so*"))
+        elif not any(path.is_relative_to(each) for each in class_path_folders(module)):
+            yield path
+
+
+def _notes_on_modules(tool: BuildTool, modules: Sequence[Module], chosen: Sequence[Module]) -> Iterator[str]:
+    """Account for each module whose tests the matrix leaves out, or runs in another way than the build."""
+    for module in modules:
+        if module in chosen:
+            yield from (f"{module.name} may fare differently: {each}." for each in module.differences)
+        elif module.problem:
+            yield f"Left out {module.name}: {module.problem}"
+        elif not module.is_default and module.has_test_sources:
+            recipe = f"java_build: {{{tool.key}: '{module.address}'}}"
+            yield f"Left out {module.name}, which `{tool.program} test` does not run. Its recipe is {recipe}"
+    untested = [each.name for each in modules if each.is_default and each.jar and each not in chosen]
+    if untested:
+        yield f"Left out, since they have no tests: {', '.join(untested)}."

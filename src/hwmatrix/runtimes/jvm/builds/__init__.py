@@ -1,0 +1,1 @@
+"""Asks Maven or Gradle how a project runs its tests."""

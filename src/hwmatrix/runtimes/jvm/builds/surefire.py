@@ -1,0 +1,231 @@
+"""Works out how Surefire would run each module's tests, from what DescribeBuild.java wrote."""
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from hwmatrix.errors import CellError
+from hwmatrix.runtimes.jvm.builds.module import NO_TESTNG, ONE_JVM, ClassPathEntry, Module
+from hwmatrix.runtimes.jvm.builds.surefire_patterns import select_classes, tag_expressions
+from hwmatrix.runtimes.jvm.selection import Selection
+
+_REFERENCE = re.compile(r"[$@]\{([^}]*)\}")
+_WORD = re.compile(r"""(?:[^\s"']|"[^"]*"|'[^']*')+""")
+_PROPERTY_LINE = re.compile(r"(?m)^[ \t]*([^#!\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t\r]*$")
+_PHASES_OF_MVN_TEST = ("test-compile", "process-test-classes", "test")
+_PROPERTY_OF_SETTING = {
+    "skip": "maven.test.skip",
+    "additionalClasspathElements": "maven.test.additionalClasspath",
+    "classpathDependencyExcludes": "maven.test.dependency.excludes",
+    **{name: name for name in ("argLine", "groups", "excludedGroups", "skipTests", "test", "reuseForks")},
+    **{name: name for name in ("enableAssertions", "dependenciesToScan", "forkMode")},
+}
+"""The property that stands in for a setting. For the others it is `surefire.NAME`."""
+
+
+def read_modules(build: Element, folder: Path) -> list[Module]:
+    """Return an entry for each execution of Surefire in each module."""
+    modules = []
+    for module in build.iterfind("module"):
+        executions = module.iterfind("maven-surefire-plugin/execution")
+        for execution in (each for each in executions if "test" in each.attrib["goals"].split()):
+            own_id = "" if execution.attrib["id"] == "default-test" else execution.attrib["id"]
+            address = os.path.relpath(Path(module.attrib["folder"]).resolve(), folder)
+            name = module.attrib["artifact"]
+            if own_id:
+                address, name = f"{address}@{own_id}", f"{name}-{own_id}"
+            try:
+                modules.append(_Execution(build, module, execution).describe(address, name))
+            except CellError as error:
+                modules.append(Module(address, name, problem=str(error)))
+    return modules
+
+
+def _jar_of(module: Element, classifier: str = "") -> Path:
+    settings = _pairs(module, "maven-jar-plugin/execution[@id='default-jar']/setting")
+    name = settings.get("finalName") or module.attrib["finalName"]
+    folder = Path(module.attrib["folder"], settings.get("outputDirectory") or module.attrib["output"])
+    return folder / ("-".join(filter(None, [name, classifier or settings.get("classifier")])) + ".jar")
+
+
+def _pairs(parent: Element, path: str) -> dict[str, str]:
+    return {each.attrib["name"]: each.attrib["value"] for each in parent.iterfind(path)}
+
+
+class _Execution:
+    def __init__(self, build: Element, module: Element, execution: Element) -> None:
+        self._build, self._module, self._execution = build, module, execution
+        self._folder = Path(module.attrib["folder"])
+        self._unknown: set[str] = set()
+        self._user_properties = _pairs(build, "userProperty")
+        self._user_properties.pop("maven.ext.class.path", None)
+        self._dependencies = list(self._read_dependencies())
+        self._properties = {
+            "settings.localRepository": build.attrib["repository"],
+            "surefire.forkNumber": "1",
+            "surefire.threadNumber": "1",
+            **dict.fromkeys(("session.executionRootDirectory", "session.topDirectory"), self._top_folder()),
+            # `dependency:properties` would set these.
+            **{re.sub(r"^([^:]+:[^:]+)", r"\1:jar", e.package): str(e.path) for e in self._dependencies},
+            **_pairs(module, "property"),
+            **self._user_properties,
+        }
+
+    def describe(self, address: str, name: str) -> Module:
+        self._require_runnable()
+        packaging = self._module.attrib["packaging"]
+        jar = None if packaging == "pom" else _jar_of(self._module)
+        tests = self._folder / (self._text("testClassesDirectory") or self._module.attrib["testClasses"])
+        is_skipped = any(self._text(each) == "true" for each in ("skip", "skipTests", "skipExec"))
+        added = (self._folder / each for each in self._list("additionalClasspathElements"))
+        sources = (Path(self._module.attrib["testSources"]), self._folder / "src" / "test")
+        plugin_uses = (each.text or "" for each in self._module.iterfind("maven-surefire-plugin/uses"))
+        return Module(
+            address,
+            name,
+            is_default=self._execution.attrib["phase"] in _PHASES_OF_MVN_TEST and not is_skipped,
+            jdk=self._build.attrib["jdk"].removeprefix("1."),
+            jar=jar,
+            test_classes=[tests],
+            has_test_sources=any(path.is_dir() for path in sources),
+            class_path=[
+                *map(ClassPathEntry, filter(None, [tests, jar])),
+                *filter(self._is_on_class_path, self._dependencies),
+                *map(ClassPathEntry, added),
+            ],
+            runner_artifacts=[each for each in plugin_uses if re.match(r"org\.junit\..*-engine:", each)],
+            working_folder=self._folder / self._text("workingDirectory"),
+            jvm_arguments=list(self._jvm_arguments()),
+            environment=self._table("environmentVariables"),
+            selection=self._selection(),
+            differences=list(self._differences()),
+        )
+
+    def _require_runnable(self) -> None:
+        if problem := self._module.get("problem"):
+            raise CellError(problem)
+        if (packaging := self._module.attrib["packaging"]) in ("war", "ear", "rar"):
+            raise CellError(f"it builds a {packaging} file, and hwmatrix tests only jars")
+        if self._list("dependenciesToScan"):
+            raise CellError(
+                "it takes tests from other jars with `dependenciesToScan`, which hwmatrix does not"
+            )
+        if self._uses("org.testng:testng") and not self._uses("org.junit.platform:junit-platform-commons"):
+            raise CellError(NO_TESTNG)
+
+    def _top_folder(self) -> str:
+        return os.path.commonpath([each.attrib["folder"] for each in self._build.iterfind("module")])
+
+    def _read_dependencies(self) -> Iterator[ClassPathEntry]:
+        modules = {(each.get("group"), each.get("artifact")): each for each in self._build.iterfind("module")}
+        for found in (each.attrib for each in self._module.iterfind("dependency[@extension='jar']")):
+            if found["file"]:
+                package = ":".join(filter(None, [found["group"], found["artifact"], found["classifier"]]))
+                yield ClassPathEntry(Path(found["file"]), package, found["version"])
+            else:
+                yield ClassPathEntry(_jar_of(modules[found["group"], found["artifact"]], found["classifier"]))
+
+    def _is_on_class_path(self, entry: ClassPathEntry) -> bool:
+        name = ":".join(entry.package.split(":")[:2])
+        patterns = (":".join(each.split(":")[:2]) for each in self._list("classpathDependencyExcludes"))
+        return not any(fnmatchcase(name, pattern) for pattern in patterns)
+
+    def _uses(self, package: str) -> bool:
+        return any(each.package == package for each in self._dependencies)
+
+    def _jvm_arguments(self) -> Iterator[str]:
+        if self._text("enableAssertions") != "false":
+            yield "-ea"
+        for word in _WORD.findall(self._text("argLine")):
+            if not _REFERENCE.search(word):  # Such a property is set by a plugin, as JaCoCo's agent is.
+                yield re.sub(r"""(["'])(.*?)\1""", r"\2", word)
+        properties = {
+            "basedir": str(self._folder),
+            **dict(_PROPERTY_LINE.findall(self._table("properties").get("configurationParameters", ""))),
+            **dict(_PROPERTY_LINE.findall(self._file("systemPropertiesFile"))),
+            **self._table("systemProperties"),
+            **self._table("systemPropertyVariables"),
+            **self._user_properties,
+        }
+        yield from (f"-D{name}={value}" for name, value in sorted(properties.items()))
+
+    def _selection(self) -> Selection:
+        def patterns(name: str) -> list[str]:
+            return [*self._list(name), *re.findall(r"(?m)^\s*([^#\s].*)", self._file(f"{name}File"))]
+
+        if only := self._text("test"):
+            selection = select_classes([only], [""])
+        else:
+            selection = select_classes(patterns("includes"), patterns("excludes"))
+        selection.tags = tag_expressions(self._text("groups"))
+        selection.exclude_tags = tag_expressions(self._text("excludedGroups"))
+        selection.engines = self._list("includeJUnit5Engines")
+        selection.exclude_engines = self._list("excludeJUnit5Engines")
+        plugin = self._module.find("maven-surefire-plugin")
+        version = "" if plugin is None else plugin.attrib["version"]
+        if (
+            re.match(r"2\.(\d|1\d|2[01])\b", version)
+            and self._uses("junit:junit")
+            and not self._has_provider()
+        ):
+            selection.engines = ["junit-vintage"]  # Surefire knows the JUnit Platform from 2.22 on.
+        return selection
+
+    def _has_provider(self) -> bool:
+        return any(
+            "junit-platform" in (e.text or "") for e in self._module.iterfind("maven-surefire-plugin/uses")
+        )
+
+    def _differences(self) -> Iterator[str]:
+        if self._text("reuseForks") == "false" or self._text("forkMode") in ("always", "pertest"):
+            yield ONE_JVM
+        if self._text("rerunFailingTestsCount") not in ("", "0"):
+            yield "its build runs a failed test again, and a cell does not"
+        if unknown := sorted(name for name in self._unknown if "argline" not in name.lower()):
+            yield f"its settings use properties that only a running plugin could set: {', '.join(unknown)}"
+
+    def _setting(self, name: str) -> Element | None:
+        return self._execution.find(f"setting[@name='{name}']")
+
+    def _text(self, name: str) -> str:
+        setting = self._setting(name)
+        written = "" if setting is None else setting.attrib["value"]
+        stand_in = self._properties.get(_PROPERTY_OF_SETTING.get(name, f"surefire.{name}"), "")
+        return self._expand(written or stand_in).strip()
+
+    def _list(self, name: str) -> list[str]:
+        items = [self._expand(each.attrib["value"]) for each in self._execution.iterfind(_children(name))]
+        return [item.strip() for item in items or self._text(name).split(",") if item.strip()]
+
+    def _table(self, name: str) -> dict[str, str]:
+        table = {}
+        for entry in self._execution.iterfind(_children(name)):
+            pair = _pairs(entry, "setting") or entry.attrib  # It may be <property><name/><value/></property>.
+            table[pair.get("name", "")] = self._expand(pair.get("value", ""))
+        return table
+
+    def _file(self, name: str) -> str:
+        if not (written := self._text(name)):
+            return ""
+        try:
+            return (self._folder / written).read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise CellError(f"cannot read its `{name}`, {self._folder / written}: {error.strerror}") from None
+
+    def _expand(self, text: str) -> str:
+        """Fill in the properties that Maven leaves to the plugin. A lone unknown one counts as empty."""
+
+        def value(found: re.Match[str]) -> str:
+            if found[1] in self._properties:
+                return self._properties[found[1]]
+            self._unknown.add(found[1])
+            return "" if found[0] == text else found[0]
+
+        return _REFERENCE.sub(value, text)
+
+
+def _children(name: str) -> str:
+    return f"setting[@name='{name}']/setting"
