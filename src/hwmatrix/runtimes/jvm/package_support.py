@@ -30,7 +30,7 @@ class JvmPackages(PackageSupport):
     file_forms = "a .jar file"
     name_forms = "a Maven coordinate such as group:artifact:version"
     suffix = ".jar"
-    runtime_versions = ("8", "11", "17", "21", "25")
+    runtime_versions = ("8", "11", "17", "21")
     runtime_binaries = ("libjvm.so",)
 
     def parse_file(self, path: Path) -> NamedPackage | None:
