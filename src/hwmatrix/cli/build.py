@@ -19,7 +19,8 @@ def command(plan: "Plan", engine: str | None) -> int:
     """Build the layers and images of the cells, without running them."""
     from hwmatrix.reports.terminal.console import make_console
     from hwmatrix.reports.terminal.progress import show_progress
-    from hwmatrix.runner.cell_runner import for_each_available, open_cell_runner
+    from hwmatrix.runner.cell_runner import open_cell_runner
+    from hwmatrix.runner.schedule import for_each_available
 
     console = make_console()
     with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:

@@ -20,8 +20,9 @@ def command(plan: "Plan", upgrade: bool) -> int:
     from hwmatrix.layers.lock import Lock, lock_path, write_lock
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.progress import show_progress
-    from hwmatrix.runner.cell_runner import for_each_available, open_store
+    from hwmatrix.runner.cell_runner import open_store
     from hwmatrix.runner.own_builds import build_own_files
+    from hwmatrix.runner.schedule import for_each_available
 
     console, path = make_console(), lock_path(plan.project.document.path)
     with show_progress(console) as progress, open_store(progress, plan.project) as layers:

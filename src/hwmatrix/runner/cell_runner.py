@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -213,20 +213,6 @@ def _keep_files(observation: Observation, folder: Path) -> None:
     files = {**observation.crash_files, "output.log": head_and_tail(observation.output, _LOG_CHARACTERS)}
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
-
-
-def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) -> None:
-    """Apply the action to each available cell, and then raise one error with every distinct failure."""
-    problems = []
-    for cell in cells:
-        try:
-            action(cell)
-        except UnavailableError:
-            continue
-        except CellError as error:
-            problems.append(str(error))
-    if problems:
-        raise CellError("\n".join(dict.fromkeys(problems)))
 
 
 @contextmanager

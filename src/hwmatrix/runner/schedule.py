@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from hwmatrix.base.files import write_atomically
 from hwmatrix.base.workspace import Cancelled
+from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult
 from hwmatrix.runner.cell_runner import CellRunner
@@ -101,6 +102,20 @@ def run_cells(
         for thread in threads:
             thread.join()
         durations.save()
+
+
+def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) -> None:
+    """Apply the action to each available cell, and then raise one error with every distinct failure."""
+    problems = []
+    for cell in cells:
+        try:
+            action(cell)
+        except UnavailableError:
+            continue
+        except CellError as error:
+            problems.append(str(error))
+    if problems:
+        raise CellError("\n".join(dict.fromkeys(problems)))
 
 
 def _next(done: queue.SimpleQueue[T], meanwhile: Callable[[], None]) -> T:
