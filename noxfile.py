@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #     "filelock>=3.24", "nox>=2025.5.1", "packaging>=24", "platformdirs>=4", "pydantic>=2.11",
-#     "PyYAML>=6.0.1", "uv>=0.9",
+#     "PyYAML>=6.0.1", "tomli-w>=1", "uv>=0.9",
 # ]
 # ///
 """The sessions of this checkout. The dependencies above are just enough to read matrix.yaml."""
