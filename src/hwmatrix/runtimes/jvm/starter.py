@@ -69,6 +69,7 @@ def _starter(tool: BuildTool) -> Starter:
         build_commands=[tool.build_command],
         is_built=all(map(_is_ready, chosen)),
         setup_actions={"actions/setup-java@v4": {"distribution": "temurin", "java-version": jdk}},
+        build_image=tool.image.format(jdk=jdk),
         notes=notes,
     )
 

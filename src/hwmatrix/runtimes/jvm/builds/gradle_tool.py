@@ -35,6 +35,7 @@ class GradleTool(BuildTool):
     project_files = ("settings.gradle", "settings.gradle.kts", "build.gradle", "build.gradle.kts")
     program = "gradle"
     wrapper = "gradlew"
+    image = "gradle:jdk{jdk}-noble"
     build_arguments: Sequence[str] = ("jar", "testClasses")
     complaint = re.compile(r"(?ms)^\* (Where|What went wrong):.*?(?=^\* Try:|\Z)")
 

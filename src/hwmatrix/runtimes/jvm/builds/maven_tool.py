@@ -27,6 +27,7 @@ class MavenTool(BuildTool):
     project_files = ("pom.xml",)
     program = "mvn"
     wrapper = "mvnw"
+    image = "maven:3-eclipse-temurin-{jdk}-noble"
     build_arguments = ("-B", "-DskipTests", "package")
     complaint = re.compile(r"(?ms)^\[(ERROR|FATAL)\].*?(?=-> \[Help|\Z)")
 

@@ -29,6 +29,8 @@ class BuildTool(ABC):
     program: ClassVar[str]
     wrapper: ClassVar[str]
     """The script with which a project fetches its own version of the tool."""
+    image: ClassVar[str]
+    """Its official image on Ubuntu 24.04, with `{jdk}` for the version of the JDK."""
     build_arguments: Sequence[str]
     """These make it build the jars and compile the tests, without running them."""
     complaint: ClassVar[re.Pattern[str]]
