@@ -55,6 +55,8 @@ class Runner:
             "GITHUB_STEP_SUMMARY": str(checkout / "step.md"),
             "GITHUB_REF_NAME": "v1.0",
             "PROFILE": "nightly",
+            "CELLS_AT_A_TIME": "2",
+            "RUNNER_TEMP": str(self.folder / "temp"),
             **env,
         }
         code, log = 0, ""

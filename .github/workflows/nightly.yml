@@ -23,7 +23,8 @@ defaults:
 
 env:
   PROFILE: ${{ inputs.profile || 'nightly' }}
-  CELLS_PER_SHARD: 40
+  CELLS_PER_SHARD: 20
+  CELLS_AT_A_TIME: 1 # A cell may unpack gigabytes of libraries. benchmarks/nightly_disk.py shows the sum.
 
 jobs:
   plan:
@@ -31,6 +32,7 @@ jobs:
     timeout-minutes: 60
     outputs:
       shards: ${{ steps.plan.outputs.shards }}
+      cache-key: ${{ steps.layers.outputs.cache-primary-key }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -45,9 +47,29 @@ jobs:
         run: |
           shards=$(hwmatrix plan --profile "$PROFILE" --shards-of "$CELLS_PER_SHARD")
           echo "shards=$shards" >> "$GITHUB_OUTPUT"
+      # All shards share this one entry, with the systems and runtimes. Frameworks would not fit GitHub's limit.
+      # It has no restore-keys, since layers that older code built would only take up room.
+      - id: layers
+        uses: actions/cache/restore@v4
+        with:
+          path: ${{ runner.temp }}/hwmatrix/layers
+          key: layers-${{ env.PROFILE }}-${{ hashFiles('matrix.*', 'src/hwmatrix/layers/**', 'src/hwmatrix/runtimes/**') }}
+      # It goes shard by shard and drops each one's frameworks, so that the disk never holds them all.
       - name: Resolve the packages once, for all shards
-        continue-on-error: true # A package that cannot be had fails its own cells, later.
-        run: hwmatrix lock --profile "$PROFILE"
+        env:
+          HWMATRIX_CACHE: ${{ runner.temp }}/hwmatrix
+          MAVEN_OPTS: -Dmaven.repo.local=${{ runner.temp }}/maven
+        run: |
+          for shard in $(hwmatrix plan --profile "$PROFILE" --shards-of "$CELLS_PER_SHARD" | tr -d '[]",'); do
+            # A package that cannot be had fails its own cells, later.
+            hwmatrix lock --profile "$PROFILE" --shard "$shard" || true
+            rm -rf "${RUNNER_TEMP:?}"/{maven,hwmatrix/downloads,hwmatrix/layers/{jars,wheels}-*}
+          done
+      - if: steps.layers.outputs.cache-hit != 'true'
+        uses: actions/cache/save@v4
+        with:
+          path: ${{ runner.temp }}/hwmatrix/layers
+          key: ${{ steps.layers.outputs.cache-primary-key }}
       - uses: actions/upload-artifact@v4
         with:
           name: lock
@@ -63,7 +85,6 @@ jobs:
       matrix:
         shard: ${{ fromJSON(needs.plan.outputs.shards) }}
     env:
-      HWMATRIX_CACHE: ~/.cache/hwmatrix
       SHARD: ${{ matrix.shard }}
     steps:
       - uses: actions/checkout@v4
@@ -77,15 +98,23 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: lock
-      # No restore-keys: layers of differing ages would give the shards differing packages.
-      - id: layers
-        uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v4
         with:
-          path: ~/.cache/hwmatrix/layers
-          key: layers-${{ env.PROFILE }}-${{ matrix.shard }}-${{ hashFiles('matrix.*', 'scenarios/**', 'src/hwmatrix/layers/**', 'src/hwmatrix/runtimes/**') }}
+          path: ${{ runner.temp }}/hwmatrix/layers
+          key: ${{ needs.plan.outputs.cache-key }}
+      - name: Build the frameworks' layers, and delete the downloads to make room
+        env:
+          HWMATRIX_CACHE: ${{ runner.temp }}/hwmatrix
+          MAVEN_OPTS: -Dmaven.repo.local=${{ runner.temp }}/maven
+        run: |
+          hwmatrix lock --profile "$PROFILE" --shard "$SHARD" || true
+          rm -rf "${RUNNER_TEMP:?}"/{maven,hwmatrix/downloads}
       - name: Run the cells
         timeout-minutes: 165 # Less than the job's, so that the results so far are still uploaded.
-        run: hwmatrix run --profile "$PROFILE" --shard "$SHARD" --engine docker --no-cache
+        env:
+          HWMATRIX_CACHE: ${{ runner.temp }}/hwmatrix
+          MAVEN_OPTS: -Dmaven.repo.local=${{ runner.temp }}/maven
+        run: hwmatrix run --profile "$PROFILE" --shard "$SHARD" --engine docker --no-cache --jobs "$CELLS_AT_A_TIME"
       - if: always()
         uses: actions/upload-artifact@v4
         with:
@@ -93,11 +122,6 @@ jobs:
           path: reports
           overwrite: true
           retention-days: 7
-      - if: ${{ !cancelled() && steps.layers.outputs.cache-hit != 'true' }}
-        uses: actions/cache/save@v4
-        with:
-          path: ~/.cache/hwmatrix/layers
-          key: ${{ steps.layers.outputs.cache-primary-key }}
 
   report:
     needs: shard
