@@ -56,7 +56,7 @@ def test_files_beside_a_runtime_are_part_of_the_layer_and_of_the_signoff(tmp_pat
     [
         ({"files": "x"}, {}, "cannot run on py, whose cells have no runtime"),
         ({"files": "x", "no_deps": True}, {}, "`no_deps` is for `pip`, `conda`, not for `files`"),
-        ({"versions": "*"}, {}, "needs one of `pip`, `maven`, `jars`, `files`, `conda`"),
+        ({"versions": "*"}, {}, "needs one of `pip`, `maven`, `java_build`, `jars`, `files`, `conda`"),
         ({"conda": "bioconda::samtools"}, {}, "is not a package of conda-forge"),
         ({"conda": "python=3.12"}, {}, "comes from the `python` axis"),
         ({"pip": []}, {"python": "3.12t"}, "free-threaded builds begin with 3.13t"),
