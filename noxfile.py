@@ -35,9 +35,20 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests, on both engines. With `-- -m "not engine"`, only the quick ones."""
+    """Run the tests, on every engine. With `-- -m "not engine"`, only the quick ones."""
     session.install("-e", ".", "--group", "test")
     session.run("pytest", "-n", "auto", "--maxprocesses=4", "--dist=loadfile", *session.posargs)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """Install the lowest version that pyproject.toml allows of each dependency, and run cells with them."""
+    session.install("--resolution", "lowest-direct", "--upgrade", "-e", ".")
+    session.install("hypothesis", "pytest-xdist", "ziglang>=0.14,<0.18")
+    tests = [f"tests/test_{name}.py" for name in ("matching", "fronts", "verbose")]
+    tests += ["tests/test_engine_choice.py::test_selinux_and_remapped_ids_get_their_options"]
+    tests += ["tests/test_scan.py::test_the_same_on_arm"]
+    session.run("pytest", "-k", "not docker", *tests, *session.posargs)
 
 
 @nox.session(default=False)
