@@ -189,7 +189,7 @@ def test_the_sandbox_opens_while_mounts_come_and_go_on_the_host(tmp_path):
     churn = "(while kill -0 $$; do mkdir m; mount -t tmpfs tmpfs m; umount m; rmdir m; done) >&- 2>&- &"
     opening = """if True:
         from hwmatrix.engines.sandbox import SandboxEngine
-        from hwmatrix.workspace import Workspace
+        from hwmatrix.base.workspace import Workspace
         with Workspace() as workspace:
             print(sum(SandboxEngine(workspace).name == "sandbox" for _ in range(300)))
     """
