@@ -28,14 +28,9 @@ MODELS = ["Penryn", "SandyBridge", "Haswell"]
 def nightly(folder: Path) -> list[str]:
     """Return the arguments of `hwmatrix run` that select the masked x86 cells."""
     cells = select_cells(load_project(CHECKOUT / "matrix.yaml"), Selection(profile="nightly"))
-    cpus = {parse_cpu(cell.axes["cpu"]) for cell in cells}
-    masked = sorted(cpu.name for cpu in cpus if cpu.arch.is_host and cpu.qemu_argument)
-    return [
-        "-f",
-        str(CHECKOUT / "matrix.yaml"),
-        "--profile=nightly",
-        *(f"--only=cpu={cpu}" for cpu in masked),
-    ]
+    cpus = {cell.id: parse_cpu(cell.axes["cpu"]) for cell in cells}
+    masked = [name for name, cpu in cpus.items() if cpu.arch.is_host and cpu.qemu_argument]
+    return ["-f", str(CHECKOUT / "matrix.yaml"), *(f"--cell={name}" for name in masked)]
 
 
 def packages(folder: Path) -> list[str]:
