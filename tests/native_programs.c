@@ -95,6 +95,12 @@ static void patches_its_text(void) {
     call(table_after);
 }
 
+static void far_from_free_memory(void) {
+    const size_t half = 2UL << 30;
+    char *reserved = mmap(NULL, 2 * half, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    mprotect(reserved + half, 4096, RWX), call(memcpy(reserved + half, AVX, sizeof AVX));
+}
+
 static void *run_generated(void *unused) { return generated(), NULL; }
 
 static void in_thread(void) {
@@ -197,6 +203,7 @@ int main(int argc, char **argv) {
         CASE(generated), CASE(made_executable), CASE(rewritten), CASE(rewrites_itself), CASE(mapped_shared),
         CASE(mapped_file), CASE(patches_its_text), CASE(in_thread), CASE(after_fork), CASE(loaded),
         CASE(ignores_sigill), CASE(rewritten_by_thread), CASE(discards_its_text), CASE(writes_through_proc),
+        CASE(far_from_free_memory),
         CASE(print_tables), CASE(print_traps), CASE(print_handled_fault), CASE(print_sums), CASE(print_machine),
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

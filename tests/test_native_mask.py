@@ -11,7 +11,14 @@ pytestmark = pytest.mark.engine
 HIDING_PLACES = [
     *("plain", "no_unwind_entry", "behind_data", "computed", "overlapping", "never_named", "loaded"),
     *("generated", "made_executable", "rewritten", "rewrites_itself", "mapped_shared", "mapped_file"),
-    *("patches_its_text", "in_thread", "after_fork", "ignores_sigill", "rewritten_by_thread"),
+    *(
+        "patches_its_text",
+        "in_thread",
+        "after_fork",
+        "ignores_sigill",
+        "rewritten_by_thread",
+        "far_from_free_memory",
+    ),
 ]
 BEYOND_THE_MASK = {
     "discards_its_text": "it discards pages of its code",

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { SLOTS = 4096, ARENA = 8 << 20, MAX_ARENAS = 32, NEAR = 1 << 30, ARENA_STEP = 48 << 20 };
+enum { SLOTS = 4096, ARENA = 8 << 20, MAX_ARENAS = 32, NEAR = 1 << 30, FIRST_DISTANCE = 48 << 20 };
 /* No translation is larger: each byte of a window yields at most an instruction and two exits. */
 enum { MAX_TRANSLATION = 64 * WINDOW };
 /* Each entry costs a round trip to the supervisor. Beyond this budget for a process, which grows with the
@@ -40,21 +40,26 @@ static void read_window(const struct space *space, uint64_t entry, struct window
 
 static bool is_near(uint64_t a, uint64_t b) { return a - b + NEAR < 2ULL * NEAR; }
 
-/* A RIP-relative operand reaches 2 GiB, so the copy has to lie near the original. */
-static struct arena *arena_near(struct task *task, uint64_t address) {
-    struct space *space = task->space;
-    EACH(arena, space->arenas)
-        if (is_near(arena->start, address) && arena->end - arena->used_end >= MAX_TRANSLATION) return arena;
-    for (int64_t distance = ARENA_STEP; distance < NEAR - ARENA && space->arenas.count < MAX_ARENAS;
-         distance += ARENA_STEP)
+/* A RIP-relative operand reaches 2 GiB, so the copy should lie near the original. Where all of that is taken,
+ * a distant one still serves for code without such operands, and for an instruction that traps. */
+static uint64_t map_arena(struct task *task, uint64_t address) {
+    for (int64_t distance = FIRST_DISTANCE; distance < NEAR - ARENA; distance += ARENA)
         for (int side = -1; side <= 1; side += 2) {
             int64_t wanted = page_of(address) + side * distance;
             uint64_t start = wanted > ARENA ? map_own_memory(task, wanted, ARENA) : 0;
-            if (!start || !is_near(start, address)) continue;
-            APPEND(space->arenas, (struct arena){start, start, start + ARENA});
-            return space->arenas.items + space->arenas.count - 1;
+            if (start) return start;
         }
-    return NULL;
+    return map_own_memory(task, 0, ARENA);
+}
+
+static struct arena *arena_for(struct task *task, uint64_t address) {
+    struct space *space = task->space;
+    EACH(arena, space->arenas)
+        if (is_near(arena->serves, address) && arena->end - arena->used_end >= MAX_TRANSLATION) return arena;
+    uint64_t start = space->arenas.count < MAX_ARENAS ? map_arena(task, address) : 0;
+    if (!start) return NULL;
+    APPEND(space->arenas, (struct arena){is_near(start, address) ? start : address, start, start + ARENA});
+    return space->arenas.items + space->arenas.count - 1;
 }
 
 static struct translation **slot_for(struct space *space, uint64_t entry) {
@@ -85,7 +90,7 @@ static const char *make_translation(struct task *task, uint64_t entry, struct tr
     struct space *space = task->space;
     read_window(space, entry, &window);
     if (entry + decode(window.bytes + (entry - window.start)).length > window.readable_end) return NULL;
-    struct arena *arena = arena_near(task, entry);
+    struct arena *arena = arena_for(task, entry);
     if (!arena) return "there is no room for a checked copy of its generated code";
 
     struct translation *translation = APPEND(space->translations, allocate(sizeof *translation));

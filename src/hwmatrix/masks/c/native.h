@@ -44,7 +44,8 @@ struct region {
 
 /* Memory that holds translations. */
 struct arena {
-    uint64_t start, used_end, end;
+    uint64_t serves; /* It is for code near this address. */
+    uint64_t used_end, end;
 };
 
 /* The translation that a thread entered last, and so may still be running. */

@@ -138,7 +138,8 @@ static bool take_instruction(struct writer *writer, uint64_t address, struct ins
     *instruction = decode(writer->window->bytes + (address - writer->window->start));
     int64_t displacement = moved_displacement(writer, address, instruction);
     uint64_t next = address + instruction->length;
-    if (next > writer->window->readable_end || displacement != (int32_t)displacement) return false;
+    bool is_out_of_reach = displacement != (int32_t)displacement && instruction->action != TRAP;
+    if (next > writer->window->readable_end || is_out_of_reach) return false;
     if (address < translation->source_start) translation->source_start = address;
     if (next > translation->source_end) translation->source_end = next;
     return true;
