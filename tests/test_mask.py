@@ -172,6 +172,9 @@ def test_sigstop_holds_until_sigcont(outcome):
 def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(common_layers, engine, tmp_path):
     """A helpers layer whose supervisor is wrapped, so that QEMU is given another model, or left out."""
     cache = link_cache(tmp_path / "cache", copy="helpers-*")
+    write_project(tmp_path, {"quiet": shell("true")}, cpu=["Nehalem", "Haswell"])
+    # The engine passes its trial cell now, since that cell has no shell for the wrapper.
+    assert run(tmp_path, engine, env={"HWMATRIX_CACHE": str(cache)}).code == 0
     wrapper = """#!/bin/bash
         case $4 in Nehalem*) set -- -q "$2" -c max "${@:5}" ;; *) shift 4 ;; esac
         exec /opt/hwmatrix/real "$@"
@@ -180,7 +183,6 @@ def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(common_layers, engi
         supervisor.rename(supervisor.with_name("real"))
         supervisor.write_text(wrapper)
         supervisor.chmod(0o755)
-    write_project(tmp_path, {"quiet": shell("true")}, cpu=["Nehalem", "Haswell"])
     broken = run(tmp_path, engine, env={"HWMATRIX_CACHE": str(cache)})
     assert (broken.code, [cell["verdict"] for cell in broken.cells]) == (3, ["error", "error"])
     assert "mask does not hold for Nehalem: CPUID has" in broken.cells[0]["reason"]
