@@ -14,6 +14,8 @@ class Checkout:
     commit: str
     changed: list[str]
     """The tracked files that differ from the commit, relative to the top of the repository."""
+    time: int = 0
+    """When the commit was made, in seconds since the epoch."""
 
     @property
     def label(self) -> str:
@@ -28,13 +30,14 @@ def read_checkout(folder: Path, ignoring: Iterable[Path] = ()) -> Checkout | Non
     """
     try:
         top, commit = _git(folder, "rev-parse", "--show-toplevel", "HEAD").rstrip("\n").rsplit("\n", 1)
+        time = int(_git(folder, "log", "-1", "--no-show-signature", "--format=%ct"))
         status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
     except (OSError, subprocess.SubprocessError):
         return None
     ignored = [path.resolve() for path in ignoring]
     changed = (entry[len("XY ") :] for entry in status.split("\0") if entry)
     return Checkout(
-        commit, [name for name in changed if not any(map(Path(top, name).is_relative_to, ignored))]
+        commit, [name for name in changed if not any(map(Path(top, name).is_relative_to, ignored))], time
     )
 
 

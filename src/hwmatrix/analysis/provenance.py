@@ -42,7 +42,7 @@ class Tested(BaseModel):
             "QEMU": join_words(self.qemu) or "not used",
             "Emulated CPUs": join_words(self.emulated_cpus, 40) or "none",
             **({"Natively masked CPUs": join_words(self.masked_cpus, 40)} if self.masked_cpus else {}),
-            "Real CPUs": join_words(self.native_cpus) or "none",
+            "Unmasked CPUs": join_words(self.native_cpus) or "none",
             "Simulated": f"{count(simulated, 'cell')}. {SIMULATED}" if simulated else "nothing",
             "hwmatrix": join_words(self.hwmatrix),
         }

@@ -56,6 +56,17 @@ def project_files(
     return files
 
 
+def untracked_files(folder: Path, matrix: Path) -> list[Path]:
+    """List those of a project's files that git does not track. A submodule's files count as tracked."""
+    tracked, _ = _ask_git(folder)
+    return [
+        file
+        for file in project_files(folder, matrix, is_limited=False)
+        if (name := file.relative_to(folder)).as_posix() not in tracked
+        and not any(os.path.lexists(folder / parent / ".git") for parent in name.parents[:-1])
+    ]
+
+
 def files_digest(folder: Path, files: Sequence[Path]) -> str:
     """Hash the names, executable bits and contents of some files below a folder."""
     return digest([[os.path.relpath(file, folder), _fingerprint(file, *file_stamp(file))] for file in files])

@@ -6,6 +6,7 @@ Files that someone else built, such as the wheels of a release, are never touche
 import logging
 import os
 import shlex
+import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,7 @@ from hwmatrix.layers.fetch.local import find_matches
 from hwmatrix.layers.origins import file_stamp
 from hwmatrix.layers.store import LayerStore, digest
 from hwmatrix.plan.cell import Cell
+from hwmatrix.runner.clean_copy import copy_sources
 from hwmatrix.runtimes.package import uncached_build
 
 _logger = logging.getLogger(__name__)
@@ -51,9 +53,9 @@ def _bring_up_to_date(layers: LayerStore, project: Project, cell: Cell, recipe: 
         last = _LastBuild()
         with suppress(OSError, ValueError):
             last = _LastBuild.model_validate_json(record.read_bytes())
-        before = _stamps(project, recipe.local_patterns)
+        before = _stamps(project.folder, recipe.local_patterns)
         ours = [name for name, stamp in before.items() if last.made.get(name) == stamp]
-        is_complete = all(_stamps(project, [pattern]) for pattern in recipe.local_patterns)
+        is_complete = all(_stamps(project.folder, [pattern]) for pattern in recipe.local_patterns)
         if is_complete and (not ours or last.inputs == _inputs(project, recipe, ours)):
             why = "the project has not changed" if ours else "its files were built by other means"
             _logger.debug("Not building %s: %s", framework, why)
@@ -64,21 +66,39 @@ def _bring_up_to_date(layers: LayerStore, project: Project, cell: Cell, recipe: 
             Path(name).unlink()
         inputs = ""
         try:
-            _run_commands(layers, project.folder, framework, recipe, cell.runtime.version_in(cell.axes))
+            _build_in_a_copy(layers, project, framework, recipe, cell.runtime.version_in(cell.axes))
             inputs = _inputs(project, recipe, _made_since(before, project, recipe))
         finally:  # What a failed build leaves is ours too, and so is replaced by the next one.
             last = _LastBuild(inputs=inputs, made=_made_since(before, project, recipe))
             write_atomically(record, last.model_dump_json().encode())
 
 
-def _stamps(project: Project, patterns: Sequence[str]) -> _Stamps:
-    matches = (path for pattern in patterns for path in find_matches(project.folder, pattern))
+def _build_in_a_copy(
+    layers: LayerStore, project: Project, framework: str, recipe: Recipe, version: str
+) -> None:
+    """Build from a clean copy, and bring back the files that the recipe names.
+
+    In the project itself, a build would reuse stale objects from build/, and might change tracked files.
+    """
+    with layers.workspace.scratch() as scratch:
+        copy = copy_sources(project, scratch / "sources")
+        before = _stamps(copy, recipe.local_patterns)
+        _run_commands(layers, copy, framework, recipe, version)
+        for name, stamp in _stamps(copy, recipe.local_patterns).items():
+            if before.get(name) != stamp and Path(name).is_relative_to(scratch):
+                target = project.folder / os.path.relpath(name, copy)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(name, target)
+
+
+def _stamps(folder: Path, patterns: Sequence[str]) -> _Stamps:
+    matches = (path for pattern in patterns for path in find_matches(folder, pattern))
     files = (file for path in matches for file in (files_under(path) if path.is_dir() else [path]))
     return {os.path.normpath(file): file_stamp(file) for file in files if file.is_file()}
 
 
 def _made_since(before: _Stamps, project: Project, recipe: Recipe) -> _Stamps:
-    now = _stamps(project, recipe.local_patterns)
+    now = _stamps(project.folder, recipe.local_patterns)
     return {name: stamp for name, stamp in now.items() if before.get(name) != stamp}
 
 

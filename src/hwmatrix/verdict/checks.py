@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -118,7 +119,9 @@ def _too_few_passes(run: Evidence, entries: Entries, min_passed: int) -> Iterato
         description = f"only {count(passed, 'test')} passed" if passed else "no test passed"
         description += f", and `min_passed` is {min_passed:,}" if min_passed > 1 else ""
         if skipped:
-            description += f" ({len(skipped):,} skipped; {skipped[0].name}: {skipped[0].message})"
+            commonest = statistics.mode(test.message for test in skipped)
+            example = next(test for test in skipped if test.message == commonest)
+            description += f" ({len(skipped):,} skipped; {example.name}: {example.message})"
         elif not suite.tests:
             description += ": the runner found none to run"
         yield Problem(description, _entries_that_cost_the_passes(run, entries))

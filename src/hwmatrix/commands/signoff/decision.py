@@ -11,6 +11,7 @@ from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, flags, join_words
 from hwmatrix.base.text import count
 from hwmatrix.commands.signoff.artifacts import Inventory, untested_files
+from hwmatrix.commands.signoff.build_doubts import build_doubts
 from hwmatrix.commands.signoff.coverage import untested_cells
 from hwmatrix.commands.signoff.record import Baseline, KnownIssue, Signoff, WaiverUse
 from hwmatrix.commands.signoff.release import (
@@ -21,6 +22,7 @@ from hwmatrix.commands.signoff.release import (
     check_commit,
     check_inputs,
 )
+from hwmatrix.commands.signoff.skipped_tests import skipped_test_notes
 from hwmatrix.commands.signoff.support import support_table
 from hwmatrix.commands.signoff.waivers import BLOCKING, Waiver
 from hwmatrix.config.project import Project
@@ -61,6 +63,8 @@ def decide(
         *check_commit(release.checkout, results),
         *check_inputs([*inventory.changes(), *changes], [*inventory.not_here(), *not_here], results),
         *_check_artifacts(inventory),
+        *build_doubts(project, release.checkout, inventory.artifacts),
+        *skipped_test_notes(results, baseline),
         *check_age(release.max_age_days, results, now),
         *_notes(uses, tested),
     ]

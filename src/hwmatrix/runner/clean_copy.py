@@ -1,0 +1,54 @@
+"""Copies a project without what earlier builds left in it, so that a build starts from the sources alone."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from hwmatrix.base.logs import log_command
+from hwmatrix.config.project import Project
+from hwmatrix.config.project_files import project_files
+from hwmatrix.errors import CellError
+
+
+def copy_sources(project: Project, destination: Path) -> Path:
+    """Copy the project into an empty folder, and return the copy of the folder that holds the matrix.
+
+    A project in git is copied with its whole checkout and a repository of its own, since builds read
+    files above the project and take their version from the tags.
+    """
+    folder = top = project.folder.resolve()
+    files = project_files(folder, folder / project.document.path.name, is_limited=False)
+    if _is_tracked(folder):
+        top = Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+        _git(top, "clone", "--quiet", "--shared", "--no-checkout", ".", str(destination))
+        _git(destination, "reset", "--quiet")
+        tracked = _git(top, "ls-files", "-z", "--recurse-submodules").split("\0")
+        files = [*(top / name for name in tracked if name), *files]
+    for file in files:
+        copy = destination / file.relative_to(top)
+        # What lies behind a link that was copied as a link must not be written through it.
+        is_behind_link = copy.parent.resolve() != copy.parent
+        if (file.is_file() or file.is_symlink()) and not (is_behind_link or os.path.lexists(copy)):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            stays_inside = file.is_symlink() and file.resolve().is_relative_to(top)
+            if stays_inside or file.is_file():
+                shutil.copy2(file, copy, follow_symlinks=not stays_inside)
+    (destination / folder.relative_to(top)).mkdir(parents=True, exist_ok=True)
+    return destination / folder.relative_to(top)
+
+
+def _is_tracked(folder: Path) -> bool:
+    try:
+        return bool(_git(folder, "ls-tree", "HEAD"))
+    except CellError:
+        return False
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    log_command(command)
+    try:
+        return os.fsdecode(subprocess.run(command, capture_output=True, timeout=600, check=True).stdout)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise CellError(f"cannot copy the project for its build: {error}") from None
