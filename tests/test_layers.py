@@ -1,6 +1,7 @@
 """Layers from real registries, from local files, and on hosts that lack a tool."""
 
 import hashlib
+import shlex
 import shutil
 import subprocess
 import zipfile
@@ -117,7 +118,7 @@ def test_without_mmdebstrap_the_debian_image_serves(debian_image, avx_program, t
     write_project(tmp_path, {"avx": scenario}, cpu=["Nehalem", "SandyBridge"])
     env = {
         "PATH": path_without(tmp_path / "bin", "mmdebstrap"),
-        "HWMATRIX_CACHE": str(link_cache(tmp_path / "cache", without="system-* qemu-*")),
+        "HWMATRIX_CACHE": str(link_cache(tmp_path / "cache", without="system-* qemu-* common-*")),
     }
     for engine in ("docker", "sandbox"):
         outcome = run(tmp_path, engine, env=env)
@@ -137,6 +138,21 @@ def test_the_users_own_image_and_dockerfile(debian_image, tmp_path):
     assert {cell["verdict"] for cell in without_docker.cells} == {"unavailable"}
 
 
+# The tests' own daemon has no network, so the image carries the packages that its apt will be asked for.
+OWN_REPOSITORY = """
+    mkdir /repository && cd /repository
+    apt-get -qq -o APT::Sandbox::User=root download qemu-user tzdata tzdata-legacy netbase
+    for deb in *.deb; do
+        mv "$deb" "${deb%%_*}.deb" && deb=${deb%%_*}.deb
+        dpkg-deb --field "$deb"
+        printf 'Filename: %s\\nSize: %s\\n' "$deb" "$(stat -c %s "$deb")"
+        printf 'SHA256: %.64s\\n\\n' "$(sha256sum "$deb")"
+    done > Packages
+    rm -f /etc/apt/sources.list.d/*
+    echo 'deb [trusted=yes] copy:/repository ./' > /etc/apt/sources.list
+"""
+
+
 @pytest.fixture(scope="module")
 def debian_image(docker_client, tmp_path_factory):
     """A local image under the official one's name, unless the daemon has that already."""
@@ -144,7 +160,10 @@ def debian_image(docker_client, tmp_path_factory):
         yield
         return
     archive = tmp_path_factory.mktemp("debian") / "root.tar"
-    subprocess.run(["mmdebstrap", "--quiet", "--variant=apt", "trixie", archive], check=True, timeout=900)
+    hook = f'--customize-hook=chroot "$1" sh -ec {shlex.quote(OWN_REPOSITORY)}'
+    subprocess.run(
+        ["mmdebstrap", "--quiet", "--variant=apt", hook, "trixie", archive], check=True, timeout=900
+    )
     docker_client.api.import_image_from_file(str(archive), repository="debian", tag="trixie")
     yield
     docker_client.images.remove("debian:trixie")
