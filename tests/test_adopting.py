@@ -102,7 +102,7 @@ def test_a_pytest_suite_carries_each_result_and_pins_a_crash(tmp_path):
     it = "test_it.py::test"
     assert seen == {
         "mixed": ("fail", [f"{it}_fine passed", f"{it}_wrong failed", f"{it}_skipped skipped"]),
-        "crashes": ("known", [f"{it}_before passed", f"{it}_crash crashed"]),
+        "crashes": ("known", [f"{it}_before passed", f"{it}_crash crashed", f"{it}_after passed"]),
         "crashes-on-import": ("fail", ["test_it.py crashed"]),
         "fails-then-crashes": ("fail", [f"{it}_wrong failed", f"{it}_crash crashed"]),
         "leaves": ("fail", [f"{it}_exit crashed"]),

@@ -38,7 +38,7 @@ def run(
     *,
     profile: str | None = None,
     only: Iterable[str] = (),
-    engine: Literal["docker", "sandbox"] | None = None,
+    engine: Literal["docker", "sandbox", "podman"] | None = None,
     jobs: int | None = None,
     out: str | os.PathLike[str] = "reports",
     cache: bool = True,
