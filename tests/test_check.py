@@ -149,6 +149,7 @@ def test_check_finds_more_than_the_first_fault(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_bisect_loads_the_library_of_a_jar_and_names_the_feature(tmp_path):
     with zipfile.ZipFile(tmp_path / "natives.jar", "w") as jar:
         jar.write(library(tmp_path, "popcnt %%eax, %%eax"), "linux-x86_64/libcore.so")
@@ -183,6 +184,7 @@ def test_bisect_does_not_blame_a_package_where_an_empty_program_fails(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_bisect_takes_a_scenario_and_sees_through_its_known_failure(tmp_path, engine):
     code = "assert 'aes' in open('/proc/cpuinfo').read().split()"
     write_project(tmp_path, {"needs-aes": python(code, known=[{"exit_code": 1}])})

@@ -152,6 +152,7 @@ def test_two_runs_share_a_cache_and_build_a_layer_once(tmp_path, cache, registry
     assert (one.returncode, two.returncode, printed.count("Built mine")) == (0, 0, 1)
 
 
+@pytest.mark.slow
 def test_clean_spares_a_run_under_way_and_what_is_not_its_own(tmp_path, cache):
     write_project(tmp_path, {"waits": waits("")})
     (cache / "results" / "mine").mkdir(parents=True)
@@ -198,6 +199,7 @@ def test_the_sandbox_opens_while_mounts_come_and_go_on_the_host(tmp_path):
     assert done.stdout == "300\n", done.stderr
 
 
+@pytest.mark.slow
 def test_a_daemon_that_dies_is_an_error_with_its_cause(tmp_path, cache):
     """On a daemon of its own, which is told to stop in the middle of a cell."""
     write_project(tmp_path, {"waits": waits("")})

@@ -100,6 +100,7 @@ def test_library_path_unpacks_what_it_matches_for_the_loader_or_says_why_not(tmp
     assert "one of its jars is damaged" in cells["damaged"]["reason"]
 
 
+@pytest.mark.slow
 def test_maven_is_fetched_where_the_host_has_none(tmp_path):
     write_project(tmp_path, {"jvm": GSON_SCENARIO}, GSON, framework="gson@2.10.1", jdk=21)
     home = tmp_path / "home"  # An empty local repository, so that it really downloads.
@@ -113,6 +114,7 @@ def test_maven_is_fetched_where_the_host_has_none(tmp_path):
     assert "Built Maven" in outcome.stdout
 
 
+@pytest.mark.slow
 def test_without_mmdebstrap_the_debian_image_serves(debian_image, avx_program, tmp_path):
     scenario = shell("test -e /var/lib/dpkg/status && ./avx", files={"avx": avx_program})
     write_project(tmp_path, {"avx": scenario}, cpu=["Nehalem", "SandyBridge"])
@@ -126,6 +128,7 @@ def test_without_mmdebstrap_the_debian_image_serves(debian_image, avx_program, t
         assert seen == [("fail", "SIGILL"), ("pass", None)], outcome
 
 
+@pytest.mark.slow
 def test_the_users_own_image_and_dockerfile(debian_image, tmp_path):
     write_files(
         tmp_path, {"own/Dockerfile": "FROM debian:trixie\nENV OWN=set\nCOPY note /\n", "own/note": "noted"}

@@ -99,6 +99,7 @@ ARM_WAYS = {
 }
 
 
+@pytest.mark.parametrize("engine", ["sandbox", pytest.param("docker", marks=pytest.mark.slow)])
 def test_the_mask_holds_on_arm(engine, tmp_path):
     program = compile_c(USES_ATOMICS, tmp_path / "lse", target="aarch64-linux-gnu.2.17")
     scenarios = {

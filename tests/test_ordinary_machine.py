@@ -22,9 +22,9 @@ EXPECTED = {
 
 
 @pytest.fixture(scope="module")
-def outcome(engine, tmp_path_factory):
+def outcome(tmp_path_factory):
     scenarios = {name: scenario for name, (scenario, _) in EXPECTED.items()}
-    return run(write_project(tmp_path_factory.mktemp("ordinary"), scenarios, os=SYSTEMS), engine)
+    return run(write_project(tmp_path_factory.mktemp("ordinary"), scenarios, os=SYSTEMS), "sandbox")
 
 
 @pytest.mark.parametrize("name", EXPECTED)

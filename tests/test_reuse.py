@@ -121,6 +121,7 @@ def test_with_its_layers_present_a_run_needs_no_network(tmp_path, cache):
     assert "stays as last resolved" in outcome.stdout
 
 
+@pytest.mark.slow
 def test_javacpps_unpacked_libraries_are_used_as_they_are(tmp_path):
     source = """
         public class Repro {

@@ -16,7 +16,9 @@ NARROWING = {"./dev matrix": "--profile smoke", "./dev tests": "tests/test_cover
 """In full, the first takes minutes and the second would run this test again."""
 
 
-@pytest.mark.parametrize(("page", "blocks"), [("tutorial.md", 12), ("tutorial-java.md", 5)])
+@pytest.mark.parametrize(
+    ("page", "blocks"), [("tutorial.md", 12), pytest.param("tutorial-java.md", 5, marks=pytest.mark.slow)]
+)
 def test_the_tutorial(tmp_path, page, blocks):
     steps = code_blocks(CHECKOUT / "docs" / page, "sh", "text")
     assert len(steps) == blocks

@@ -100,6 +100,7 @@ def verdicts(folder):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_the_nightly_commands_equal_one_run_and_gate_the_release(tmp_path, avx_program):
     known = [{"when": {"cpu": {"lacks": "avx"}}, "signal": "SIGILL", "reason": "It is built for AVX."}]
     scenarios = {"avx": shell("./avx", files={"avx": avx_program}, known=known), "noisy": shell(NOISE)}
