@@ -65,7 +65,8 @@ def command(
     from hwmatrix.commands.signoff.release import Release
     from hwmatrix.commands.signoff.waivers import load_waivers
     from hwmatrix.config.project import load_project
-    from hwmatrix.reports.files import SIGNOFF_SUMMARY, writing_to
+    from hwmatrix.reports.files import writing_to
+    from hwmatrix.reports.names import SIGNOFF_SUMMARY
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.github import problem_notes, publish
     from hwmatrix.reports.withdrawal import own_paths, remove_signoff

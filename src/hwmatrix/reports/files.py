@@ -1,7 +1,6 @@
 """Writes a run's report files."""
 
 import json
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,12 +15,8 @@ from hwmatrix.errors import InputError
 from hwmatrix.reports.html.page import index_html
 from hwmatrix.reports.junit import junit_xml
 from hwmatrix.reports.markdown.summary import summary_md
+from hwmatrix.reports.names import SUMMARY, cell_folder
 from hwmatrix.results import Results
-
-SUMMARY = "summary.md"
-REPORT_FILES: tuple[str, ...] = ("results.json", "junit.xml", "index.html", SUMMARY)
-SIGNOFF_SUMMARY = "signoff.md"
-SIGNOFF_FILES: tuple[str, ...] = ("signoff.json", "signoff.html", SIGNOFF_SUMMARY, "support.md")
 
 
 def write_reports(overview: Overview, out: Path) -> None:
@@ -36,11 +31,6 @@ def as_json(model: BaseModel) -> bytes:
         return model.model_dump_json(indent=1).encode()
     except PydanticSerializationError:  # A file's name that is not UTF-8 can be written only as escapes.
         return json.dumps(model.model_dump(), indent=1, default=to_jsonable_python).encode()
-
-
-def cell_folder(out: Path, cell_id: str) -> Path | None:
-    """Return the folder of a cell's files, or None for an id that is not safe as a folder's name."""
-    return out / "cells" / cell_id if re.fullmatch(r"[\w@+,-][\w@+,.-]{0,254}", cell_id, re.ASCII) else None
 
 
 def gather_cell_folders(merged: Results, parts: Mapping[Path, Results], out: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from hwmatrix.analysis.loading import WITHDRAWN_SUFFIX, read_earlier_results
 from hwmatrix.base.files import remove_tree
 from hwmatrix.errors import InputError
-from hwmatrix.reports.files import REPORT_FILES, SIGNOFF_FILES, cell_folder
+from hwmatrix.reports.names import REPORT_FILES, SIGNOFF_FILES, cell_folder
 from hwmatrix.results import CellResult, Results
 
 _SIGNATURES = {REPORT_FILES: rb'"matrix_hash"\s*:', SIGNOFF_FILES: rb'"decision"\s*:\s*"(NO-)?GO"'}

@@ -11,10 +11,11 @@ from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.files import write_atomically
 from hwmatrix.base.text import count
 from hwmatrix.commands.signoff.record import Baseline, Signoff
-from hwmatrix.reports.files import SIGNOFF_FILES, as_json
+from hwmatrix.reports.files import as_json
 from hwmatrix.reports.html.rendering import render
 from hwmatrix.reports.markdown import blocks as md
 from hwmatrix.reports.markdown.summary import change_blocks, facts_table, problem_blocks
+from hwmatrix.reports.names import SIGNOFF_FILES
 from hwmatrix.reports.terminal.console import terminal_text
 from hwmatrix.reports.terminal.summary import print_problems
 

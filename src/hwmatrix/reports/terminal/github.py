@@ -11,7 +11,7 @@ from hwmatrix.analysis.consistency import Problem
 from hwmatrix.analysis.overview import Overview
 from hwmatrix.analysis.wording import clip, first_lines
 from hwmatrix.base.text import count
-from hwmatrix.reports.files import SUMMARY
+from hwmatrix.reports.names import SUMMARY
 from hwmatrix.reports.terminal.console import terminal_text
 from hwmatrix.results import Verdict
 
