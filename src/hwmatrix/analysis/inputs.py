@@ -6,7 +6,7 @@ folder of the matrix file, so they compare between checkouts.
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def input_digests(project: Project, cells: Sequence[PlannedCell]) -> dict[str, s
         digests[relative_path(project.folder, path)] = digest(meaning)
     for path in dict.fromkeys(_paths_read_by(project, cells)):
         digests[relative_path(project.folder, path)] = _content_digest(path)
-    for path, content in _seen_by_suites(project, cells):
+    for path, content in (*_read_by_systems(project, cells), *_seen_by_suites(project, cells)):
         name = relative_path(project.folder, path)
         known = digests.setdefault(name, content)
         if known not in (content, ABSENT, UNREADABLE):  # Two suites may see different parts of a folder.
@@ -83,11 +83,19 @@ def _paths_read_by(project: Project, cells: Sequence[PlannedCell]) -> Iterator[P
     for name in sorted({cell.axes.get("framework", "") for cell in cells} & project.frameworks.keys()):
         for source in (source for recipe in project.matrix.recipes(name) for source in recipe.sources):
             yield from source.input_paths(project.folder)
+
+
+def _read_by_systems(project: Project, cells: Sequence[PlannedCell]) -> Iterator[tuple[Path, str]]:
+    """Yield each file and folder that a system is made from, with its digest."""
     for name in sorted({cell.axes["os"] for cell in cells if "os" in cell.axes}):
-        with suppress(ValueError):  # Results may name a system that this version does not know.
-            paths = (Path(os.path.normpath(path)) for path in parse_os(name).local_files(project.folder))
+        try:
+            system = parse_os(name)
+        except ValueError:  # Results may name a system that this version does not know.
+            continue
+        for path in (Path(os.path.normpath(path)) for path in system.local_files(project.folder)):
             # A copy of the whole project would take in the reports. The commit stands for it.
-            yield from (path for path in paths if not project.folder.is_relative_to(path))
+            if not project.folder.is_relative_to(path):
+                yield path, _content_digest(path, system.hash_of)
 
 
 def _seen_by_suites(project: Project, cells: Sequence[PlannedCell]) -> Iterator[tuple[Path, str]]:
@@ -101,8 +109,8 @@ def _seen_by_suites(project: Project, cells: Sequence[PlannedCell]) -> Iterator[
                 yield layout.project, UNREADABLE
 
 
-def _content_digest(path: Path) -> str:
+def _content_digest(path: Path, hash_of: Callable[[Path], str] = tree_hash) -> str:
     try:
-        return tree_hash(path) if path.exists() else ABSENT
-    except OSError:
+        return hash_of(path) if path.exists() else ABSENT
+    except (OSError, CellError):
         return UNREADABLE

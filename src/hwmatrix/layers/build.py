@@ -14,6 +14,7 @@ from hwmatrix.base.files import file_hash
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
+from hwmatrix.layers.libc import Libc
 from hwmatrix.layers.origins import Origins, WatchedFile, file_stamp
 from hwmatrix.results import Package
 
@@ -41,12 +42,19 @@ class Manifest(BaseModel):
     program_path: list[str] = []
     """The folders to put on PATH, in the same way."""
     glibc: str = ""
+    musl: str = ""
+    """The layer of a system has the version of its C library in one of these two."""
     env: dict[str, str] = {}
     """The variables that it sets in a cell, such as those of the user's own image."""
     pins: dict[str, str] = {}
     """The exact version of all that was resolved, by `registry:package`."""
     local: list[str] = []
     """Which of the packages are the user's own files."""
+
+    @property
+    def libc(self) -> Libc:
+        """Return the C library of a system."""
+        return Libc("musl", self.musl) if self.musl else Libc("glibc", self.glibc)
 
     @property
     def published_hashes(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch.debian import qemu_layer, unpack_packages
 from hwmatrix.layers.store import LayerStore, digest
-from hwmatrix.layers.systems.system import System
+from hwmatrix.layers.systems.system import Contents, System
 
 _PACKAGES = ("?essential", "libstdc++6", "mawk")
 _ALTERNATIVES = {"awk": "mawk", "which": "which.debianutils"}
@@ -18,7 +18,7 @@ _ALTERNATIVES = {"awk": "mawk", "which": "which.debianutils"}
 class Debian(System):
     suite: str
 
-    def fill(self, layers: LayerStore, build: Build, arch: Arch, version: str | None) -> None:
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         if shutil.which("mmdebstrap"):
             packages = unpack_packages(build, self.suite, arch, _PACKAGES, build.files)
             _configure(layers, build, arch)

@@ -8,7 +8,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.store import LayerStore, digest
-from hwmatrix.layers.systems.system import System
+from hwmatrix.layers.systems.system import Contents, System
 
 _TOOLS = ("bash", "coreutils", "findutils", "gawk", "grep", "sed", "libstdcxx", "libzlib")
 _TOOLS_PREFIX = "/opt/tools"
@@ -18,7 +18,7 @@ _TOOLS_PREFIX = "/opt/tools"
 class GlibcFloor(System):
     glibc: str
 
-    def fill(self, layers: LayerStore, build: Build, arch: Arch, version: str | None) -> None:
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         _fill_from_sysroot(build, self.glibc, arch)
 
 

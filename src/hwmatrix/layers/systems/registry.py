@@ -6,6 +6,7 @@ from hwmatrix.axes.axis import Axis
 from hwmatrix.base.text import unknown_name
 from hwmatrix.layers.systems.debian import Debian
 from hwmatrix.layers.systems.glibc_floor import GlibcFloor
+from hwmatrix.layers.systems.rootfs import Rootfs
 from hwmatrix.layers.systems.system import System
 from hwmatrix.layers.systems.users_image import Dockerfile, Image
 
@@ -28,8 +29,11 @@ def parse_os(text: str) -> System:
         return Image(text, glibc=None, source=source)
     if kind == "dockerfile" and source:
         return Dockerfile(text, glibc=None, source=source)
+    if kind == "rootfs" and source.strip() and "\0" not in source:
+        return Rootfs(text, glibc=None, path=source.strip())
     if text.lower() not in SYSTEMS:
-        raise ValueError(f"{unknown_name('system', text, SYSTEMS)} Your own is image:NAME or dockerfile:PATH")
+        own = "Your own is image:NAME, rootfs:PATH or dockerfile:PATH"
+        raise ValueError(f"{unknown_name('system', text, SYSTEMS)} {own}")
     return SYSTEMS[text.lower()]
 
 

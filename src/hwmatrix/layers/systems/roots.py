@@ -1,58 +1,65 @@
 """Builds the layer that holds the root file system of a cell."""
 
-import re
+import os
 from pathlib import Path
 
-from hwmatrix.base.files import remove_tree
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths, store
 from hwmatrix.layers.build import Build
+from hwmatrix.layers.root_paths import entry, inside, vacate
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.layers.systems.common_files import add_common_files, common_files_layer
+from hwmatrix.layers.systems.root_libc import find_libc
 from hwmatrix.layers.systems.system import System
 
 _MOUNT_POINTS = (
     *(paths.RUNTIME, paths.FRAMEWORK, paths.CUDA, paths.REPRODUCER, paths.QEMU, paths.HELPERS),
     *("/cell", "/dev", "/etc", "/proc", "/sys/devices/system/cpu", "/tmp", "/var/tmp"),
 )
+_MOUNTED_FILES = ("passwd", "group", "hosts", "hostname", "resolv.conf")
 
 
 def system_layer(layers: LayerStore, system: System, arch: Arch, project_folder: Path) -> Layer:
-    version = layers.once(
-        ("system", system, arch), lambda: system.current_version(layers, arch, project_folder)
-    )
+    contents = layers.once(("system", system, arch), lambda: system.contents(layers, arch, project_folder))
     common = None if system.is_users_own else common_files_layer(layers)
 
     def fill(build: Build) -> None:
-        system.fill(layers, build, arch, version)
+        system.fill(layers, build, arch, contents)
+        libc = find_libc(build.files, arch)
+        setattr(build.manifest, libc.family, libc.version)
         if common:
             add_common_files(common, build.files)
         _prepare_root(build.files)
-        build.manifest.glibc = system.glibc or _glibc_version(build.files)
 
+    # Lock files hold a hash of the inputs, so their form never changes.
+    inputs, local = [_MOUNT_POINTS, None], [common and common.digest, contents.identity]
     name = store.for_arch(system.name, arch)
-    return layers.layer(
-        "system", name, [_MOUNT_POINTS, version], fill, local=common and common.digest, builders=[system.fill]
-    )
+    return layers.layer("system", name, inputs, fill, local=local, builders=[system.fill])
 
 
 def _prepare_root(root: Path) -> None:
     """Make every mount point, since the root is mounted read-only, and empty what came from the host."""
-    for path in (root / folder.lstrip("/") for folder in _MOUNT_POINTS):
-        if not path.resolve().is_relative_to(root):
-            raise CellError(f"its /{path.relative_to(root)} is a link that leads elsewhere")
-        path.mkdir(parents=True, exist_ok=True)
-    remove_tree(root / "dev")
-    (root / "dev").mkdir()
-    for name in ("passwd", "group", "hosts", "hostname", "resolv.conf"):
-        (root / "etc" / name).unlink(missing_ok=True)
-        (root / "etc" / name).touch()
+    vacate(root, "/dev")
+    for path in _MOUNT_POINTS:
+        if path != "/etc" and (entry(root, path).is_symlink() or not entry(root, path).is_dir()):
+            _make_folder(root, os.path.dirname(path))  # noqa: PTH120 - it is a path of the cell
+            vacate(root, path)
+        _make_folder(root, path)
+    for name in _MOUNTED_FILES:
+        vacate(root, f"/etc/{name}").touch()
 
 
-def _glibc_version(root: Path) -> str:
-    for pattern in ("lib*/*-linux-gnu/libc.so.6", "lib64/libc.so.6", "usr/lib*/libc.so.6"):
-        for library in filter(Path.is_file, root.glob(pattern)):
-            if found := re.search(rb"release version (2\.\d+)", library.read_bytes()):
-                return found[1].decode()
-    raise CellError("it has no glibc, which hwmatrix's Pythons and JDKs need")
+def _make_folder(root: Path, path: str) -> None:
+    """Make a folder. Links on the way to it become relative, since an engine follows them from outside."""
+    walked = ""
+    for name in filter(None, path.split("/")):
+        walked += f"/{name}"
+        link, folder = entry(root, walked), inside(root, walked)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise CellError(f"its {walked} is a file, and a cell needs a folder there") from None
+        if link != folder:
+            link.unlink()
+            link.symlink_to(os.path.relpath(folder, link.parent))

@@ -5,9 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from hwmatrix.base.files import tree_hash
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import LayerStore
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the name of a system stands for in this run."""
+
+    identity: str = ""
+    """A hash of the system's files. A layer is built for each."""
+    place: str = ""
+    """Where to get those files."""
 
 
 @dataclass(frozen=True)
@@ -18,14 +29,18 @@ class System(ABC):
     is_users_own: ClassVar[bool] = False
     """The user's own system is tested as it is. The others get time zones and service names added."""
 
-    def current_version(self, layers: LayerStore, arch: Arch, project_folder: Path) -> str | None:
+    def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
         """Identify the present contents of a system that may change under its name, as an image may."""
-        return None
+        return Contents()
 
     def local_files(self, project_folder: Path) -> list[Path]:
         """List the user's own files that the system is made from."""
         return []
 
+    def hash_of(self, local_file: Path) -> str:
+        """Hash one of `local_files`."""
+        return tree_hash(local_file)
+
     @abstractmethod
-    def fill(self, layers: LayerStore, build: Build, arch: Arch, version: str | None) -> None:
-        """Put the root file system into `build.files`. `version` is what `current_version` returned."""
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
+        """Put the root file system into `build.files`."""

@@ -7,7 +7,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.layers.systems.build_context import copied_by
-from hwmatrix.layers.systems.system import System
+from hwmatrix.layers.systems.system import Contents, System
 
 
 @dataclass(frozen=True)
@@ -16,23 +16,23 @@ class Image(System):
     """The image's name or, for a Dockerfile, its path."""
     is_users_own = True
 
-    def current_version(self, layers: LayerStore, arch: Arch, project_folder: Path) -> str:
+    def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
         from hwmatrix.layers.fetch.image_export import pull_users_image
 
-        return pull_users_image(self.source, arch)
+        return Contents(pull_users_image(self.source, arch))
 
-    def fill(self, layers: LayerStore, build: Build, arch: Arch, version: str | None) -> None:
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         from hwmatrix.layers.fetch.image_export import export_users_image
 
-        export_users_image(build, self.source, str(version))
+        export_users_image(build, self.source, contents.identity)
 
 
 @dataclass(frozen=True)
 class Dockerfile(Image):
-    def current_version(self, layers: LayerStore, arch: Arch, project_folder: Path) -> str:
+    def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
         from hwmatrix.layers.fetch.image_export import build_users_image
 
-        return build_users_image(layers, self.source, arch, project_folder)
+        return Contents(build_users_image(layers, self.source, arch, project_folder))
 
     def local_files(self, project_folder: Path) -> list[Path]:
         return [project_folder / self.source, *copied_by(project_folder / self.source)]
