@@ -35,7 +35,7 @@ def rerun(folder, **env):
 
 
 @contextmanager
-def serving(folder, login=None, on_request=lambda: None):
+def serving(folder, login=None, on_request=lambda: None, refusal=401):
     """Serve a folder, and yield its URL. A folder's listing is an index page that gives no hashes."""
 
     class Handler(http.server.SimpleHTTPRequestHandler):
@@ -45,7 +45,7 @@ def serving(folder, login=None, on_request=lambda: None):
                 login
                 and self.headers["Authorization"] != f"Basic {base64.b64encode(login.encode()).decode()}"
             ):
-                self.send_response(401)
+                self.send_response(refusal)
                 self.send_header("WWW-Authenticate", 'Basic realm="staging"')
                 self.send_header("Content-Length", "0")
                 return self.end_headers()

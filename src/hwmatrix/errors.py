@@ -1,10 +1,15 @@
 """The errors that users see. Each class has one exit code, and `cli` catches them once."""
 
+from hwmatrix.credentials import without_credentials
+
 
 class HwmatrixError(Exception):
     """An error for the user to read. Its message says what failed, why, and what to try."""
 
     exit_code = 3
+
+    def __str__(self) -> str:
+        return without_credentials(super().__str__())
 
 
 class InputError(HwmatrixError):

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hwmatrix.base.text import safe_for_terminal
+from hwmatrix.credentials import argument_without_credentials, without_credentials
 
 _logger = logging.getLogger("hwmatrix")
-_CREDENTIALS_IN_URL = re.compile(r"(?<=://)[^/\s]+@")
 
 
 class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return safe_for_terminal(super().format(record))
+        return safe_for_terminal(without_credentials(super().format(record)))
 
 
 def show_logs() -> None:
@@ -36,7 +36,7 @@ def log_command(
 ) -> None:
     """Log an external command on one line, as it would be typed in bash. `env` is its whole environment."""
     if _logger.isEnabledFor(logging.DEBUG):
-        words = (_CREDENTIALS_IN_URL.sub("***@", str(word)) for word in (*_env_prefix(env, cwd), *command))
+        words = (argument_without_credentials(str(word)) for word in (*_env_prefix(env, cwd), *command))
         _logger.debug("$ %s", " ".join(map(_quote, words)))
 
 

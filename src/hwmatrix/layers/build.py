@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.progress import ShowDetail
 from hwmatrix.base.workspace import Workspace
+from hwmatrix.credentials import without_credentials
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.layers.libc import Libc
 from hwmatrix.layers.origins import Origins, WatchedFile, file_stamp
@@ -24,6 +25,9 @@ _TOOL_LOG = "tool.log"
 # This is how uv, rattler and Maven say that a registry has nothing that fits.
 _NOT_PUBLISHED = re.compile(
     "No solution found|Cannot solve the request|Could not find artifact|was not found in"
+)
+_REFUSAL = re.compile(
+    r"(?i)\b(?:(401)\W{1,3}Unauthorized|(403)\W{1,3}Forbidden|status(?: code)?:? (40[13]))\b"
 )
 
 
@@ -111,6 +115,9 @@ class Build:
         output = self.last_output()
         if status:
             complaint = _complaint(output)
+            # uv calls a package missing when its index refuses, and gives the cause only in a last hint.
+            if refused := refusal_in(re.findall(r"(?m)^\s*hint: (.*)", output) + complaint.splitlines()):
+                raise CellError(refused)
             kind = NotPublishedError if _NOT_PUBLISHED.search(complaint) else ToolError
             raise kind(f"{tool} failed: {complaint}")
         return output
@@ -131,6 +138,18 @@ def fallback_note(layer_name: str) -> str:
     return f"No registry answers for {layer_name}, so it stays as last resolved, which may be out of date"
 
 
+def refusal(status: int) -> str:
+    return f"a registry refused access with HTTP {status}; check your credentials for it"
+
+
+def refusal_in(lines: Sequence[str]) -> str | None:
+    """Describe the first of a tool's lines that says that a registry answered 401 or 403."""
+    for line in map(without_credentials, lines):
+        if found := _REFUSAL.search(line):
+            return f"{refusal(int(next(filter(None, found.groups()))))}\n{line}"
+    return None
+
+
 def require_unchanged(path: Path, before: str, now: str) -> None:
     """Refuse a file whose hash has changed since the build chose it."""
     if now != before:
@@ -146,7 +165,7 @@ def _following(log: Path, detail: ShowDetail) -> Iterator[None]:
         with log.open(errors="replace") as stream:
             while not done.wait(0.3):
                 if lines := stream.read().strip().splitlines():
-                    detail(lines[-1])
+                    detail(without_credentials(lines[-1]))
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
@@ -159,7 +178,7 @@ def _following(log: Path, detail: ShowDetail) -> Iterator[None]:
 
 def _complaint(log: str) -> str:
     """Return the part of a tool's output that says what went wrong."""
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    lines = [line.strip() for line in without_credentials(log).splitlines() if line.strip()]
     first = next((n for n, line in enumerate(lines) if re.search(r"^(E:|\[ERROR)|\berror:", line)), None)
     telling = lines[-8:] if first is None else lines[first : first + 8]
     return "\n".join(telling).partition("-> [Help")[0].removesuffix("[ERROR] ").strip()[:2000]

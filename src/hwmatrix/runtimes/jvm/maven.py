@@ -14,7 +14,7 @@ from hwmatrix.base.document import OneOrMany, Section
 from hwmatrix.base.files import file_hash
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build, Manifest, fallback_note
+from hwmatrix.layers.build import Build, Manifest, fallback_note, refusal_in
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.jars import add_jar
@@ -138,7 +138,10 @@ def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArti
         command.append(f"-Dmaven.repo.local={repository}")
         output = build.run("Maven", command, env, inherited=settings.environment)
     # Maven goes on with the list of versions that it has, and only warns.
-    if settings.is_offline or "Could not transfer metadata" in output:
+    unread = [line for line in output.splitlines() if "Could not transfer metadata" in line]
+    if refusal := refusal_in(unread):
+        build.notes.append(f"{build.name} may be out of date, because {refusal}")
+    elif settings.is_offline or unread:
         build.notes.append(fallback_note(build.name))
     jars = list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
     build.origins.registries["maven"] = settings.locations

@@ -76,7 +76,11 @@ class MavenSettings:
     def _expand(self, text: str) -> str:
         values = {f"env.{name}": value for name, value in self.environment.items()}
         values |= {"user.home": str(_home(self.properties)), **self.properties}
-        return re.sub(r"\$\{([^}]*)\}", lambda found: values.get(found[1], found[0]), text.strip())
+        return _substitute(text.strip(), values)
+
+
+def _substitute(text: str, values: dict[str, str]) -> str:
+    return re.sub(r"\$\{([^}]*)\}", lambda found: values.get(found[1], found[0]), text)
 
 
 def read_maven_settings() -> MavenSettings:
@@ -90,7 +94,12 @@ def read_maven_settings() -> MavenSettings:
     paths |= {option: folder / value for option, value, folder in options if option in ("-s", "-gs")}
     files = {option: _read_settings(path) for option, path in paths.items()}
 
-    # The settings themselves may use a property, for a password or to switch on a repository's profile.
+    # A property that holds a password goes into the copy, since a command line shows in logs and in `ps`.
+    for root in files.values():
+        for element in (*root.iterfind("servers//*"), *root.iterfind("proxies//*")):
+            element.text = element.text and _substitute(element.text, properties)
+
+    # The settings themselves may use a property, for a URL or to switch on a repository's profile.
     text = "".join(ElementTree.tostring(root, encoding="unicode") for root in files.values())
     used = {*re.findall(r"\$\{([^}]*)\}", text), *re.findall(r"<name>\s*!?([^<\s]*)", text)}
 

@@ -10,6 +10,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from hwmatrix.errors import CellError, InputError
+from hwmatrix.layers.build import refusal
 from hwmatrix.layers.fetch.uv import uv
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.package import uncached_build
@@ -81,6 +82,8 @@ def _listing(place: str) -> str:
         response = requests.get(place, headers={"Accept": _ACCEPT}, timeout=_TIMEOUT)
     except requests.RequestException as error:  # Its message would show a password in the address.
         raise CellError(f"cannot list versions at {address.hostname}: {type(error).__name__}") from None
+    if response.status_code in (401, 403):
+        raise CellError(f"cannot list versions at {address.hostname}: {refusal(response.status_code)}")
     if response.status_code not in (200, 404):
         raise CellError(f"cannot list versions at {address.hostname}: HTTP {response.status_code}")
     return response.text if response.ok else ""
