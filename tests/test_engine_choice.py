@@ -73,6 +73,14 @@ def test_with_every_engine_failing_each_gets_a_remedy(project, tmp_path):
 
 
 @pytest.mark.engine
+def test_user_namespaces_are_not_blamed_for_another_failure(project, tmp_path):
+    path = failing_programs(tmp_path / "bin", bwrap="bwrap: Unknown option --as-pid-1")
+    outcome = hwmatrix("run", "--engine", "sandbox", cwd=project, env={"PATH": path})
+    assert (outcome.code, "Unknown option" in outcome.stderr) == (3, True), outcome
+    assert "namespace" not in outcome.stderr
+
+
+@pytest.mark.engine
 def test_a_host_that_forbids_tracing_is_refused_before_any_cell(project):
     through = [sys.executable, "-c", WITHOUT_PTRACE]
     outcome = hwmatrix("run", "--engine", "sandbox", cwd=project, through=through)

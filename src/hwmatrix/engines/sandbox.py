@@ -1,6 +1,7 @@
 """The sandbox engine: bubblewrap, with no daemon and no root."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -18,6 +19,7 @@ _HOST_PROGRAMS = [
     word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)
 ]
 _CPU_TOPOLOGY = "/sys/devices/system/cpu"
+_REFUSED_BY_THE_KERNEL = re.compile("(?i)namespace|uid map|permission denied|not permitted|not allowed")
 
 
 class SandboxEngine:
@@ -40,7 +42,9 @@ class SandboxEngine:
         return User(os.getuid(), os.getgid())
 
     def remedy(self, failure: str) -> str:
-        return tracing_remedy(failure) or namespace_remedy(self._program)
+        if _REFUSED_BY_THE_KERNEL.search(failure):
+            return tracing_remedy(failure) or namespace_remedy(self._program)
+        return "Check that `bwrap --ro-bind / / true` works, or choose another --engine."
 
     def prepare(self, root: Root) -> str:
         return self.version
