@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hwmatrix.cell.observation import Death, Observation
+from hwmatrix.cell.suite import Failure
 from hwmatrix.diagnose.logs import weighing
 from hwmatrix.diagnose.logs.cause import Cause, cause_of_death, cause_of_sign, plain_cause
 from hwmatrix.diagnose.logs.crash import Crash, file_name, read_crash
 from hwmatrix.diagnose.logs.reading import log_of
 from hwmatrix.diagnose.logs.signs import Sign, find_signs, without_newer_rules
+from hwmatrix.diagnose.tracebacks import without_tracebacks
 from hwmatrix.isa.instruction import decode
-from hwmatrix.results import Diagnosis
+from hwmatrix.results import Diagnosis, Kind
 
 _LIMITS = {
     "timeout": ("timeout", "It was stopped at its time-out."),
@@ -21,7 +23,8 @@ _LIMITS = {
     "output": ("unknown", "It was stopped at its limit on output."),
 }
 _PID = re.compile(r"^#.*\bpid=(\d+)", re.MULTILINE)
-_HEADER_CHARACTERS = 3000
+_HEADER_CHARACTERS, _SUMMARY_CHARACTERS = 3000, 400
+_TESTS_READ = 50
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Findings:
 
 
 class _Refined(Diagnosis, frozen=True):
-    """A diagnosis that only a newer rule gives. Results store it without `general`."""
+    """A diagnosis from a newer rule, or from a test's own report. Results store it without `general`."""
 
     general: Diagnosis
 
@@ -59,6 +62,24 @@ def general_diagnosis(diagnosis: Diagnosis) -> Diagnosis:
 
 def diagnose(observation: Observation) -> Findings:
     """Diagnose a failed run. Output can lie, so only the supervisor and crash files can show a fault."""
+    found, suite = _diagnose_output(observation), observation.suite
+    if found.faults or observation.limit or suite.crashed_ids or not suite.failures:
+        return found
+    # Known entries may name a cause that only the output shows, such as the last words of a test's child.
+    rest = _diagnose_output(dataclasses.replace(observation, output=without_tracebacks(observation.output)))
+    return Findings((), _refined(_diagnose_tests(suite.failures), general_diagnosis(rest.diagnosis)))
+
+
+def _diagnose_tests(failures: Sequence[Failure]) -> Diagnosis:
+    """Diagnose failed tests from their own reports, since the output also has handled exceptions."""
+    own = [_diagnose_output(Observation(1, each.traceback)).diagnosis for each in failures[:_TESTS_READ]]
+    if telling := next((each for each in own if each.kind not in (Kind.EXCEPTION, Kind.UNKNOWN)), None):
+        return Diagnosis(**telling.model_dump(include=set(Diagnosis.model_fields)))
+    summary = f"The test {failures[0].test} failed: {failures[0].message}".rstrip(": ")
+    return _diagnosis(plain_cause("exception", summary[:_SUMMARY_CHARACTERS]))
+
+
+def _diagnose_output(observation: Observation) -> Findings:
     text = log_of(observation.output).text
     signs = find_signs(text)
     found = _findings(observation, text, signs)
