@@ -175,5 +175,7 @@ def _needs(installation: "Installation", packages: Sequence["NamedPackage"], arc
         verdict = (
             f"more than {before.package}: {'; '.join(more)}" if more else f"no more than {before.package}"
         )
+        if not more and new.summary.native_files.not_loaded:
+            verdict += " for what was run; `hwmatrix scan --against` compares the files that were not loaded"
         lines += ["", f"{new.summary.package} needs {verdict}."]
     return _Reply(data, lines, int(bool(more)))

@@ -4,10 +4,10 @@ import re
 import tempfile
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
@@ -100,6 +100,8 @@ class Reported(NamedTuple):
 
 
 REPLAY_ENDED = "the replay reached its end"
+LOADED = "hwmatrix: loaded "
+"""A `Program` that passes prints this before the path of each file that it loaded, and once alone."""
 
 
 class PackageSupport(ABC):
@@ -176,6 +178,14 @@ class PackageSupport(ABC):
     @abstractmethod
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         """Write a program into `folder` that runs the code given with `--run`, or else loads the package."""
+
+    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
+        """Yield the name and the content of each of the package's ELF files. Each is open until the next."""
+        return iter(())
+
+    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
+        """Pick, from the names that `native_files` gave, those that a path in a program's record proves."""
+        return []
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported | None:
         """Read packages and versions from a crash report. `given` replace those of the same name."""

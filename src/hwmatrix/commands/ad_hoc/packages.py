@@ -131,7 +131,7 @@ def prepare_installed(
     if version := installed.runtime_version or platform.runtime_version:
         axes[runtime.name] = version
     template = CellTemplate(harness, project, project.scenarios[scenario], runtime, axes)
-    return PreparedPackage(template, installed, platform, program.evidence)
+    return PreparedPackage(template, tried, platform, program.evidence)
 
 
 def _write_project(root: Path, package: NamedPackage, program: Path) -> Project:

@@ -36,8 +36,11 @@ def added_needs(new: Needs, old: Needs, runtime: Axis) -> list[str]:
             raise HwmatrixError("neither works on any CPU that was tried, so they cannot be compared")
         return []
     if not new.oldest_cpu:
-        lacks_cuda = new.loads_without_cuda is False
-        return ["CUDA" if lacks_cuda else f"something that {cpus[-1]} with no CUDA does not offer"]
+        if new.loads_without_cuda is False:
+            return ["CUDA"]
+        if new.failure:
+            return [f"a cure for this failure: {new.failure.summary.rstrip('.')}"]
+        return [f"something that {cpus[-1]} with no CUDA does not offer"]
     found = []
     if (later := cpus.index(new.oldest_cpu) - cpus.index(old.oldest_cpu)) > 0:
         found.append(f"{new.oldest_cpu} rather than {old.oldest_cpu}")

@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 from hwmatrix.commands.ad_hoc.display import explain
 from hwmatrix.commands.ad_hoc.harness import Harness, answered, passed
+from hwmatrix.commands.check.findings_text import why_a_pass_shows_too_little
 from hwmatrix.commands.check.installing import Candidate
 from hwmatrix.commands.check.machines import Machine
+from hwmatrix.commands.check.native_files import NativeFiles, survey
 from hwmatrix.commands.check.needs import oldest_working_cpu
 from hwmatrix.errors import HwmatrixError
 from hwmatrix.results import CellResult
@@ -39,6 +41,7 @@ class Row(Answer):
     note: str = ""
     oldest_cpu: str | None = None
     """It is looked for only if no machines were named."""
+    native_files: NativeFiles = NativeFiles()
     machines: dict[str, Answer] = {}
     """The answer for each machine of its architecture, by name."""
     cells: list[CellResult] = []
@@ -76,7 +79,7 @@ def run_gate(
     results = harness.in_parallel(lambda job: job[1].run({"cpu": job[2]}), jobs)
     for (number, _, _), result in zip(jobs, results, strict=True):
         cells[number].append(result)
-    rows = [judge_row(candidate, own, machines) for candidate, own in zip(asked, cells, strict=True)]
+    rows = [judge_row(each, own, machines, import_only) for each, own in zip(asked, cells, strict=True)]
     return Gate(
         outcome=worst(rows).outcome,
         import_only=import_only,
@@ -86,8 +89,10 @@ def run_gate(
     )
 
 
-def judge_row(candidate: Candidate, cells: Sequence[CellResult], machines: Sequence[Machine]) -> Row:
-    """Judge one candidate from its cells."""
+def judge_row(
+    candidate: Candidate, cells: Sequence[CellResult], machines: Sequence[Machine], import_only: bool
+) -> Row:
+    """Judge one candidate from its cells. With `--run`, the user has chosen what a pass must cover."""
     arch = candidate.arch
     row = Row(package=candidate.name, arch=arch and arch.name, outcome=Outcome.NOT_TRIED, cells=list(cells))
     own = [machine for machine in machines if arch in (machine.arch, None)]
@@ -100,13 +105,22 @@ def judge_row(candidate: Candidate, cells: Sequence[CellResult], machines: Seque
     row.axes = {
         name: value for name, value in cells[0].axes.items() if name not in ("framework", "cpu", "cuda")
     }
+    row.native_files = survey(candidate.prepared, cells)
+
+    def judge(cell: CellResult, machine: Machine | None = None) -> Answer:
+        answer = _judge_cell(cell, machine)
+        doubt = why_a_pass_shows_too_little(row.native_files, cell.axes["cpu"]) if import_only else None
+        if answer.outcome is Outcome.PASS and doubt:
+            return Answer(outcome=Outcome.NOT_TRIED, reason=f"{doubt}; try that code with --run")
+        return answer
+
     if machines:
         by_cpu = {cell.axes["cpu"]: cell for cell in cells}
-        row.machines = {machine.name: _judge_cell(by_cpu[machine.cpu], machine) for machine in own}
+        row.machines = {machine.name: judge(by_cpu[machine.cpu], machine) for machine in own}
         answer = worst(row.machines.values())
     else:
         # Failing on old CPUs is an answer. It is a failure only if the newest fails too.
-        answer = worst(map(_judge_cell, [cells[-1], *(cell for cell in cells if not answered(cell))]))
+        answer = worst(map(judge, [cells[-1], *(cell for cell in cells if not answered(cell))]))
         row.oldest_cpu = oldest_working_cpu(cells) if answer.outcome is Outcome.PASS else None
     row.outcome, row.reason = answer.outcome, answer.reason
     return row

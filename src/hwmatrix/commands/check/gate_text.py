@@ -7,8 +7,10 @@ from pathlib import Path
 
 from hwmatrix.commands.ad_hoc.display import explain
 from hwmatrix.commands.ad_hoc.harness import passed
+from hwmatrix.commands.check.findings_text import how_many_loaded, why_a_pass_shows_too_little
 from hwmatrix.commands.check.gate import Gate, Outcome, Row, worst
 from hwmatrix.commands.check.machines import Machine
+from hwmatrix.commands.check.native_files import NativeFiles
 from hwmatrix.commands.check.table import aligned
 from hwmatrix.config.known_axes import known_axes
 
@@ -60,12 +62,29 @@ def _table(rows: Sequence[Row], columns: Columns) -> Iterator[str]:
     for row in rows:
         lines.setdefault((row.package, *(row.axes.get(axis.name, "-") for axis in axes)), []).append(row)
     table = [["Package", *(axis.title for axis in axes), *(columns or ["Result", "Oldest CPU"])]]
+    table[0] += ["Native files loaded", "Needs"]
     for start, same in lines.items():
         if columns:
-            table.append([*start, *(_word(same, machines[0]) for machines in columns.values())])
+            table.append(
+                [*start, *(_word(same, machines[0]) for machines in columns.values()), *_native(same)]
+            )
         else:
-            table += [[*start, _WORDS[row.outcome], row.oldest_cpu or "-"] for row in same]
+            table += [[*start, _WORDS[row.outcome], _oldest_cpu(row), *_native([row])] for row in same]
     return aligned(table)
+
+
+def _oldest_cpu(row: Row) -> str:
+    """Return the text for the oldest CPU, which is not shown if the files that were not loaded need more."""
+    if row.oldest_cpu and why_a_pass_shows_too_little(row.native_files, row.oldest_cpu):
+        return "not shown"
+    return row.oldest_cpu or "-"
+
+
+def _native(rows: Sequence[Row]) -> list[str]:
+    """Return how many native files were loaded on each architecture, and what they need of the system."""
+    loaded = dict.fromkeys(how_many_loaded(row.native_files) for row in rows if row.cells)
+    floor = NativeFiles.of_all([row.native_files for row in rows]).floor
+    return [", ".join(loaded) or "-", " ".join(floor) or "-"]
 
 
 def _word(rows: Sequence[Row], machine: Machine) -> str:
@@ -96,6 +115,8 @@ def _reasons_of(row: Row, columns: Columns) -> Iterator[tuple[str, str]]:
     verbs = {Outcome.FAIL: "fails", Outcome.NOT_TRIED: "was not tried"}
     if row.note:
         yield "was not tried on the oldest platform that it names", row.note
+    if row.oldest_cpu and (doubt := why_a_pass_shows_too_little(row.native_files, row.oldest_cpu)):
+        yield f"is not shown to work on {row.oldest_cpu}", doubt
     if row.cells and row.machines:
         places: dict[tuple[Outcome, str], list[str]] = {}
         for heading, machines in columns.items():

@@ -10,11 +10,13 @@ from pydantic import BaseModel
 from hwmatrix.commands.ad_hoc.cpu_features import features_between, oldest_first, removable_groups, without
 from hwmatrix.commands.ad_hoc.harness import CellTemplate, answered, passed, ran
 from hwmatrix.commands.ad_hoc.packages import PreparedPackage
+from hwmatrix.commands.check.native_files import NativeFiles, survey
 from hwmatrix.commands.scan.package import CUDA_LIBRARY
+from hwmatrix.diagnose.logs.cause import NOT_THE_CPU
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.results import CellResult, Kind
+from hwmatrix.results import CellResult, Diagnosis, Kind
 
 _CPU_KINDS = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
 _SYSTEM_LIBRARY = re.compile(r"lib[cm]\.so|ld-linux")
@@ -30,6 +32,8 @@ class FileNeeds(BaseModel):
     """The version of the runtime, and the system, that it was tried on."""
     oldest_cpu: str | None = None
     requires: list[str] = []
+    failure: Diagnosis | None = None
+    native_files: NativeFiles = NativeFiles()
 
 
 class Needs(BaseModel):
@@ -38,10 +42,16 @@ class Needs(BaseModel):
     version: Literal[1] = 1
     package: str
     arch: str
+    headline: str = ""
+    """The first line of the answer in words."""
     evidence: str
     import_only: bool
     """Whether nothing of the package was called, so that code which it loads later was not tried."""
     oldest_cpu: str | None = None
+    """The oldest CPU on which the program passes. `native_files` tells how much that program loaded."""
+    failure: Diagnosis | None = None
+    """Why it fails even on the newest CPU, unless that is for lack of a CPU feature."""
+    native_files: NativeFiles = NativeFiles()
     requires: list[str] = []
     undetermined: list[str] = []
     """The features without which something else fails first, such as the runtime."""
@@ -82,7 +92,18 @@ def find_needs(prepared: PreparedPackage, import_only: bool) -> Needs:
     found.jdks = [cell.axes[axis] for cell in by_version if passed(cell)]
     by_feature = _find_required_features(template, found, by_cpu, arch)
     found.cells = list({cell.id: cell for cell in (*by_cpu, *others, *by_feature)}.values())
+    found.failure = failure_apart_from_the_cpu(by_cpu[-1])
+    found.native_files = survey(prepared, found.cells)
     return found
+
+
+def failure_apart_from_the_cpu(cell: CellResult) -> Diagnosis | None:
+    """Return the diagnosis of a failed cell, unless it says that the CPU lacks something."""
+    diagnosis = cell.diagnosis
+    if passed(cell) or diagnosis is None:
+        return None
+    is_trap = diagnosis.advice == NOT_THE_CPU
+    return diagnosis if is_trap or diagnosis.kind not in _CPU_KINDS else None
 
 
 def oldest_working_cpu(by_cpu: Sequence[CellResult]) -> str | None:

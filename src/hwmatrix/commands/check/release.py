@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hwmatrix.commands.ad_hoc.cpu_features import oldest_first
+from hwmatrix.commands.check.headline import headline
 from hwmatrix.commands.check.installing import Installation
+from hwmatrix.commands.check.native_files import NativeFiles
 from hwmatrix.commands.check.needs import FileNeeds, Needs, find_needs
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
@@ -30,9 +32,10 @@ def find_release_needs(installation: Installation, package: NamedPackage, arch: 
         needs = find_needs(prepared, import_only=not installation.code)
         axes = {name: value for name, value in prepared.template.axes.items() if name != "framework"}
         by_platform[describe_platform(axes, prepared.template.runtime)] = needs
-        answer = needs.model_dump(include={"oldest_cpu", "requires"})
+        answer = needs.model_dump(include={"oldest_cpu", "requires", "failure", "native_files"})
         files.append(FileNeeds(file=candidate.name, tried=True, axes=axes, **answer))
     summary = combine(list(by_platform.values()))
+    summary.headline = headline(summary, by_platform)
     summary.files = sorted(files, key=lambda file: not file.tried)
     return ReleaseNeeds(summary, by_platform)
 
@@ -53,6 +56,8 @@ def combine(parts: Sequence[Needs]) -> Needs:
     cuda = {part.loads_without_cuda for part in parts} - {None}
     answers = {
         "oldest_cpu": max((part.oldest_cpu for part in parts), key=order.index),
+        "failure": next((part.failure for part in parts if part.failure), None),
+        "native_files": NativeFiles.of_all([part.native_files for part in parts]),
         "requires": oldest_first(required),
         "undetermined": oldest_first(unclear - required),
         "loads_without_cuda": all(cuda) if cuda else None,

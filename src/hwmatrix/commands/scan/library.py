@@ -68,8 +68,9 @@ def newest_versions(names: Iterable[str]) -> dict[str, str]:
     return {each[1]: each[2] for each in sorted(found, key=lambda each: (each[1], version_key(each[2])))}
 
 
-def read_library(elf: Elf, path: str) -> Library:
-    library = Library(
+def read_headers(elf: Elf, path: str) -> Library:
+    """Read what the dynamic loader asks of the system. This is quick, since no code is looked at."""
+    return Library(
         path=path,
         arch=elf.arch,
         platform=platform_of_elf(elf, path),
@@ -78,8 +79,12 @@ def read_library(elf: Elf, path: str) -> Library:
         versions=newest_versions(elf.needed_versions()),
         executable_stack=elf.wants_executable_stack and not elf.is_program,
         alignment=elf.alignment,
-        gpus=gpu_targets(elf),
     )
+
+
+def read_library(elf: Elf, path: str) -> Library:
+    library = read_headers(elf, path)
+    library.gpus = gpu_targets(elf)
     if not elf.is_supported:
         library.note = f"Its instructions were not read: only {' and '.join(ARCHES)} are."
         return library

@@ -11,7 +11,7 @@ from hwmatrix.diagnose.logs.signs import Sign, kind_of_signal
 from hwmatrix.isa.features import parse_feature
 
 _MAX_SUMMARY = 400
-_NOT_THE_CPU = "No other CPU would help: the code stopped itself, so report it as a bug there."
+NOT_THE_CPU = "No other CPU would help: the code stopped itself, so report it as a bug there."
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def cause_of_death(signal: str, crash: Crash, last_words: Sign | None, program: 
     said = cause_of_sign(last_words)
     if last_words.rule.is_own_crash:
         kind = placed.kind if said.kind == "unknown" else said.kind
-        advice = _NOT_THE_CPU if signal == "SIGILL" else said.advice
+        advice = NOT_THE_CPU if signal == "SIGILL" else said.advice
         return replace(placed, kind=kind, summary=said.summary, advice=advice)
     if said.kind == "heap-corruption":
         return replace(said, library=crash.library, offset=crash.offset, symbol=crash.symbol)
@@ -101,7 +101,7 @@ def _cause_of_crash(signal: str, crash: Crash, program: str | None) -> Cause:
     elif signal == "SIGILL" and crash.is_deliberate:
         trap = instruction.text if instruction else crash.symbol
         summary = f"{summary.rstrip('.')}: `{trap}` is a deliberate trap, so the program crashed by itself"
-        advice = _NOT_THE_CPU
+        advice = NOT_THE_CPU
     elif instruction:
         summary += f": `{instruction.text}`"
     return Cause(

@@ -16,6 +16,8 @@ from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.jvm.jars import installed_jars
 from hwmatrix.runtimes.package import Installed, Program
 
+LIBRARY_FOLDER = "libraries"
+
 _CLASSES_OF_A_VERSION = 200
 _OTHER_SYSTEMS = ("android", "bsd", "sunos", "solaris", "dragonfly", "musl", "alpine")
 
@@ -24,7 +26,7 @@ def write_loader(installed: Installed, class_name: str | None, arch: Arch, folde
     """Copy Load.java into `folder`, with the list of what it is to load."""
     lines, evidence = [f"initialise {class_name}"], f"initialising {class_name}"
     if not class_name:
-        libraries = _unpack_libraries(installed.layer, arch, folder / "libraries")
+        libraries = _unpack_libraries(installed.layer, arch, folder / LIBRARY_FOLDER)
         classes = _sample_classes(installed)
         if not libraries and not classes:
             raise InputError(
@@ -75,14 +77,14 @@ def _unpack_libraries(layer: Layer, arch: Arch, folder: Path) -> list[str]:
 
 
 def _may_be_library(member: archive.Member) -> bool:
-    """Say whether a file is a shared library whose path names neither another system nor a special CPU."""
-    path = PurePosixPath(member.path)
-    return (
-        member.head.startswith(elf.MAGIC)
-        and ".so" in path.name
-        and not any(system in member.path.lower() for system in _OTHER_SYSTEMS)
-        and not is_cpu_variant(str(path.parent), ["."])
-    )
+    is_library = member.head.startswith(elf.MAGIC) and ".so" in PurePosixPath(member.path).name
+    return is_library and is_for_any_machine(member.path)
+
+
+def is_for_any_machine(path: str) -> bool:
+    """Say whether a path in a jar names neither another system nor the folder of a special CPU."""
+    names_a_system = any(system in path.lower() for system in _OTHER_SYSTEMS)
+    return not names_a_system and not is_cpu_variant(str(PurePosixPath(path).parent), ["."])
 
 
 def _members(layer: Layer) -> Iterator[tuple[str, archive.Member]]:

@@ -1,10 +1,11 @@
 """Lets `check` and `bisect` try jars and Maven coordinates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 from xml.etree import ElementTree
 
 from hwmatrix.errors import InputError, NotPublishedError
@@ -66,6 +67,16 @@ class JvmPackages(PackageSupport):
         from hwmatrix.runtimes.jvm.loader import write_loader  # Its ELF reader is slow to import.
 
         return write_loader(installed, code, arch, folder)
+
+    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
+        from hwmatrix.runtimes.jvm.native_files import elf_members
+
+        return elf_members(installed.layer)
+
+    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
+        from hwmatrix.runtimes.jvm.native_files import members_loaded_as
+
+        return members_loaded_as(path_in_cell, names)
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
         return read_report(text, given)

@@ -3,9 +3,11 @@
 import ast
 import re
 import shlex
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -13,9 +15,11 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from hwmatrix.errors import CellError, HwmatrixError, InputError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
+from hwmatrix.layers import paths
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.layers.systems.system import System
 from hwmatrix.runtimes.package import (
+    LOADED,
     Installed,
     Installer,
     NamedPackage,
@@ -28,7 +32,13 @@ from hwmatrix.runtimes.package import (
 from hwmatrix.runtimes.python import index, listed_packages, wheel_tags
 from hwmatrix.runtimes.python.crash_report import read_report
 from hwmatrix.runtimes.python.import_names import modules_of
+from hwmatrix.runtimes.python.native_files import elf_files, short_path
 from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
+
+_RECORDER = Path(__file__).with_name("in_cell") / "hwmatrix_loaded.py"
+_STARTER = f"""\
+__import__("{_RECORDER.stem}").run("hwmatrix_code.py", globals(), "{paths.FRAMEWORK}/", "{LOADED}")
+"""
 
 
 class PythonPackages(PackageSupport):
@@ -142,8 +152,22 @@ class PythonPackages(PackageSupport):
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         imports = "" if code else f"import {', '.join(modules_of(installed.layer, installed.package.name))}"
         file = folder / "hwmatrix_check.py"
-        file.write_text(code or imports, encoding="utf-8")
+        file.write_text(_STARTER, encoding="utf-8")
+        file.with_name("hwmatrix_code.py").write_text(code or imports, encoding="utf-8")
+        shutil.copy(_RECORDER, folder)
         return Program(file, imports or "the code given with --run")
+
+    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
+        package, layer = installed.package, installed.layer
+        is_whole_list = package.list_file and package.name not in layer.manifest.packages
+        names = layer.manifest.packages if is_whole_list else [package.name]
+        for name, file in elf_files(layer, names).items():
+            with file.open("rb") as stream:
+                yield name, stream
+
+    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
+        name = short_path(path_in_cell.removeprefix(f"{paths.FRAMEWORK}/"))
+        return [name] if name in names else []
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
         return read_report(text, given)

@@ -1,0 +1,234 @@
+"""What `check` says of the native files that it loaded, of those that it did not, and of the system."""
+
+import zipfile
+
+import pytest
+from support import compile_c, hwmatrix, make_wheel
+from test_check import LOADER, answer, library
+
+from hwmatrix.commands.check.comparison import added_needs
+from hwmatrix.commands.check.findings_text import why_a_pass_shows_too_little
+from hwmatrix.commands.check.headline import headline
+from hwmatrix.commands.check.native_files import NativeFiles, UnloadedFile
+from hwmatrix.commands.check.needs import Needs, failure_apart_from_the_cpu
+from hwmatrix.commands.check.release import combine
+from hwmatrix.diagnose.logs.cause import cause_of_death
+from hwmatrix.diagnose.logs.crash import Crash
+from hwmatrix.isa.instruction import decode
+from hwmatrix.results import CellResult, Diagnosis
+from hwmatrix.runtimes.jvm.native_files import members_loaded_as
+from hwmatrix.runtimes.jvm.runtime import Jvm
+
+AVX2 = "vpbroadcastq %%xmm0, %%ymm0"
+IDLE = 'void idle(void) { __asm__ volatile("vpbroadcastq %xmm0, %ymm0"); }'
+TOO_OLD = Diagnosis(kind="symbol-version", summary="It lacks the version GLIBC_2.23.")
+
+
+def shared(source, path, *flags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return compile_c(source, path, "-shared", "-fPIC", *flags)
+
+
+def text(folder, *arguments, code=0):
+    outcome = hwmatrix("check", *arguments, "--engine", "sandbox", cwd=folder)
+    assert outcome.code == code, outcome
+    return [" ".join(line.split()) for line in outcome.stdout.splitlines()]
+
+
+def needs(cpu="qemu64", loaded=(), rest=(), recorded=True, **more):
+    native = NativeFiles(recorded=recorded, loaded=loaded, not_loaded=rest)
+    return Needs(
+        package="p", arch="x86_64", evidence="", import_only=True, oldest_cpu=cpu, native_files=native, **more
+    )
+
+
+def unloaded(requires=(), contains=(), scanned=True):
+    return [UnloadedFile(path="b.so", scanned=scanned, requires=requires, contains=contains)]
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([needs()], "Oldest CPU: qemu64"),
+        ([needs(loaded=["a.so"])], "Oldest CPU: qemu64"),
+        (
+            [needs(loaded=["a.so"], rest=unloaded())],
+            "Oldest CPU: qemu64, for the native files that were loaded",
+        ),
+        ([needs(rest=unloaded())], "Oldest CPU: not shown: none of its native files was loaded"),
+        (
+            [needs(rest=unloaded(), recorded=False)],
+            "Oldest CPU: not shown: it left no record of which native files were loaded",
+        ),
+        (
+            [needs(loaded=["b.so"]), needs(rest=unloaded(["avx2"]))],
+            "Oldest CPU: not shown: none of its native files was loaded with 1;"
+            " a scan shows that a file which was not loaded needs avx2",
+        ),
+        ([needs(None)], "Oldest CPU: none up to Haswell"),
+        ([needs(None, failure=TOO_OLD)], f"Does not work: {TOO_OLD.summary}"),
+        ([needs(), needs(None, failure=TOO_OLD)], f"Does not work: with 1: {TOO_OLD.summary}"),
+    ],
+)
+def test_the_headline_claims_no_more_than_was_seen(parts, expected):
+    assert headline(combine(parts), {str(number): part for number, part in enumerate(parts)}) == expected
+
+
+@pytest.mark.parametrize(
+    ("found", "cpu", "doubt"),
+    [
+        (needs(rest=unloaded(contains=["avx2"])), "Nehalem", "hold instructions of avx2"),
+        (needs(rest=unloaded(contains=["avx2"])), "Haswell", None),
+        (needs(rest=unloaded(scanned=False)), "Haswell", "not all were scanned"),
+        (needs(loaded=["a.so"], rest=unloaded(contains=["avx2"])), "Nehalem", None),
+        (needs(loaded=["a.so"], rest=unloaded(["avx2"])), "Nehalem", "load-time code needs avx2"),
+        (needs(loaded=["a.so"], rest=unloaded(["pni"])), "host", None),
+    ],
+)
+def test_a_gate_doubts_a_pass_that_the_scan_does_not_bear_out(found, cpu, doubt):
+    reason = why_a_pass_shows_too_little(found.native_files, cpu)
+    assert reason.endswith(doubt) if doubt else reason is None
+
+
+@pytest.mark.parametrize(("code", "is_the_cpu"), [("0f0b", False), ("c4e27d59c0", True), ("", True)])
+def test_a_deliberate_trap_is_no_matter_of_cpus(code, is_the_cpu):
+    crash = Crash(library="a.so", instruction=decode(bytes.fromhex(code), "x86_64") if code else None)
+    diagnosis = Diagnosis(**vars(cause_of_death("SIGILL", crash, None)))
+    cell = CellResult(id="c", scenario="s", axes={}, verdict="fail", diagnosis=diagnosis)
+    assert (failure_apart_from_the_cpu(cell) is None) == is_the_cpu
+
+
+def test_against_names_a_cause_that_is_not_the_cpu():
+    (need,) = added_needs(needs(None, failure=TOO_OLD), needs(), Jvm().axis)
+    assert ("GLIBC_2.23" in need, "Haswell" in need) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("mapped", "member"),
+    [
+        ("/tmp/libdb_java8812.so (deleted)", "libdb_java.so_linux_amd64"),
+        ("/tmp/tool-1.2-libfast_avx2.so", "libfast_avx2.so"),
+        ("/cell/home/.cache/libfast.so", "libfast.so"),
+        ("/cell/scenario/libraries/libtwin.so", "plain/libtwin.so"),
+        ("/tmp/libtwin.so", None),
+        ("/opt/cuda/libfast.so", None),
+        ("/opt/framework/local-0/libfast-1.0.jar", None),
+        ("", None),
+    ],
+)
+def test_a_file_that_a_jvm_loaded_stands_for_one_member_at_most(mapped, member):
+    names = (
+        "libdb_java.so_linux_amd64",
+        "libfast.so",
+        "libfast_avx2.so",
+        "avx2/libtwin.so",
+        "plain/libtwin.so",
+    )
+    found = members_loaded_as(mapped, [f"a.jar!/{name}" for name in names])
+    assert found == ([f"a.jar!/{member}"] if member else [])
+
+
+def lazy_wheel(folder, name="lazy", start=""):
+    return make_wheel(
+        folder, name, {f"{name}/__init__.py": start, f"{name}/libcore.so": library(folder, AVX2)}
+    )
+
+
+@pytest.mark.engine
+def test_a_gate_says_what_each_import_loaded_and_scans_the_rest(tmp_path):
+    dist = tmp_path / "dist"
+    lazy_wheel(dist)
+    harmless = shared("#include <time.h>\nint f(void) { return clock_gettime(0, 0); }", dist / "h.so")
+    make_wheel(dist, "harmless", {"harmless/__init__.py": "", "harmless/libcore.so": harmless})
+    files = {"part/libcore.so": harmless, "part/libcore.so.1": harmless}
+    make_wheel(dist, "part", files | {"part/__init__.py": LOADER, "part/b.so": shared(IDLE, dist / "b.so")})
+    make_wheel(dist, "front", {"front.py": ""}, fields="Requires-Dist: lazy\n")
+    make_wheel(dist, "cut", {"cut/__init__.py": "", "cut/libcore.so": harmless.read_bytes()[:2000]})
+    lines = text(tmp_path, "dist", "--cpu", "Nehalem", "--cpu", "host", "--os", "debian-13", code=3)
+    assert lines[0].endswith("Nehalem host Native files loaded Needs")
+    assert {line.split("-")[0]: line.partition("debian-13 ")[2] for line in lines[1:6]} == {
+        "dist/cut": "not tried not tried 0 of 1 -",
+        "dist/front": "not tried pass 0 of 1 -",
+        "dist/harmless": "pass pass 0 of 1 GLIBC_2.17",
+        "dist/lazy": "not tried pass 0 of 1 -",
+        "dist/part": "pass pass 2 of 3 GLIBC_2.17",
+    }
+    assert any("lazy/libcore.so was not loaded, and its load-time code needs avx2" in line for line in lines)
+
+
+@pytest.mark.engine
+def test_code_from_run_counts_even_if_it_ends_with_exit(tmp_path):
+    code = "from __future__ import annotations\nimport lazy, sys\nlazy.load()\nsys.exit(0)"
+    wheel = lazy_wheel(tmp_path, start=f"def load(): {LOADER}")
+    (row,) = answer(tmp_path, "check", wheel, "--cpu", "Haswell", "--run", code)["rows"]
+    assert (row["native_files"]["loaded"], row["native_files"]["not_loaded"]) == (["lazy/libcore.so"], [])
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_an_import_that_loads_no_native_file_gives_no_oldest_cpu(tmp_path):
+    wheel = lazy_wheel(tmp_path)
+    lines = text(tmp_path, wheel, "--against", wheel)
+    assert lines[1].startswith("Oldest CPU not shown: none of its native files was loaded; a scan shows")
+    assert not any("nothing beyond" in line or "works from" in line for line in lines)
+    assert lines[lines.index("needs avx2 to load:") + 1] == "lazy/libcore.so"
+    assert "for what was run" in lines[-1]
+    found = answer(tmp_path, "check", wheel)
+    assert (found["oldest_cpu"], found["headline"].split(":")[1]) == ("qemu64", " not shown")
+    assert found["native_files"]["not_loaded"][0]["requires"] == ["avx2"]
+
+
+def program(folder, *flags):
+    target = {"target": "x86_64-linux-musl"} if "-static" in flags else {}
+    return compile_c("int main(void) { return 0; }", folder / "tool", *flags, **target)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    ("flags", "run", "loaded"),
+    [
+        (["-Wl,--no-as-needed", "-l:libused.so"], [], ["libused.so", "tool"]),
+        ([], ["--run", "tool | cat"], ["tool"]),
+        (["-static"], [], ["tool"]),
+        (["-static"], ["--run", "tool"], ["tool"]),
+        ([], ["--run", "true"], []),
+    ],
+)
+def test_the_files_that_an_executable_loaded(tmp_path, flags, run, loaded):
+    used, idle = shared("int used;", tmp_path / "libused.so"), shared(IDLE, tmp_path / "libidle.so")
+    files = (program(tmp_path, f"-L{tmp_path}", *flags), "--with", used, "--with", idle)
+    (row,) = answer(tmp_path, "check", *files, "--cpu", "Nehalem", *run)["rows"]
+    assert sorted(row["native_files"]["loaded"]) == loaded
+    rest = {file["path"]: file["contains"] for file in row["native_files"]["not_loaded"]}
+    assert rest["libidle.so"] == ["avx2"]
+
+
+@pytest.mark.engine
+def test_a_system_that_is_too_old_is_the_headline(tmp_path):
+    (tmp_path / "versions").write_text("GLIBC_2.99 { future; };")
+    script = f"-Wl,--version-script={tmp_path}/versions"
+    newer = shared("int future(void) { return 0; }", tmp_path / "libm.so.6", "-Wl,-soname,libm.so.6", script)
+    tool = compile_c(
+        "int future(void); int main() { return future(); }", tmp_path / "tool", "-Wl,--no-as-needed", newer
+    )
+    newer.unlink()
+    lines = text(tmp_path, tool)
+    assert lines[1].startswith("Does not work A library of the system is too old")
+    assert lines[2] == "System GLIBC_2.99 (tool)"
+    assert not any("CPU" in line for line in lines)
+
+
+@pytest.mark.engine
+def test_a_jars_variant_for_another_cpu_is_scanned_and_other_platforms_do_not_count(tmp_path):
+    with zipfile.ZipFile(tmp_path / "natives.jar", "w") as jar:
+        jar.write(library(tmp_path / "avx2", AVX2), "linux-avx2/libcore.so")
+        jar.write(library(tmp_path / "plain", "nop"), "linux/libcore.so")
+        jar.write(shared("#include <stdio.h>\nint f() { return puts(0); }", tmp_path / "f.so"), "linux/f.so")
+        jar.write(library(tmp_path / "other", "nop; nop"), "freebsd/libcore.so")
+    (row,) = answer(tmp_path, "check", "natives.jar", "--cpu", "host")["rows"]
+    native = row["native_files"]
+    assert native["loaded"] == ["natives.jar!/linux/libcore.so", "natives.jar!/linux/f.so"]
+    assert native["not_loaded"] == [
+        {"path": "natives.jar!/linux-avx2/libcore.so", "scanned": True, "requires": [], "contains": ["avx2"]}
+    ]
+    assert native["floor_set_by"] == {"GLIBC_2.2.5": "natives.jar!/linux/f.so"}
