@@ -40,9 +40,9 @@ def test_a_fleet_gets_one_table_of_packages_by_machines(tmp_path):
     )
     assert outcome.code == 1, outcome
     assert [line.split() for line in outcome.stdout.splitlines()[:3]] == [
-        ["Package", "Python", "OS", "old-1", "+1", "new"],
-        ["quick-maths", "1.0", "3.11", "debian-13", "FAIL", "pass"],
-        ["modest", "1.0", "3.11", "debian-13", "pass", "pass"],
+        ["Package", "Python", "OS", "old-1", "+1", "new", "Native", "files", "loaded", "Needs"],
+        ["quick-maths", "1.0", "3.11", "debian-13", "FAIL", "pass", "1", "of", "1", "-"],
+        ["modest", "1.0", "3.11", "debian-13", "pass", "pass", "-", "-"],
     ]
     assert outcome.stderr.count("__requirements@latest__") == 4
     assert "Left out: winreg on x86_64" in outcome.stdout

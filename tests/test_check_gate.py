@@ -184,7 +184,7 @@ def test_equal_machines_are_run_once_and_none_is_passed_untried(tmp_path):
     path = wheel(tmp_path, "1.0", AVX, tag="py3-none-linux_x86_64")
     outcome = hwmatrix("check", "--cpu", *machines, path.name, "--engine", "sandbox", "-j1", cwd=tmp_path)
     heading, line = (text.split() for text in outcome.stdout.splitlines()[:2])
-    assert (outcome.code, heading[-3:], line[-2:]) == (1, ["a", "+1", "c"], ["FAIL", "pass"]), outcome
+    assert (outcome.code, heading[3:6], line[3:5]) == (1, ["a", "+1", "c"], ["FAIL", "pass"]), outcome
     assert outcome.stderr.count("quick-maths@1.0__") == 2
     assert "a +1: m/a, m/b, run as " in outcome.stdout
 

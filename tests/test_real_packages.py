@@ -75,6 +75,17 @@ def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
     assert "avx512dq" in found["requires"]
 
 
+def test_duckdb_jdbc_names_the_glibc_that_it_needs(tmp_path):
+    found = answer(tmp_path, "check", "org.duckdb:duckdb_jdbc:0.4.0", "--os", "glibc-2.17")
+    assert found["headline"].startswith("Does not work: A library of the system is too old")
+    assert (found["failure"]["kind"], found["native_files"]["glibc"]) == ("symbol-version", "2.23")
+
+
+def test_casadi_on_arm_names_the_libstdcxx_that_it_needs(tmp_path):
+    found = answer(tmp_path, "check", "casadi==3.8.0", "--arch", "aarch64", "--python", "3.11")
+    assert found["native_files"]["glibcxx"] == "3.4.32"
+
+
 def test_every_linux_wheel_of_a_release_is_accounted_for(tmp_path):
     pythons = ["cp39-cp39", "cp310-cp310", "cp311-cp311", "cp312-cp312", "cp313-cp313", "cp313-cp313t"]
     platforms = itertools.product(("manylinux2014", "musllinux_1_2"), ("x86_64", "aarch64", "i686"))

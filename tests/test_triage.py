@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import tracemalloc
 from functools import cache
 from pathlib import Path
 
@@ -161,6 +162,20 @@ def test_a_long_log_is_condensed_without_losing_a_crash_at_a_seam(shift):
     assert essence(found) == essence(read(HS_ERR))
     assert all(each.text in text.split("\n")[each.line - 1] for each in found.evidence)
     assert len(log.text) < log_module.CHUNK // 10
+
+
+@pytest.mark.slow
+def test_a_log_of_100_mb_is_read_in_bounded_memory():
+    chunk = "step finished in 12 ms\nWARN OSError: libx.so: cannot open shared object file\n" * 13_200
+    assert len(chunk) > 1_000_000
+    triage(read_log([chunk, HS_ERR]))  # This loads the rules and the decoder.
+    tracemalloc.start()
+    try:
+        found = triage(read_log([*[chunk] * 50, HS_ERR, *[chunk] * 50]))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (essence(found), peak < 30_000_000) == (essence(read(HS_ERR)), True), peak
 
 
 def test_the_command_reads_standard_input_and_says_what_is_missing(tmp_path):
