@@ -64,6 +64,19 @@ def test_the_cell_is_the_reporters_machine(tmp_path, text, axes):
     assert written.command.endswith(planned(tmp_path)[0].id)
 
 
+def test_a_line_number_is_no_jdk_and_the_class_that_failed_to_start_is_loaded(tmp_path):
+    frames = "\tat org.acme.Native$1.run(Native.java:71)\n\tat org.acme.Fast.<clinit>(Fast.java:11)\n"
+    written = replay(tmp_path, f"java.lang.UnsatisfiedLinkError: no fast\n{frames}", "org.acme:fast:1.2")
+    assert written.axes["jdk"] not in ("71", "11")
+    assert '{"org.acme.Fast", "org.acme.Native"}' in Path(written.folder, "Repro.java").read_text()
+    assert "come from the report" not in str(written.notes)
+
+
+def test_a_java_error_that_names_no_class_still_gives_a_java_scenario(tmp_path):
+    written = replay(tmp_path, "java.lang.UnsatisfiedLinkError: no fast\n\tat script.run(script:1)\n")
+    assert "jdk" in written.axes
+
+
 def test_a_list_of_flags_gives_the_cpu(tmp_path):
     written = replay(tmp_path, FLAGS + "\nIt prints:\n" + SIGILL)
     assert written.axes["cpu"].startswith("Nehalem")

@@ -48,7 +48,7 @@ def write_replay(found: Triage, text: str, name: str, matrix: Path, extras: Sequ
     framework = f"{name}-report"
     defaults = {axis: each.default for axis, each in axes_for(runtime).items() if each.default}
     values = {"framework": framework, **defaults, **machine.values}
-    notes = [*_notes(reported), *machine.notes, *filter(None, [found.replay_limits])]
+    notes = [*_notes(reported, len(extras)), *machine.notes, *filter(None, [found.replay_limits])]
 
     scenario = {
         "title": f"Replay of a report of the kind {found.kind}",
@@ -82,7 +82,8 @@ def _read(text: str, extras: Sequence[str]) -> tuple[Runtime, Reported]:
 
     def likelihood(reading: tuple[Runtime, Reported]) -> tuple[bool, ...]:
         runtime, reported = reading
-        shown = (reported.loads, reported.packages, reported.runtime_version)
+        traceback = next(runtime.find_tracebacks(text), None)
+        shown = (reported.loads, reported.packages, traceback, reported.runtime_version)
         return bool(reported.loads and reported.packages), *map(bool, shown), runtime is DEFAULT_RUNTIME
 
     return max(readings, key=likelihood)
@@ -97,15 +98,16 @@ def _parse(text: str) -> NamedPackage:
     raise InputError(f"--with: '{text}' is not {', or '.join(filter(None, forms))}")
 
 
-def _notes(reported: Reported) -> list[str]:
+def _notes(reported: Reported, given: int) -> list[str]:
     if not reported.packages:
         return [
             "The report names no package, so this scenario fails until you add one to its framework in the"
             " matrix file. `--with PACKAGE` does that when the scenario is written."
         ]
+    guessed = ["The packages' names come from the report: check them before you run it."]
     return [
-        "The packages' names come from the report: check them before you run it.",
-        f"{reported.file_name} only loads them. If it passes, add the calls that failed for the reporter.",
+        *(guessed if len(reported.packages) > given else []),
+        f"{reported.file_name} only loads the packages. If it passes, add the calls that failed.",
     ]
 
 

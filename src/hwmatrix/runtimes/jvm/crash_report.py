@@ -19,13 +19,14 @@ _ARTIFACTS = (
 _BUILD_TOOL = re.compile(r"org\.apache\.maven|org\.codehaus\.(?:plexus|mojo)|org\.gradle|.*-plugin:")
 _CLASSES = (
     r"UnsupportedClassVersionError: ([a-z][\w/$]+)",
+    r"([a-z][\w.]*\.[A-Z][\w$]*)\.<clinit>\(",  # Loading such a class runs the code that failed.
     r"(?m)^(?:\s+at (?:[\w.@-]*/)*|[jJ] +(?:\d+ +(?:c\d )?)?)([a-z][\w.]*\.[A-Z][\w$]*)\.[\w<>$]+\(",
 )
 _NOT_A_LIBRARY = re.compile(r"(?:javax?|jdk|sun|com\.sun|org\.junit|org\.apache\.maven|org\.gradle)\.")
 _JDK = (
     r"JRE version:[^\n]*?\((?:1\.)?(\d+)[.+)]",
     r'(?:openjdk|java) version "(?:1\.)?(\d+)',
-    r"(?i)\b(?:java|jdk|openjdk)(?: version)?[-: ]{0,2}(?:1\.)?(\d\d|8)\b",
+    r"(?i)(?<![\w.])(?:java|jdk|openjdk)(?: version)?[-: ]{0,2}(?:1\.)?(\d\d|8)\b",
 )
 _MAX_ARTIFACTS, _MAX_CLASSES = 30, 5
 _PROGRAM = """\
@@ -47,7 +48,8 @@ public class Repro {
 
 def read_report(text: str, given: Sequence[NamedPackage]) -> Reported:
     names = (name.replace("/", ".") for pattern in _CLASSES for name in re.findall(pattern, text, re.ASCII))
-    classes = [name for name in dict.fromkeys(names) if not _NOT_A_LIBRARY.match(name)]
+    outer = dict.fromkeys(re.sub(r"\$\d.*", "", name) for name in names)
+    classes = [name for name in outer if not _NOT_A_LIBRARY.match(name)]
     replaced = tuple(f"{package.name}:" for package in given)
     artifacts = [each for each in _artifacts(text) if not each.startswith(replaced)]
     in_use = [each for each in artifacts if any(_provides(each, name) for name in classes)]
