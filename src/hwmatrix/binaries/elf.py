@@ -68,6 +68,7 @@ class Elf:
         names = {arch.elf_machine: arch.name for arch in reversed(ARCHES.values())}
         self.is_supported = machine in names and self._file.elfclass == 64 and self._file.little_endian
         other = machine.removeprefix("EM_").lower() + "-variant" * (machine in names)
+        other += "le" * (machine == "EM_PPC64" and self._file.little_endian)
         self.arch = names[machine] if self.is_supported else other
         self.is_loadable = bool(self._segments)
 
