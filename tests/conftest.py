@@ -1,9 +1,12 @@
 import os
+import subprocess
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import compile_c, hwmatrix, link_cache, shell, write_project
+from support import compile_c, hwmatrix, link_cache, shell, write_files, write_project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -32,6 +35,24 @@ def docker_client():
 
     with closing(connect()) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def own_podman():
+    """Yield the variables that give Podman a store of its own, and runc, which takes any control groups."""
+    folder = Path(tempfile.mkdtemp(prefix="podman.", dir="/tmp"))  # Podman wants a short path.
+    files = {
+        "storage.conf": f'[storage]\ndriver="overlay"\ngraphroot="{folder}/store"\nrunroot="{folder}/run"\n',
+        "containers.conf": f'[engine]\nruntime="runc"\ntmp_dir="{folder}/tmp"\n',
+    }
+    write_files(folder, files)
+    yield {
+        "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
+        "CONTAINERS_CONF": str(folder / "containers.conf"),
+    }
+    as_owner = ["podman", "unshare"] if os.getuid() else []
+    script = 'umount --quiet "$1/store/overlay"; rm -rf --one-file-system "$1"'
+    subprocess.run([*as_owner, "sh", "-c", script, "-", folder], check=False, timeout=120)
 
 
 @pytest.fixture(scope="session", params=["sandbox", "docker"])
@@ -65,6 +86,14 @@ def cache(common_layers, tmp_path, monkeypatch):
     own = link_cache(tmp_path / "cache", without="wheels-* jars-*")
     monkeypatch.setenv("HWMATRIX_CACHE", str(own))
     return own
+
+
+@pytest.fixture(scope="session")
+def tiny_root():
+    """The members of a small system that really runs: Debian's glibc, a shell and a few programs."""
+    from roots import take_from_debian
+
+    return take_from_debian()
 
 
 @pytest.fixture(scope="session")

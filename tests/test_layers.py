@@ -137,6 +137,7 @@ def test_the_users_own_image_and_dockerfile(debian_image, tmp_path):
     write_project(tmp_path, {"s": scenario}, os=["dockerfile:own/Dockerfile", "image:debian:trixie"])
     outcome = run(tmp_path, "docker", env={"HWMATRIX_CACHE": str(link_cache(tmp_path / "cache"))})
     assert [cell["output"] for cell in outcome.cells] == ["set\nnoted", "\n"], outcome
+    write_project(tmp_path, {"s": scenario}, os="dockerfile:own/Dockerfile")
     without_docker = run(tmp_path, "sandbox", env={"DOCKER_HOST": f"unix://{tmp_path}/no.sock"})
     assert {cell["verdict"] for cell in without_docker.cells} == {"unavailable"}
 

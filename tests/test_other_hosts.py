@@ -21,7 +21,7 @@ from pathlib import Path
 from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.fetch import debian, image_export
+from hwmatrix.layers.fetch import debian, unpacking
 from hwmatrix.layers.store import LayerStore
 with Workspace() as workspace:
     print(LayerStore(workspace, Progress()).layer("test", "it", [], lambda build: {}).files)
@@ -88,7 +88,7 @@ def test_an_image_with_red_hats_modes_is_unpacked_and_removed_without_root(tmp_p
             member.mode, member.type = mode, tarfile.DIRTYPE if name in folders else tarfile.REGTYPE
             archive.addfile(member)
     as_a_user = ["unshare", "--map-user=1000", "--map-group=1000"]
-    unpack = 'image_export._untar(build, Path("image.tar").resolve(), build.files)'
+    unpack = 'unpacking.unpack_root(build, Path("image.tar").resolve(), build.files)'
     use = '(build.files / "etc/shadow").read_bytes(), (build.files / "usr/new").mkdir()'
     files = build_layer(tmp_path, f"[{unpack}, {use}]", as_a_user)
     assert os.access(files / "usr" / "late", os.X_OK)

@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import pytest
-from support import hwmatrix, processes_mentioning, run, shell, write_files, write_project
+from support import hwmatrix, processes_mentioning, run, shell, write_project
 
 pytestmark = pytest.mark.engine
 
@@ -21,24 +20,6 @@ SCENARIOS = {
     "network": shell("tail -n +3 /proc/net/dev | grep -c eth; cat /etc/hosts; hostname", axes=[]),
     "hangs": shell("sleep 60", timeout=1, axes=[]),
 }
-
-
-@pytest.fixture(scope="module")
-def own_podman():
-    """Yield the variables that give Podman a store of its own, and runc, which takes any control groups."""
-    folder = Path(tempfile.mkdtemp(prefix="podman.", dir="/tmp"))  # Podman wants a short path.
-    files = {
-        "storage.conf": f'[storage]\ndriver="overlay"\ngraphroot="{folder}/store"\nrunroot="{folder}/run"\n',
-        "containers.conf": f'[engine]\nruntime="runc"\ntmp_dir="{folder}/tmp"\n',
-    }
-    write_files(folder, files)
-    yield {
-        "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
-        "CONTAINERS_CONF": str(folder / "containers.conf"),
-    }
-    as_owner = ["podman", "unshare"] if os.getuid() else []
-    script = 'umount --quiet "$1/store/overlay"; rm -rf --one-file-system "$1"'
-    subprocess.run([*as_owner, "sh", "-c", script, "-", folder], check=False, timeout=120)
 
 
 def test_cells_end_and_look_as_in_the_sandbox(own_podman, avx_program, tmp_path):

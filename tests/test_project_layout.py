@@ -183,6 +183,7 @@ def test_what_tools_leave_in_a_project_is_not_seen(tmp_path, monkeypatch):
     monkeypatch.setenv("HWMATRIX_CACHE", str(tmp_path / "my-cache"))
     own = ["conftest.py", "data/run.log", "data/results.json", "lib/build/__init__.py", "out/notes.txt"]
     made = ["any/pyvenv.cfg", ".tox/x", "build/x", "sub/target/x", "a.egg-info/x", "my-cache/x", "run.log"]
+    made += ["root/etc/os-release"]
     made += ["matrix.lock", "waivers.yaml", "out/junit.xml", "early/cells/s__py__host/output.log", "big/x"]
     write_files(tmp_path, dict.fromkeys(own + made, "") | {"out/results.json": '{"matrix_hash": ""}'})
     (tmp_path / "data" / "up").symlink_to("..")

@@ -1,7 +1,7 @@
 """The layers of one cell."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from hwmatrix.masks.mask import Mask
 from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import MaskSetting, Package
+from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.registry import runtime_of
 from hwmatrix.runtimes.runtime import Runtime
 
@@ -42,7 +43,10 @@ class LayerStack:
 
     @property
     def packages(self) -> dict[str, Package]:
-        return {name: package for layer in self.layers for name, package in layer.manifest.packages.items()}
+        """Return what the layers hold. A system's package with a namesake becomes `system:NAME`."""
+        system, *others = (layer.manifest.packages for layer in self.layers)
+        rest = {name: package for packages in others for name, package in packages.items()}
+        return {f"system:{name}" if name in rest else name: each for name, each in system.items()} | rest
 
     @property
     def machine(self) -> "LayerStack":
@@ -52,15 +56,20 @@ class LayerStack:
 
 
 def machine_stack(
-    layers: LayerStore, axes: dict[str, str], project_folder: Path, setting: MaskSetting = "qemu"
+    layers: LayerStore,
+    axes: dict[str, str],
+    project_folder: Path,
+    setting: MaskSetting = "qemu",
+    apt: Sequence[str] = (),
 ) -> LayerStack:
-    """Build the layers that do not depend on the framework."""
+    """Build the layers that do not depend on the framework, apart from the system packages that it adds."""
     cpu, cuda, runtime = parse_cpu(axes["cpu"]), parse_cuda(axes["cuda"]), runtime_of(axes)
     mask, mask_reason = choose_mask(cpu, setting)
     if cuda.driver == "gpu":
         require_gpu(cpu)
-    with _suggesting_exclude(axes, "os"):
-        system = system_layer(layers, parse_os(axes["os"]), cpu.arch, project_folder)
+    with _suggesting_exclude(axes, "os", *["framework"] * bool(apt)):
+        named = parse_os(axes["os"])
+        system = system_layer(layers, named.with_packages(apt) if apt else named, cpu.arch, project_folder)
     with _suggesting_exclude(axes, runtime.name):
         root = Root(system, runtime.layer(layers, runtime.version_in(axes), cpu.arch), runtime.name)
     mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
@@ -73,15 +82,17 @@ def machine_stack(
 
 def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     """Build all the layers of a cell."""
-    machine = machine_stack(layers, cell.axes, project.folder, cell.mask)
     runtime, arch = cell.runtime, parse_cpu(cell.axes["cpu"]).arch
     name, version = cell.axes["framework"], runtime.version_in(cell.axes)
     with _suggesting_exclude(cell.axes, "framework"):
         recipe = project.matrix.recipe_for(name, arch, cell.axes)
+    machine = machine_stack(layers, cell.axes, project.folder, cell.mask, recipe.apt)
     in_recipe = [axis for axis in project.matrix.own_axes_of(name) if axis in cell.axes]
     with _suggesting_exclude(cell.axes, "framework", *runtime.framework_depends_on, *in_recipe):
         glibc = machine.root.system.manifest.glibc
         framework = recipe.layer(layers, name, version, arch, glibc, project.folder)
+    if recipe.apt and not framework.manifest.packages:
+        require_labelled_version(name, machine.root.system.manifest)
 
     own = {paths.FRAMEWORK: framework}
     if cell.scenario.is_run_by(runtime) and (

@@ -26,13 +26,14 @@ def command(plan: "Plan", upgrade: bool) -> int:
 
     console, path = make_console(), lock_path(plan.project.document.path)
     with show_progress(console) as progress, open_store(progress, plan.project) as layers:
-        before = layers.lock.layers
+        before, layers.is_locking = layers.lock.layers, True
         if upgrade:
             layers.lock, layers.upgrade = Lock(), True
         try:
             for_each_available(plan.cells, lambda cell: build_own_files(layers, plan.project, cell))
             for_each_available(plan.cells, lambda cell: cell_stack(layers, plan.project, cell))
         finally:
-            write_lock(path, Lock(layers=before | layers.resolved.layers))
+            kept = {name: entry for name, entry in before.items() if name not in layers.unlockable}
+            write_lock(path, Lock(layers=kept | layers.resolved.layers))
     console.print(terminal_text(f"Locked {count(len(layers.resolved.layers), 'layer')} in {path}"))
     return 0

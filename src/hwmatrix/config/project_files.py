@@ -27,7 +27,7 @@ _MADE_BY_TOOLS = re.compile(
     r"_?build|_skbuild|dist|wheelhouse|target|node_modules|htmlcov|nohup\.out|.*\.(egg-info|whl|swp)|.*~"
     r"|\.(tox|nox|eggs|gradle|m2|pixi|hg|svn|idea|hypothesis|benchmarks|cache|\w+_cache|coverage(\..*)?|env)"
 )
-_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "etc/os-release")
 
 
 class ProjectTooLargeError(CellError):

@@ -12,15 +12,21 @@ from hwmatrix.config.condition import parse_versions
 from hwmatrix.config.extensible import Extensible
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
+from hwmatrix.layers.fetch.apt import parse_apt_entry
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.registry import PLAIN_RUNTIME, RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
-from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.source import Source, Target, with_examples
 
 
 def _check_versions(text: str) -> str:
     parse_versions(text)
+    return text
+
+
+def _check_apt(text: str) -> str:
+    parse_apt_entry(with_examples(text))
     return text
 
 
@@ -59,6 +65,7 @@ class Recipe(Extensible, frozen=True):
     versions: Annotated[str, AfterValidator(_check_versions)] = "*"
     arch: _ArchName | None = None
     build: Annotated[list[_Command], BeforeValidator(_parse_build, json_schema_input_type=_Written)] = []
+    apt: list[Annotated[str, AfterValidator(_check_apt)]] = []
     _own_values: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @classmethod
@@ -74,7 +81,11 @@ class Recipe(Extensible, frozen=True):
         if len(selected) > 1:
             given = (_spell(key for key in _selecting_keys(each) if key in self.added) for each in selected)
             raise ValueError(f"a framework has either {', or '.join(sorted(given, key=len))}, not both")
-        if not selected and not any(source.key() in self.added for source in PLAIN_RUNTIME.sources):
+        if (
+            not selected
+            and not self.apt
+            and not any(source.key() in self.added for source in PLAIN_RUNTIME.sources)
+        ):
             keys = [key for runtime in RUNTIMES.values() for key in _selecting_keys(runtime)]
             keys += [source.key() for source in PLAIN_RUNTIME.sources]
             raise ValueError(f"a framework needs one of {_spell(keys)}; an empty list is the bare runtime")
@@ -114,13 +125,17 @@ class Recipe(Extensible, frozen=True):
         return parse_versions(self.versions)(version or "")
 
     def mentions(self, word: str) -> bool:
-        return any(word in entry for source in self.sources for entry in source.entries())
+        entries = (entry for source in self.sources for entry in source.entries())
+        return any(word in entry for entry in (*entries, *self.apt))
 
     def filled(self, placeholder: str, value: str) -> "Recipe":
         """Return a copy in which a placeholder is replaced."""
         sources = (source.filled(placeholder, value) for source in self.sources)
         added = {key: given for source in sources for key, given in source if key in self.added}
-        return self.model_construct(versions=self.versions, arch=self.arch, build=self.build, **added)
+        apt = [entry.replace(placeholder, value) for entry in self.apt]
+        return self.model_construct(
+            versions=self.versions, arch=self.arch, build=self.build, apt=apt, **added
+        )
 
     def with_own_values(self, values: Mapping[str, str]) -> "Recipe":
         """Return a copy in which the user's own axes are filled in. Its layer is named for the values."""

@@ -8,8 +8,9 @@ from typing import IO
 
 from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.stack import LayerStack
-from hwmatrix.errors import InputError
+from hwmatrix.errors import CellError, InputError
 from hwmatrix.layers import paths
+from hwmatrix.layers.root_paths import inside
 from hwmatrix.results import CellResult, Diagnosis, Kind
 from hwmatrix.runtimes.files import own_files
 from hwmatrix.runtimes.runtime import PackedLibrary
@@ -76,10 +77,12 @@ def _place(stream: IO[bytes], offset: int, in_file: bool) -> dict[str, str | Non
 
 
 def _on_host(path_in_cell: str, roots: dict[str, Path]) -> Path | None:
-    inside = PurePosixPath(path_in_cell)
-    root = next((root for root in roots if inside.is_relative_to(root)), None)
-    path = roots[root] / inside.relative_to(root) if root and ".." not in inside.parts else None
-    return path if path and path.is_file() else None
+    seen = PurePosixPath(path_in_cell)
+    root = next((root for root in roots if seen.is_relative_to(root)), None)
+    with suppress(CellError):
+        if root and (path := inside(roots[root], str(seen.relative_to(root)))).is_file():
+            return path
+    return None
 
 
 def _find(name: str, stack: LayerStack) -> Path | None:

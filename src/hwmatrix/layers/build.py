@@ -53,7 +53,7 @@ class Manifest(BaseModel):
     pins: dict[str, str] = {}
     """The exact version of all that was resolved, by `registry:package`."""
     local: list[str] = []
-    """Which of the packages are the user's own files."""
+    """Which of the packages no lock holds, such as the user's own files."""
 
     @property
     def libc(self) -> Libc:
@@ -107,11 +107,12 @@ class Build:
         command: Sequence[str | Path],
         env: Mapping[str, str] | None = None,
         inherited: Mapping[str, str] = os.environ,
+        timeout: float = TOOL_TIMEOUT,
     ) -> str:
         """Run a tool on the host, and return its output. `env` is added to the `inherited` variables."""
         log = self.scratch / _TOOL_LOG
         with log.open("wb") as stream, _following(log, self.detail):
-            status = self.workspace.run(command, stream, TOOL_TIMEOUT, {**inherited, **(env or {})})
+            status = self.workspace.run(command, stream, timeout, {**inherited, **(env or {})})
         output = self.last_output()
         if status:
             complaint = _complaint(output)

@@ -71,6 +71,10 @@ class LayerStore:
         self.lock = Lock()
         self.upgrade = False
         """Whether to ask the registries again for every layer that can be locked."""
+        self.is_locking = False
+        """Whether a lock file will be written from this run."""
+        self.unlockable: set[str] = set()
+        """The names of lock entries that have turned out to be the user's own builds."""
         self.resolved = Lock()
         """What this run's layers turned out to hold."""
         self._done: OncePerKey[Any] = OncePerKey()

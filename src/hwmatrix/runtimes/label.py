@@ -22,7 +22,7 @@ def require_labelled_version(framework: str, manifest: Manifest) -> None:
         return
     namesakes = {}
     for package, installed in manifest.packages.items():
-        own_name, version = package.split(":")[:2][-1], installed.version
+        own_name, version = package.split(":")[:2][-1], re.sub(r"^\d+:", "", installed.version)
         if version == "local" and (found := _VERSIONED_FILE.fullmatch(installed.file or "")):
             own_name, version = found["name"], found["version"]
         if version != "local" and canonicalize_name(own_name) == canonicalize_name(name):

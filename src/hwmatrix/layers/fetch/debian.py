@@ -56,11 +56,13 @@ def fetch_package(
     return root
 
 
-def unpack_packages(build: Build, suite: str, arch: Arch, packages: Sequence[str], root: Path) -> list[Path]:
-    """Unpack packages and their dependencies into `root`. Return the .deb files."""
+def unpack_packages(
+    build: Build, suite: str, arch: Arch, packages: Sequence[str], root: Path, options: Sequence[str] = ()
+) -> list[Path]:
+    """Unpack packages and their dependencies into `root`, with mmdebstrap. Return the .deb files."""
     own_mirror = os.environ.get("HWMATRIX_DEBIAN_MIRROR", "").split()[:1]
     try:
-        _run_mmdebstrap(build, suite, arch, packages, root, own_mirror)
+        _run_mmdebstrap(build, arch, packages, [*options, suite, str(root), *own_mirror])
     except ToolError as error:
         if own_mirror or not _NOT_ON_THE_MIRRORS.search(str(error)):
             raise
@@ -74,9 +76,7 @@ def unpack_packages(build: Build, suite: str, arch: Arch, packages: Sequence[str
     return sorted(archives.glob("*.deb"))
 
 
-def _run_mmdebstrap(
-    build: Build, suite: str, arch: Arch, packages: Sequence[str], root: Path, mirrors: Sequence[str]
-) -> None:
+def _run_mmdebstrap(build: Build, arch: Arch, packages: Sequence[str], arguments: Sequence[str]) -> None:
     build.run(
         "mmdebstrap",
         [
@@ -85,7 +85,7 @@ def _run_mmdebstrap(
             *(f"--keyring={_KEYS}", f"--setup-hook={_UNTIE_SOURCES}"),
             *(f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "info", "locale", "man")),
             *(f"--include={package}" for package in packages),
-            *(f"--architectures={arch.debian_name}", suite, str(root), *mirrors),
+            *(f"--architectures={arch.debian_name}", *arguments),
         ],
         {"TMPDIR": str(build.scratch), "LC_ALL": "C.UTF-8"},
     )

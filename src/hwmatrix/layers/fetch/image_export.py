@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from docker import DockerClient
 from docker.errors import ImageNotFound
@@ -13,22 +14,39 @@ from docker.models.images import Image
 
 from hwmatrix.base.docker_address import daemon_address
 from hwmatrix.base.docker_client import build_image, connect, container, docker_errors, run_to_end
-from hwmatrix.base.files import give_owner_access
 from hwmatrix.base.logs import log_command
 from hwmatrix.base.podman_service import PodmanClient
 from hwmatrix.errors import CellError, NotPublishedError, PrerequisiteError, UnavailableError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import TOOL_TIMEOUT, Build
+from hwmatrix.layers.fetch.oci_image import image_environment
+from hwmatrix.layers.fetch.unpacking import unpack_root
 from hwmatrix.layers.store import LayerStore, digest
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
-def pull_users_image(name: str, arch: Arch) -> str:
-    """Return the id of an image, which is pulled if the daemon lacks it."""
-    with _docker_for(f"image:{name}") as client:
-        return str(_get_or_pull(client, [name], arch).id)
+class LocalImage(NamedTuple):
+    id: str
+    architecture: str
+    digests: list[str]
+    """Those under which it was pulled or pushed. Some daemons also give one to an image that they built."""
+
+
+def find_local_image(name: str) -> LocalImage | None:
+    """Describe the image that Docker or Podman has under a name. Return None if neither has one."""
+    try:
+        client = _connect()
+    except PrerequisiteError:
+        return None
+    with closing(client), docker_errors():
+        try:
+            image = client.images.get(name)
+        except ImageNotFound:
+            return None
+    digests = {each.rpartition("@")[2] for each in image.attrs.get("RepoDigests") or ()}
+    return LocalImage(str(image.id), image.attrs["Architecture"], sorted(digests))
 
 
 def build_users_image(layers: LayerStore, path: str, arch: Arch, project_folder: Path) -> str:
@@ -55,15 +73,12 @@ def _docker_for(system: str) -> Iterator[DockerClient]:
         yield client
 
 
-def export_users_image(build: Build, source: str, image_id: str) -> None:
-    """Fill a layer with an image's files. `source` is the image's name, or its Dockerfile's path."""
+def export_users_image(build: Build, image_id: str) -> None:
+    """Fill a layer with the files and the variables of an image in the daemon."""
     with _docker() as client:
         image = client.images.get(image_id)
         _export(client, build, image)
-    settings = (setting.partition("=") for setting in image.attrs["Config"].get("Env") or ())
-    # With these, a daemon whose default runtime is NVIDIA's would hand every cell a GPU.
-    build.manifest.env = {name: value for name, _, value in settings if not name.startswith("NVIDIA_")}
-    build.record("image", source, image_id.removeprefix("sha256:"))
+    build.manifest.env = image_environment(image.attrs["Config"].get("Env") or ())
 
 
 def export_official_image(build: Build, suite: str, arch: Arch) -> str:
@@ -96,7 +111,7 @@ def unpack_in_official_image(
                 raise CellError(f"apt failed in the Debian image: {messages}")
             with archive.open("wb") as stream:
                 stream.writelines(made.get_archive("/fetched")[0])
-    _untar(build, archive, build.scratch)
+    unpack_root(build, archive, build.scratch)
     (build.scratch / "fetched" / "root").rename(root)
     return list((build.scratch / "fetched").glob("*.deb"))
 
@@ -145,10 +160,4 @@ def _export(client: DockerClient, build: Build, image: Image) -> None:
     archive = build.scratch / "image.tar"
     with container(client, build.workspace, image.id, ["true"]) as made, archive.open("wb") as stream:
         stream.writelines(made.export())  # type: ignore[arg-type]  # The stub says str.
-    _untar(build, archive, build.files)
-
-
-def _untar(build: Build, archive: Path, folder: Path) -> None:
-    options = ("--no-same-owner", "--no-same-permissions", "--anchored", "--exclude=dev/*")
-    build.run("tar", ["tar", *options, "--delay-directory-restore", "-xf", archive, "-C", folder])
-    give_owner_access(folder)
+    unpack_root(build, archive, build.files)

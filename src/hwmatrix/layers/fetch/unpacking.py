@@ -55,19 +55,58 @@ class _Member(tarfile.TarInfo):
             raise tarfile.ReadError(error if len(buf) == tarfile.BLOCKSIZE else "it ends too early") from None
 
 
+class _Deletions:
+    """Follows the whiteouts in one layer of an image: entries that delete files of earlier layers."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._own: set[Path] = set()
+
+    def obey(self, name: str) -> bool:
+        """Delete what an entry says, if it is a whiteout. Return whether it was one."""
+        folder, _, last = name.rpartition("/")
+        if last == ".wh..wh..opq":
+            self._empty(inside(self._root, folder))
+        elif last in (".wh.", ".wh..", ".wh..."):
+            raise CellError(f"its entry {name!a} would delete a folder above it, so it is refused")
+        elif last.startswith(".wh."):
+            self._delete(entry(self._root, f"{folder}/{last.removeprefix('.wh.')}"))
+        else:
+            place = entry(self._root, name)
+            while place != self._root and place not in self._own:
+                self._own.add(place)
+                place = place.parent
+        return last.startswith(".wh.")
+
+    def _delete(self, place: Path) -> None:
+        if place in self._own:
+            self._empty(place)
+        elif os.path.lexists(place):
+            vacate(self._root, str(place.relative_to(self._root)))
+
+    def _empty(self, folder: Path) -> None:
+        if not folder.is_symlink() and folder.is_dir():
+            for place in list(folder.iterdir()):
+                self._delete(place)
+
+
 def plain_mode(mode: int) -> int:
     """Keep only whether a file can be run. Files then look the same on every engine and to every user."""
     return 0o755 if mode & stat.S_IXUSR else 0o644
 
 
-def unpack_root(build: Build, archive: Path, root: Path) -> None:
-    """Unpack a tar file, which may be compressed, into `root`. Devices and pipes are left out."""
+def unpack_root(build: Build, archive: Path, root: Path, is_image_layer: bool = False) -> None:
+    """Unpack a tar file, which may be compressed, into `root`. Devices and pipes are left out.
+
+    A layer of an image may also delete what earlier layers brought.
+    """
+    deletions = _Deletions(root) if is_image_layer else None
     try:
         with _decompressed(archive) as stream:
             with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Member) as tar:
                 for member in _within_limits(tar):
                     build.workspace.check()
-                    _unpack_member(tar, member, root)
+                    _unpack_member(tar, member, root, deletions)
             while rest := stream.read(_CHUNK):  # The checksum of a compressed file is at its end.
                 if rest.strip(b"\0"):
                     raise tarfile.ReadError("there is more after its end mark")
@@ -99,22 +138,28 @@ def require_within_limits(files: int, size: int) -> None:
         raise CellError(f"it has more than {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB, which is the limit")
 
 
-def _unpack_member(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> None:
+def _unpack_member(
+    tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path, deletions: _Deletions | None
+) -> None:
     names = [name for name in member.name.split("/") if name not in ("", ".")]
     if ".." in names or (member.islnk() and ".." in member.linkname.split("/")):
         raise CellError(f"its entry {member.name!a} leads out of the root with `..`, so it is refused")
-    if not names or names[0] in FILLED_BY_THE_KERNEL or member.isdev():
+    if not names or names[0] in FILLED_BY_THE_KERNEL:
         return
+    name = "/".join(names)
     try:
-        _create(tar, member, root, "/".join(names))
+        if not (deletions and deletions.obey(name)):
+            _create(tar, member, root, name)
     except (FileExistsError, NotADirectoryError):
         raise CellError(f"its entry {member.name!a} lies below a file that is no folder") from None
 
 
 def _create(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path, name: str) -> None:
     if member.isdir():
-        if not inside(root, name).is_dir():  # A link to a folder stays, as /lib -> usr/lib must.
+        if entry(root, name).is_symlink() or not entry(root, name).is_dir():
             vacate(root, name).mkdir()
+    elif member.isdev():
+        vacate(root, name)
     elif member.issym():
         vacate(root, name).symlink_to(member.linkname)
     elif member.islnk():

@@ -1,11 +1,13 @@
 """Debian releases as systems."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hwmatrix.base.files import file_hash
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
+from hwmatrix.layers.fetch.apt import unpack_with_added
 from hwmatrix.layers.fetch.debian import qemu_layer, unpack_packages
 from hwmatrix.layers.store import LayerStore, digest
 from hwmatrix.layers.systems.system import Contents, System
@@ -18,6 +20,10 @@ _ALTERNATIVES = {"awk": "mawk", "which": "which.debianutils"}
 class Debian(System):
     suite: str
 
+    def with_packages(self, packages: Sequence[str]) -> System:
+        added = tuple(sorted(set(packages)))
+        return _WithPackages(f"{self.name} with {', '.join(added)}", self.glibc, self.suite, added)
+
     def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         if shutil.which("mmdebstrap"):
             packages = unpack_packages(build, self.suite, arch, _PACKAGES, build.files)
@@ -27,7 +33,24 @@ class Debian(System):
             from hwmatrix.layers.fetch.image_export import export_official_image
 
             content = export_official_image(build, self.suite, arch)
-        build.record("debian", (build.files / "etc" / "debian_version").read_text().strip(), content)
+        _record_release(build, content)
+
+
+@dataclass(frozen=True)
+class _WithPackages(Debian):
+    """apt chooses the system and the added packages together, so they fit and lie in their usual places."""
+
+    added: tuple[str, ...]
+
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
+        packages = unpack_with_added(build, self.suite, arch, _PACKAGES, self.added)
+        _configure(layers, build, arch)
+        _record_release(build, digest({deb.name: file_hash(deb) for deb in packages}))
+        build.manifest.local.append("debian")  # A lock holds only the added packages.
+
+
+def _record_release(build: Build, content: str) -> None:
+    build.record("debian", (build.files / "etc" / "debian_version").read_text().strip(), content)
 
 
 def _configure(layers: LayerStore, build: Build, arch: Arch) -> None:

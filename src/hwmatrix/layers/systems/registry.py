@@ -8,7 +8,7 @@ from hwmatrix.layers.systems.debian import Debian
 from hwmatrix.layers.systems.glibc_floor import GlibcFloor
 from hwmatrix.layers.systems.rootfs import Rootfs
 from hwmatrix.layers.systems.system import System
-from hwmatrix.layers.systems.users_image import Dockerfile, Image
+from hwmatrix.layers.systems.users_image import Distribution, Dockerfile, Image
 
 SYSTEMS: dict[str, System] = {
     system.name: system
@@ -18,6 +18,12 @@ SYSTEMS: dict[str, System] = {
         Debian("debian-13", glibc="2.41", suite="trixie"),
         GlibcFloor("glibc-2.17", glibc="2.17"),
         GlibcFloor("glibc-2.28", glibc="2.28"),
+        Distribution("ubuntu-22.04", None, source="ubuntu:22.04"),
+        Distribution("ubuntu-24.04", None, source="ubuntu:24.04"),
+        Distribution("almalinux-8", None, source="almalinux:8"),
+        Distribution("almalinux-9", None, source="almalinux:9"),
+        Distribution("amazonlinux-2023", None, source="amazonlinux:2023"),
+        Distribution("alpine", None, source="alpine:latest"),
     )
 }
 DEFAULT_SYSTEM = SYSTEMS["debian-13"]

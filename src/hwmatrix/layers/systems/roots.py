@@ -1,6 +1,7 @@
 """Builds the layer that holds the root file system of a cell."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from hwmatrix.errors import CellError
@@ -35,7 +36,8 @@ def system_layer(layers: LayerStore, system: System, arch: Arch, project_folder:
     # Lock files hold a hash of the inputs, so their form never changes.
     inputs, local = [_MOUNT_POINTS, None], [common and common.digest, contents.identity]
     name = store.for_arch(system.name, arch)
-    return layers.layer("system", name, inputs, fill, local=local, builders=[system.fill])
+    layer = layers.layer("system", name, inputs, fill, local=local, builders=[system.fill])
+    return replace(layer, notes=contents.notes) if contents.notes else layer
 
 
 def _prepare_root(root: Path) -> None:

@@ -1,11 +1,13 @@
 """The `System` type: one value of the `os` axis."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from hwmatrix.base.files import tree_hash
+from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import LayerStore
@@ -18,7 +20,9 @@ class Contents:
     identity: str = ""
     """A hash of the system's files. A layer is built for each."""
     place: str = ""
-    """Where to get those files."""
+    """Where those files are on this host, if they are."""
+    notes: tuple[str, ...] = ()
+    """What the cells of this run should say about how it was found."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,13 @@ class System(ABC):
     def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
         """Identify the present contents of a system that may change under its name, as an image may."""
         return Contents()
+
+    def with_packages(self, packages: Sequence[str]) -> "System":
+        """Return this system with the Debian packages of a recipe's `apt` added."""
+        raise NotPublishedError(
+            f"`apt` adds Debian's packages only to a system such as debian-13, and they would not be true of"
+            f" {self.name}; install {', '.join(packages)} in an image of your own instead"
+        )
 
     def local_files(self, project_folder: Path) -> list[Path]:
         """List the user's own files that the system is made from."""

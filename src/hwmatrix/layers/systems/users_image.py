@@ -1,10 +1,13 @@
-"""The user's own systems: `image:NAME` and `dockerfile:PATH`. Docker's library is loaded on first use."""
+"""Systems from images: `image:NAME` and `dockerfile:PATH`. Docker's library is loaded on first use."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
+from hwmatrix.layers.root_paths import inside
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.layers.systems.build_context import copied_by
 from hwmatrix.layers.systems.system import Contents, System
@@ -17,14 +20,39 @@ class Image(System):
     is_users_own = True
 
     def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
-        from hwmatrix.layers.fetch.image_export import pull_users_image
+        from hwmatrix.layers.systems.image_choice import choose_image
 
-        return Contents(pull_users_image(self.source, arch))
+        return choose_image(layers, self.source, arch)
 
     def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         from hwmatrix.layers.fetch.image_export import export_users_image
+        from hwmatrix.layers.fetch.image_names import parse_image_name
+        from hwmatrix.layers.fetch.oci_image import pull_root
 
-        export_users_image(build, self.source, contents.identity)
+        if contents.place:
+            export_users_image(build, contents.place)
+        else:
+            pull_root(layers, build, parse_image_name(self.source)._replace(digest=contents.identity), arch)
+        build.record("image", self.source, contents.identity.removeprefix("sha256:"))
+
+
+@dataclass(frozen=True)
+class Distribution(Image):
+    """A Linux distribution, as its official image has it."""
+
+    def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
+        """Also check that the image is what its name says, since a mirror or a daemon may hold anything."""
+        super().fill(layers, build, arch, contents)
+        files = filter(
+            Path.is_file, (inside(build.files, f"{top}/os-release") for top in ("/etc", "/usr/lib"))
+        )
+        text = next((file.read_text(errors="replace") for file in files), "")
+        fields = dict(re.findall(r"(?m)^(ID|VERSION_ID)=[\"']?([\w.-]+)", text))
+        found = (
+            f"{fields.get('ID', 'unknown').replace('amzn', 'amazonlinux')}-{fields.get('VERSION_ID', '0')}"
+        )
+        if not re.match(rf"{re.escape(self.name)}([-.]|$)", found):
+            raise CellError(f"the image {self.source} is not {self.name}: its /etc/os-release says {found}")
 
 
 @dataclass(frozen=True)
@@ -32,7 +60,8 @@ class Dockerfile(Image):
     def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
         from hwmatrix.layers.fetch.image_export import build_users_image
 
-        return Contents(build_users_image(layers, self.source, arch, project_folder))
+        image_id = build_users_image(layers, self.source, arch, project_folder)
+        return Contents(image_id, image_id)
 
     def local_files(self, project_folder: Path) -> list[Path]:
         return [project_folder / self.source, *copied_by(project_folder / self.source)]
