@@ -62,6 +62,10 @@ frameworks:
     pip: ["faiss-cpu=={version}", "numpy==2.3.5"]
   pyarrow:
     pip: ["pyarrow=={version}"]
+  ruff:
+    pip: ["ruff=={version}"]
+  sqlite-jdbc:
+    maven: ["org.xerial:sqlite-jdbc:{version}"]
 
 matrix:
   cpu: [host, qemu64, Penryn, Nehalem, SandyBridge, IvyBridge, Haswell, cortex-a72, cortex-a55]
@@ -92,11 +96,15 @@ matrix:
   os: [debian-13, debian-12]
   exclude:
     - {framework: ["tf-java@>=1", "tf-java-gpu*"], jdk: 8} # They need JDK 11.
+  include: # Each of these has machines of its own, which do not multiply the cells above.
+    - {framework: [ruff@0.0.259, ruff@0.1.0], cpu: cortex-a76, quirk: [none, 16k-pages]}
+    - {framework: sqlite-jdbc@3.42.0.0, cpu: host, jdk: 21, quirk: [none, noexec-tmp]}
 
 profiles:
   default: # Three TensorFlow reports, in a few minutes.
     exclude:
       - framework: [tf-java-gpu-redist, spark-nlp, violations-lib, "mxnet-*", numpy, polars, faiss, pyarrow]
+      - framework: [ruff, sqlite-jdbc]
       - cpu: [qemu64, Penryn, IvyBridge, Haswell, "cortex-*"]
       - cuda: [driver, driver+runtime@12, simulated]
       - jdk: [11, 17]

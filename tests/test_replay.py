@@ -7,7 +7,6 @@ import pytest
 from support import hwmatrix, planned, python, run, write_files, write_project
 
 from hwmatrix.commands.replay.writing import write_replay
-from hwmatrix.config.known_axes import known_axes
 from hwmatrix.diagnose.logs.reading import log_of
 from hwmatrix.diagnose.triage import triage
 from hwmatrix.errors import InputError
@@ -84,13 +83,50 @@ def test_a_list_of_flags_gives_the_cpu(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("log", "quirk"), [("noexec-mount/java", "noexec-tmp"), ("page-size/alignment", "16k-pages")]
+    ("text", "quirk", "cpu"),
+    [
+        ("noexec-mount/java", "noexec-tmp", "host"),
+        ("page-size/alignment", "16k-pages", "neoverse-n1"),
+        (
+            FLAGS + "OSError: /tmp/a/libfast.so: failed to map segment from shared object\n",
+            "noexec-tmp",
+            "host",
+        ),
+        (
+            "[warning][os,thread] Failed to start thread - pthread_create failed (EPERM)\n",
+            "old-seccomp",
+            "host",
+        ),
+    ],
 )
-def test_the_quirk_is_in_the_cell_or_else_in_a_note(tmp_path, log, quirk):
-    written = replay(tmp_path, (LOGS / f"{log}.log").read_text())
-    assert quirk in (tmp_path / "scenarios/theirs/scenario.yaml").read_text()
-    assert (quirk in planned(tmp_path)[0].id) == ("quirk" in known_axes())
-    assert any(quirk in note for note in written.notes) == ("quirk" not in known_axes())
+def test_the_quirk_is_in_the_cell_with_a_cpu_that_can_have_it(tmp_path, text, quirk, cpu):
+    replay(tmp_path, text if "\n" in text else (LOGS / f"{text}.log").read_text())
+    (cell,) = planned(tmp_path)
+    assert (cell.axes["quirk"], cell.axes["cpu"]) == (quirk, cpu)
+
+
+def test_a_report_without_a_quirk_gets_one_cell_in_a_matrix_with_quirks(tmp_path):
+    write_project(tmp_path, {"s": python("")}, quirk=["one-core", "none"])
+    replay(tmp_path, TRACE + SIGILL)
+    (cell,) = planned(tmp_path, scenarios=("theirs",))
+    assert "quirk" not in cell.id
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "package"),
+    [
+        ("<jemalloc>: Unsupported system page size\nAborted (core dumped)\n", "six==1.16.0"),
+        ((LOGS / "noexec-mount/java.log").read_text(), "org.xerial:sqlite-jdbc:3.42.0.0"),
+    ],
+    ids=["page-size", "noexec"],
+)
+def test_a_replay_with_a_quirk_runs(tmp_path, text, package):
+    written = replay(tmp_path, text, package)
+    (cell,) = hwmatrix(*written.command.split()[1:], "--engine", "sandbox", cwd=tmp_path).cells
+    assert cell["verdict"] in ("pass", "fail"), cell
+    assert cell["proof"]["quirk"]
 
 
 @pytest.mark.parametrize(

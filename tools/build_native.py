@@ -12,6 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Without its runtime library, which these do not need, zig is ready for a target in a second.
 DYNAMIC = ["system_probe.c", "-ldl", "-rtlib=none"]
+NO_LIBC = ["-nostdlib", "-rtlib=none", "-static"]
 QEMU_MASK = ["mask.c", "foreign.c", "qemu_crash.c"]
 SCAN = ["decode.c", "file.c", "image.c", "unwind.c", "references.c", "reach.c", "scan.c"]
 NATIVE_MASK = [
@@ -20,11 +21,22 @@ NATIVE_MASK = [
 ]
 # Only the compiler proper is asked for speed, since zig would build a second C library for a plain -O2.
 FAST = ["-Xclang", "-O2"]
-SUPERVISOR = ["supervisor.c", "stops.c", "tasks.c", "site.c", *QEMU_MASK, *SCAN, *NATIVE_MASK, *FAST]
+SUPERVISOR = [
+    "supervisor.c",
+    "stops.c",
+    "tasks.c",
+    "site.c",
+    "quirks.c",
+    *QEMU_MASK,
+    *SCAN,
+    *NATIVE_MASK,
+    *FAST,
+]
 HELPERS = {
     "supervisor": ("x86_64-linux-musl", SUPERVISOR),
-    "probe-x86_64": ("x86_64-linux-musl", ["probe_x86_64.c"]),
-    "probe-aarch64": ("aarch64-linux-none", ["probe_aarch64.c", "-nostdlib", "-rtlib=none", "-static"]),
+    "noexec": ("x86_64-linux-musl", ["noexec.c"]),
+    "probe-x86_64": ("x86_64-linux-musl", ["probe_x86_64.c", "quirk_probe.c"]),
+    "probe-aarch64": ("aarch64-linux-none", ["probe_aarch64.c", "quirk_probe.c", *NO_LIBC]),
     "system-probe-x86_64": ("x86_64-linux-gnu.2.17", DYNAMIC),
     "system-probe-aarch64": ("aarch64-linux-gnu.2.17", DYNAMIC),
 }

@@ -26,6 +26,8 @@ class Axis:
     """Return the one spelling of a value, or raise ValueError with a message for the user."""
     default: str | None = None
     """The value of cells whose matrix does not list the axis."""
+    is_optional: bool = False
+    """Whether such cells leave it out of their values. Selectors still take them to have the default."""
 
     # Stored results hold cell ids, so these two never change for a released axis.
     id_prefix: str = ""

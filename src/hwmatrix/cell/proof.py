@@ -16,6 +16,7 @@ from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.masks.mask import Mask
+from hwmatrix.quirks.quirk import Quirk, read_readings
 from hwmatrix.runtimes.runtime import Runtime
 
 Proof = dict[str, JsonValue]
@@ -35,6 +36,23 @@ def prove_cpu(mask: Mask, cpu: Cpu, probe: str) -> Proof:
         "cpuinfo": " ".join(sorted(seen.cpuinfo)),
         "traps": " ".join(sorted(seen.traps)),
     }
+
+
+def prove_quirk(quirk: Quirk, probe: str) -> dict[str, str]:
+    """Return what the probe saw of the quirk. Raise CellError if the cell did not have it."""
+    seen = quirk.observe(read_readings(probe))
+    if wrong := [fact for fact, value in quirk.expected.items() if seen[fact] != value]:
+        problems = (f"{fact}: '{seen[fact]}' and not '{quirk.expected[fact]}'" for fact in wrong)
+        raise CellError(f"the proof failed: the quirk {quirk.name} does not hold: {'; '.join(problems)}")
+    return seen
+
+
+def prove_launch(job: Job, probe: str) -> Proof:
+    """Prove the CPU and the quirk of one launch, from the probe that ran just before its command."""
+    proof: Proof = {"cpu": prove_cpu(job.stack.mask, job.cpu, probe)}
+    if seen := prove_quirk(job.stack.quirk, probe):
+        proof["quirk"] = dict(seen)
+    return proof
 
 
 def known_leak(mask: Mask, cpu: Cpu, probe: str) -> str | None:

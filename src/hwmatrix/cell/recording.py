@@ -8,7 +8,7 @@ from typing import cast
 
 from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
 from hwmatrix.cell.suite import RECORD_FILE, read_suite_record
-from hwmatrix.errors import CellError
+from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.isa.arch import Cpu
 
 _ALMOST_FULL = 2 << 30
@@ -25,6 +25,8 @@ class Recording:
     observation: Observation
     trouble: str | None
     """Why the observation says nothing about the reproducer, if it does not."""
+    leak: str | None = None
+    """Why a pass would prove nothing, if the program got away with what its machine would have refused."""
 
 
 def read_recording(
@@ -35,6 +37,8 @@ def read_recording(
     ends = [number for number, event in enumerate(events) if event[0] == "end"]
     if len(ends) != 2:
         raise CellError("the supervisor's record of the cell is incomplete")
+    if refused := next((event[1] for event in events if event[0] == "no-quirk"), None):
+        raise UnavailableError(f"this host does not let a cell set up its quirk with seccomp: {refused}")
     *happened, (_, main, exit_code, main_signal) = events[ends[0] + 1 :]
 
     limit = next((cast(Limit, event[1]) for event in happened if event[0] == "limit"), None)
@@ -62,7 +66,18 @@ def read_recording(
         _read(report / "proof"),
         observation,
         _trouble(events, program, cpu, output) or _full_disk(report, output),
+        _leak(happened),
     )
+
+
+def _leak(events: list[list[str]]) -> str | None:
+    for event in events:
+        if event[0] == "unaligned":
+            return (
+                f"{event[1]} made a call that is not aligned to the cell's pages: {event[2]}. A real kernel"
+                " refuses it, but QEMU carried it out, so that nothing failed proves nothing"
+            )
+    return None
 
 
 def _full_disk(report: Path, output: str) -> str | None:

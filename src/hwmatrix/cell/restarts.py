@@ -44,9 +44,10 @@ def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         job = _job_after(job, last)
 
     for later in recordings[1:]:
-        proof.prove_cpu(job.stack.mask, job.cpu, later.probe)
+        proof.prove_launch(job, later.probe)
     whole = replace(_join([each.observation for each in recordings]), gave_up=gave_up)
-    return Recording(recordings[0].probe, whole, recordings[-1].trouble)
+    leak = next((each.leak for each in recordings if each.leak), None)
+    return Recording(recordings[0].probe, whole, recordings[-1].trouble, leak)
 
 
 def _located(engine: Engine, workspace: Workspace, job: Job, recording: Recording) -> Recording:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from hwmatrix.base.files import IGNORED_NAMES
@@ -28,7 +29,7 @@ def lay_out_files(
     scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario | None, user: User
 ) -> list[Mount]:
     """Lay out the cell's private files under `scratch`, and return all its mounts."""
-    writable = ("/cell", "/tmp", "/var/tmp", "/dev/shm")
+    quirk, writable = stack.quirk, ("/cell", *paths.TEMPORARY_FOLDERS)
     for folder in (*writable, WORKING_FOLDER, HOME, REPORT):
         on_host(scratch, folder).mkdir(parents=True)
     if scenario:
@@ -36,25 +37,32 @@ def lay_out_files(
     if scenario and scenario.layout:
         files_copy, support = on_host(scratch, WORKING_FOLDER), on_host(scratch, paths.SUITE_SUPPORT)
         support.mkdir()
-        stack.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], scenario.reproducer)
+        reproducer = replace(scenario.reproducer, keeps_machine_folders=quirk.restricts_folders)
+        stack.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], reproducer)
 
     files = {
         "/etc/passwd": f"cell:x:{user.uid}:{user.gid}::{HOME}:/bin/bash\n{_OTHER_USERS}",
         "/etc/group": f"cell:x:{user.gid}:\n{_OTHER_GROUPS}",
         "/etc/hosts": f"127.0.0.1 {HOSTNAME}\n::1 ip6-localhost ip6-loopback\n",
         "/etc/resolv.conf": "",
+        **quirk.files(),
     }
-    if cpuinfo := cpu.cpuinfo(os.cpu_count() or 1):
+    if cpuinfo := stack.mask.cpuinfo(cpu, quirk.processors or os.cpu_count() or 1):
         files["/proc/cpuinfo"] = cpuinfo
-    for path, text in files.items():
-        on_host(scratch, path).parent.mkdir(exist_ok=True)
+    folders = quirk.folders()
+    in_folders = {f"{path}/{name}": text for path, held in folders.items() for name, text in held.items()}
+    for path, text in (files | in_folders).items():
+        on_host(scratch, path).parent.mkdir(parents=True, exist_ok=True)
         on_host(scratch, path).write_text(text)
 
     return [
-        *(Mount(on_host(scratch, path), path, writable=True) for path in writable),
+        *(
+            Mount(on_host(scratch, path), path, True, noexec=path in quirk.noexec_folders)
+            for path in writable
+        ),
         *(Mount(layer.files, path) for path, layer in stack.mounted.items()),
-        *(Mount(on_host(scratch, path), path) for path in files),
-        *(_home_mounts(scratch, stack, scenario) if scenario else ()),
+        *(Mount(on_host(scratch, path), path) for path in (*files, *folders, *quirk.read_only_folders)),
+        *(_home_mounts(scratch, stack, scenario) if scenario and HOME not in quirk.read_only_folders else ()),
     ]
 
 
@@ -79,6 +87,8 @@ def environment(stack: LayerStack, own: Mapping[str, str]) -> dict[str, str]:
     env |= stack.runtime.environment(stack.root.runtime, stack.layers)
     libraries = [paths.CUDA] if paths.CUDA in stack.mounted else []
     libraries += [folder for layer in stack.layers for folder in layer.manifest.library_path]
+    if stack.quirk.restricts_folders:  # A library that is found ready would never be unpacked.
+        libraries = [folder for folder in libraries if folder not in stack.runtime.unpacked_ahead]
     if libraries:
         env["LD_LIBRARY_PATH"] = ":".join(libraries)
     if programs := [folder for layer in stack.layers for folder in layer.manifest.program_path]:

@@ -20,6 +20,8 @@ from hwmatrix.masks.helpers import helpers_layer
 from hwmatrix.masks.mask import Mask
 from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
+from hwmatrix.quirks.quirk import Quirk
+from hwmatrix.quirks.registry import NO_QUIRK, quirk_of
 from hwmatrix.results import MaskSetting, Package
 from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.registry import runtime_of
@@ -36,6 +38,7 @@ class LayerStack:
     devices: tuple[Path, ...] = ()
     mask_reason: str | None = None
     """Why `auto` chose QEMU, if it did."""
+    quirk: Quirk = NO_QUIRK
 
     @property
     def layers(self) -> list[Layer]:
@@ -50,9 +53,13 @@ class LayerStack:
 
     @property
     def machine(self) -> "LayerStack":
-        """Return the same stack without the framework and the reproducer."""
+        """Return the same stack without the framework, the reproducer and the quirk.
+
+        If a quirk keeps the runtime from starting, that is the cell's outcome and no fault of its layers.
+        """
         own = (paths.FRAMEWORK, paths.REPRODUCER)
-        return replace(self, mounted={path: layer for path, layer in self.mounted.items() if path not in own})
+        mounted = {path: layer for path, layer in self.mounted.items() if path not in own}
+        return replace(self, mounted=mounted, quirk=NO_QUIRK)
 
 
 def machine_stack(
@@ -64,7 +71,9 @@ def machine_stack(
 ) -> LayerStack:
     """Build the layers that do not depend on the framework, apart from the system packages that it adds."""
     cpu, cuda, runtime = parse_cpu(axes["cpu"]), parse_cuda(axes["cuda"]), runtime_of(axes)
-    mask, mask_reason = choose_mask(cpu, setting)
+    quirk = quirk_of(axes)
+    mask, mask_reason = choose_mask(cpu, setting, objection=quirk.refusal)
+    mask = quirk.adapt(mask)
     if cuda.driver == "gpu":
         require_gpu(cpu)
     with _suggesting_exclude(axes, "os", *["framework"] * bool(apt)):
@@ -77,7 +86,7 @@ def machine_stack(
         with _suggesting_exclude(axes, "cuda"):
             mounted[paths.CUDA] = cuda_layer(layers, cuda, cpu.arch)
     devices = tuple(gpu_devices()) if cuda.driver == "gpu" else ()
-    return LayerStack(root, runtime, mask, mounted, devices, mask_reason)
+    return LayerStack(root, runtime, mask, mounted, devices, mask_reason, quirk)
 
 
 def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:

@@ -74,8 +74,11 @@ def record_job(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
         *("-p", f"{job.limits.processes:d}", "-o", f"{job.limits.output:d}"),
     ]
-    with workspace.scratch() as scratch:
-        launch = _launch(engine, workspace, scratch, job, options, job.timeout + _ENGINE_GRACE)
+    quirk = job.stack.quirk
+    if quirk.probe_subject:
+        options += ["-a", quirk.probe_subject]
+    with workspace.scratch() as scratch, quirk.supervisor_arguments() as for_quirk:
+        launch = _launch(engine, workspace, scratch, job, for_quirk + options, job.timeout + _ENGINE_GRACE)
         shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
         folder = setup.on_host(scratch, paths.REPORT)
         job.tests.write(folder)
@@ -90,8 +93,8 @@ def record_job(engine: Engine, workspace: Workspace, job: Job) -> Recording:
 
 
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
-    with workspace.scratch() as scratch:
-        return engine.attach(_launch(engine, workspace, scratch, job, [], _SHELL_TIMEOUT))
+    with workspace.scratch() as scratch, job.stack.quirk.supervisor_arguments() as for_quirk:
+        return engine.attach(_launch(engine, workspace, scratch, job, for_quirk, _SHELL_TIMEOUT))
 
 
 def _launch(

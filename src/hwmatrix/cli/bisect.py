@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hwmatrix.commands.bisect.bisection import Bisection
     from hwmatrix.results import MaskSetting
 
-_MACHINE = ("cpu", "cuda", "jdk", "python", "os")
+_MACHINE = ("cpu", "cuda", "jdk", "python", "os", "quirk")
 """The flags that fix an axis of the machine."""
 
 
@@ -34,6 +34,7 @@ _MACHINE = ("cpu", "cuda", "jdk", "python", "os")
 @click.option("--jdk", help="The JDK of every trial.")
 @click.option("--python", help="The Python of every trial.")
 @click.option("--os", help="The system of every trial.")
+@click.option("--quirk", help="The quirk of every trial.")
 @click.option("--framework", metavar="NAME[@VERSION]", help="For a scenario that tests several.")
 @options.run_code
 @options.extras
@@ -106,7 +107,7 @@ def command(
 
 def _version(text: str) -> str:
     if not re.fullmatch(r"\d[\w.+!-]*", version := text.strip().removeprefix("v"), re.ASCII):
-        raise InputError(f"'{text}' is neither a version nor a known CPU, CUDA state or system")
+        raise InputError(f"'{text}' is neither a version nor a known CPU, CUDA state, system or quirk")
     return version
 
 
@@ -114,8 +115,8 @@ def _guess_axis(good: str, bad: str, otherwise: str) -> str:
     """Return the axis that one of the two ends names a value of."""
     from hwmatrix.commands.ad_hoc.flags import axis_value
 
-    for axis in ("cpu", "cuda", "os"):
-        for value in (good, bad):
+    for value in sorted((good, bad), key="none".__eq__):  # `none` is both a CUDA state and a quirk.
+        for axis in ("cpu", "cuda", "os", "quirk"):
             with suppress(InputError):
                 axis_value(axis, value)
                 return axis

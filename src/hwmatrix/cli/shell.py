@@ -37,6 +37,7 @@ def command(
     with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:
         job = runner.job(cell, runner.prepare(cell))
         runner.prove_software(cell, job.stack)
+        runner.prove_quirk(job)
         progress.end()
         console.print(terminal_text(f"In {cell.id}. The reproducer is: {shlex.join(job.command)}"))
         shell = dataclasses.replace(job, command=arguments or ["/bin/bash", "--norc"])

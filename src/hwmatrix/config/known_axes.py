@@ -9,6 +9,7 @@ from hwmatrix.axes.cuda import CUDA_AXIS
 from hwmatrix.axes.framework import FRAMEWORK_AXIS
 from hwmatrix.axes.own import own_axis
 from hwmatrix.layers.systems.registry import OS_AXIS
+from hwmatrix.quirks.registry import QUIRK_AXIS
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 
@@ -35,11 +36,18 @@ def own_values(values: Mapping[str, str]) -> dict[str, str]:
 
 def default_values(runtime: Runtime) -> dict[str, str]:
     """Return the value that a cell of this runtime has on each axis that its matrix leaves out."""
-    return {name: axis.default for name, axis in axes_for(runtime).items() if axis.default}
+    axes = axes_for(runtime).values()
+    return {axis.name: axis.default for axis in axes if axis.default and not axis.is_optional}
+
+
+@cache
+def implied_values() -> Mapping[str, str]:
+    """Return the value of each optional axis for a cell that leaves it out."""
+    return {name: axis.default for name, axis in known_axes().items() if axis.default and axis.is_optional}
 
 
 @cache
 def _axes(*runtimes: Runtime) -> Mapping[str, Axis]:
     versions = (runtime.axis for runtime in runtimes if runtime.has_versions)
-    axes = (FRAMEWORK_AXIS, CPU_AXIS, CUDA_AXIS, *versions, OS_AXIS)
+    axes = (FRAMEWORK_AXIS, CPU_AXIS, CUDA_AXIS, *versions, OS_AXIS, QUIRK_AXIS)
     return {axis.name: axis for axis in axes}

@@ -8,7 +8,7 @@ from pydantic import PlainValidator, TypeAdapter, ValidationInfo, model_validato
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
 from hwmatrix.config.condition import Condition, parse_condition, parse_own_condition
 from hwmatrix.config.extensible import Extensible
-from hwmatrix.config.known_axes import known_axes
+from hwmatrix.config.known_axes import implied_values, known_axes
 
 Values = Mapping[str, str]
 """A cell's value on each axis that applies to it, and its `scenario`."""
@@ -51,12 +51,13 @@ class Selector(Extensible, frozen=True):
 
     def matches(self, values: Values) -> bool:
         """Test a cell for `when` or `exclude`: a condition on an axis that the cell lacks is false."""
-        return self.conditions.keys() <= values.keys() and self.admits(values)
+        return self.conditions.keys() - implied_values().keys() <= values.keys() and self.admits(values)
 
     def admits(self, values: Values) -> bool:
         """Test a cell for `only`: a condition on an axis that the cell lacks is ignored."""
         for axis, conditions in self.conditions.items():
-            if axis in values and not any(condition.holds(values[axis]) for condition in conditions):
+            value = values[axis] if axis in values else implied_values().get(axis)
+            if value is not None and not any(condition.holds(value) for condition in conditions):
                 return False
         return True
 

@@ -25,6 +25,8 @@ class Mount(NamedTuple):
     source: Path
     target: str
     writable: bool = False
+    noexec: bool = False
+    """Whether its files cannot be run. It starts empty, and an engine may keep it in memory instead."""
 
 
 @dataclass(frozen=True)

@@ -102,12 +102,14 @@ class DockerEngine:
             return Daemon.from_info(self._client.info())
 
     def _container(self, launch: Launch, **streams: bool) -> AbstractContextManager[Container]:
+        bound = [mount for mount in launch.mounts if not mount.noexec]  # A bind cannot be given that option.
         return container(
             self._client,
             self._workspace,
             self.prepare(launch.root),
             list(launch.command),
-            mounts=[Mount(m.target, str(m.source), "bind", read_only=not m.writable) for m in launch.mounts],
+            mounts=[Mount(m.target, str(m.source), "bind", read_only=not m.writable) for m in bound],
+            tmpfs={mount.target: "rw,noexec,mode=1777" for mount in launch.mounts if mount.noexec},
             environment=dict(launch.env),
             working_dir=launch.cwd,
             hostname=HOSTNAME,

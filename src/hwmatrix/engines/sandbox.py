@@ -10,7 +10,7 @@ from hwmatrix.base.logs import log_command
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.engines.base import HOSTNAME, Launch, Root, User
 from hwmatrix.engines.restrictions import namespace_remedy, tracing_remedy
-from hwmatrix.errors import CellError, PrerequisiteError
+from hwmatrix.errors import CellError, PrerequisiteError, UnavailableError
 from hwmatrix.layers import paths
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
@@ -19,6 +19,9 @@ _HOST_PROGRAMS = [
     word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)
 ]
 _CPU_TOPOLOGY = "/sys/devices/system/cpu"
+_FOR_NOEXEC = ("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP")
+"""masks/c/noexec.c needs these within the sandbox. It gives them up before the supervisor starts."""
+_NOEXEC_REFUSALS = ("no noexec mount: ", "--cap-add")
 _REFUSED_BY_THE_KERNEL = re.compile("(?i)namespace|uid map|permission denied|not permitted|not allowed")
 
 
@@ -50,7 +53,15 @@ class SandboxEngine:
         return self.version
 
     def run(self, launch: Launch) -> None:
-        self._bwrap(self._arguments(launch), launch.timeout)
+        try:
+            self._bwrap(self._arguments(launch), launch.timeout)
+        except CellError as error:
+            if any(sign in str(error) for sign in _NOEXEC_REFUSALS):
+                raise UnavailableError(
+                    f"this host does not let the sandbox mount a folder with noexec ({error});"
+                    " use --engine docker or --engine podman"
+                ) from None
+            raise
 
     def attach(self, launch: Launch) -> int:
         command = [self._program, *self._arguments(launch)]
@@ -75,6 +86,8 @@ class SandboxEngine:
             arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
         for name, value in launch.env.items():
             arguments += ["--setenv", name, value]
+        if noexec := [mount.target for mount in launch.mounts if mount.noexec]:
+            arguments += [*_FOR_NOEXEC, "--", f"{paths.HELPERS}/noexec", *noexec]
         return [*arguments, "--", *launch.command]
 
     def _bwrap(self, arguments: list[str], timeout: float) -> str:

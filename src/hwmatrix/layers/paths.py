@@ -11,6 +11,7 @@ WORKING_FOLDER = "/cell/scenario"
 SUITE_SUPPORT = "/cell/support"
 """A runtime may put files here that adapt its test runner to one suite."""
 HOME = "/cell/home"
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 MASK_TABLES = "/cell/mask"
 STORED_SCANS = "/cell/scans"
 REPORT = "/cell/report"

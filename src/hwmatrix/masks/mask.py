@@ -26,6 +26,10 @@ class Mask:
         """Return the layers that it needs, keyed by their path in the cell."""
         return {}
 
+    def cpuinfo(self, cpu: Cpu, processors: int) -> str | None:
+        """Write the /proc/cpuinfo that the cell must be given, or return None if it sees a true one."""
+        return cpu.cpuinfo(processors)
+
     def folders(self, workspace: Workspace) -> dict[str, Path]:
         """Return the folders of the cache that it reads, keyed by their path in the cell."""
         return {}

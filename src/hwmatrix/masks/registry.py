@@ -1,5 +1,6 @@
 """The masks that hwmatrix knows, and the choice of one for a cell."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hwmatrix.errors import UnavailableError
@@ -20,19 +21,33 @@ class Choice(NamedTuple):
     """Why `auto` chose QEMU, if it did."""
 
 
-def choose_mask(cpu: Cpu, setting: MaskSetting = "qemu", native: Mask = NATIVE) -> Choice:
-    """Choose the mask that provides a CPU. Raise UnavailableError if none that the setting allows can."""
+def choose_mask(
+    cpu: Cpu,
+    setting: MaskSetting = "qemu",
+    native: Mask = NATIVE,
+    objection: Callable[[Cpu, Mask], str | None] = lambda cpu, mask: None,
+) -> Choice:
+    """Choose the mask that provides a CPU. Raise UnavailableError if none that the setting allows can.
+
+    `objection` says why something else in the cell, such as its quirk, rules a mask out.
+    """
+
+    def refusal_of(mask: Mask) -> str | None:
+        return mask.refusal(cpu) or objection(cpu, mask)
+
     if not cpu.qemu_argument:
+        if refusal := refusal_of(NO_MASK):
+            raise UnavailableError(refusal)
         return Choice(NO_MASK)
     refusals: list[str] = []
     candidates: dict[str, list[Mask]] = {"qemu": [QEMU], "native": [native], "auto": [native, QEMU]}
     for mask in candidates[setting]:
-        refusal = mask.refusal(cpu)
+        refusal = refusal_of(mask)
         if refusal is None:
             return Choice(mask, refusals[0] if refusals else None)
         refusals.append(refusal)
-    if setting == "qemu" and not native.refusal(cpu):
+    if setting == "qemu" and not refusal_of(native):
         refusals.append("this host can run it with `--mask auto`")
-    if setting == "native" and not QEMU.refusal(cpu):
+    if setting == "native" and not refusal_of(QEMU):
         refusals.append("`--mask auto` runs it under QEMU")
-    raise UnavailableError("; ".join(refusals))
+    raise UnavailableError("; ".join(dict.fromkeys(refusals)))

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from hwmatrix.config.known_axes import axes_for, known_axes
+from hwmatrix.config.known_axes import axes_for, implied_values, known_axes
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.config.selector import Narrowing
 
@@ -23,6 +23,7 @@ class Expansion:
         whole = axes.values()
         self._product = self._by_framework(whole)
         self._included = [self._by_framework(whole | block.given()) for block in axes.include]
+        self._unlisted = {name: self._unlisted_axes(each) for name, each in project.scenarios.items()}
         self._refuse_vast_matrix()
 
     def _by_framework(self, values: Mapping[str, Sequence[str]]) -> dict[str, Block]:
@@ -33,9 +34,16 @@ class Expansion:
             blocks[framework] |= {axis: values[axis] for axis in self._project.matrix.axes}
         return blocks
 
+    def _unlisted_axes(self, scenario: Scenario) -> set[str]:
+        """Find the optional axes for which the matrix lists no value that could reach this scenario."""
+        axes = self._project.matrix.matrix
+        blocks = (each for each in axes.include if any(map(scenario.tests, each.framework or axes.framework)))
+        return set(implied_values()).difference(axes.given(), *(block.given() for block in blocks))
+
     def _for_scenario(self, scenario: Scenario, block: Block) -> Block:
-        """Leave out the own axes that neither the scenario nor the framework's recipe mentions."""
+        """Leave out those, and the own axes that neither the scenario nor the framework's recipe mentions."""
         matrix = self._project.matrix
+        block = {axis: values for axis, values in block.items() if axis not in self._unlisted[scenario.name]}
         if not matrix.axes:
             return block
         mentioned = {*scenario.own_axes, *matrix.own_axes_of(block["framework"][0])}

@@ -1,5 +1,6 @@
 """Finds the reference: the cell whose answer another cell must agree with."""
 
+from hwmatrix.config.known_axes import implied_values
 from hwmatrix.config.project import Project
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
@@ -11,14 +12,16 @@ def reference_cell(project: Project, cell: Cell) -> Cell:
     """Return the same cell on the scenario's reference CPU: by default its most capable emulated one.
 
     It is chosen from the whole matrix, so a cell has the same verdict in any selection and any shard.
+    It has no quirk, or else an answer that a quirk makes wrong would agree with itself.
     """
     agree = cell.scenario.spec.agree
     mask: MaskSetting = "qemu" if cell.mask == "qemu" else "auto"  # The host may not cover the reference.
+    ordinary = cell.axes | {axis: value for axis, value in implied_values().items() if axis in cell.axes}
     if agree and agree.reference:
-        return Cell(cell.scenario, cell.axes | {"cpu": agree.reference}, mask)
+        return Cell(cell.scenario, ordinary | {"cpu": agree.reference}, mask)
     others = {axis: value for axis, value in cell.axes.items() if axis != "cpu"}
     siblings = [
-        Cell(cell.scenario, cell.axes | {"cpu": each["cpu"]}, mask)
+        Cell(cell.scenario, ordinary | {"cpu": each["cpu"]}, mask)
         for combinations in Expansion(project).combinations(cell.scenario)
         for each in combinations
         if others.items() <= each.items()

@@ -82,6 +82,12 @@ class CellRunner:
             ("proof", cell.axes["cpu"], *(layer.digest for layer in machine.layers)), prove
         )
 
+    def prove_quirk(self, job: Job) -> None:
+        """Prove the quirk in a launch of its own, for a command that will run without a record."""
+        if job.stack.quirk.expected:
+            idle = dataclasses.replace(job, command=["/bin/sh", "-c", ":"])
+            proof.prove_launch(idle, supervise(self.engine, self.workspace, idle).probe)
+
     def run(self, cell: Cell, folder: Path) -> CellResult:
         """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
         result = self._run_or_reuse(cell, folder)
@@ -143,7 +149,7 @@ class CellRunner:
         result.mask, result.mask_reason, result.resolved = stack.mask.name, stack.mask_reason, stack.packages
         software = self.prove_software(cell, stack)
         job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
-        attempts, observations = [], []
+        attempts, observations, leak = [], [], None
         for repeat in range(1, spec.repeat + 1):
             watched = dataclasses.replace(job, watch=Watcher(cell.id, folder, self.layers.progress).watching)
             try:
@@ -154,7 +160,8 @@ class CellRunner:
             _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
             result.seconds = round(result.seconds + observation.seconds, 3)
             add_excerpt(result, observation, spec)
-            result.proof = {"cpu": proof.prove_cpu(stack.mask, job.cpu, recording.probe), **software}
+            result.proof = proof.prove_launch(job, recording.probe) | software
+            leak = leak or recording.leak or proof.known_leak(stack.mask, job.cpu, recording.probe)
             if recording.trouble:
                 raise CellError(recording.trouble)
             attempts.append(judge_attempt(observation, spec, known, self._comparison(cell)))
@@ -163,7 +170,7 @@ class CellRunner:
             )
 
         verdict, reason, shown = judge_cell(attempts, known)
-        if verdict in WORKED and (leak := proof.known_leak(stack.mask, job.cpu, recording.probe)):
+        if verdict in WORKED and leak:
             raise UnavailableError(leak)
         result.verdict, result.reason = verdict, reason
         result.tests = list(attempts[shown].tests)
@@ -194,7 +201,7 @@ class CellRunner:
         self.prove_software(reference, stack)
         job = self.job(reference, stack)
         recording = supervise(self.engine, self.workspace, job)
-        proof.prove_cpu(stack.mask, job.cpu, recording.probe)
+        proof.prove_launch(job, recording.probe)
         attempt = judge_attempt(recording.observation, reference.scenario.spec, reference.known_failures)
         if recording.trouble or attempt.verdict is Verdict.FAIL or not attempt.reached_its_end:
             why = recording.trouble or attempt.reason

@@ -8,6 +8,7 @@ from hwmatrix.errors import CellError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.masks.registry import NATIVE, QEMU
 from hwmatrix.plan.cell import Cell
+from hwmatrix.quirks.registry import quirk_of
 from hwmatrix.results import CellResult, SuiteTest, Verdict
 
 _NATIVE_FOLDER = "native"
@@ -22,7 +23,8 @@ def replay_with_fallback(
     has the last word on it. Under `auto` it also takes a cell for which the native mask does not hold.
     """
     blank = result.model_copy(deep=True)
-    has_qemu = QEMU.refusal(parse_cpu(cell.axes["cpu"])) is None
+    cpu = parse_cpu(cell.axes["cpu"])
+    has_qemu = not (QEMU.refusal(cpu) or quirk_of(cell.axes).refusal(cpu, QEMU))
     unconfirmed = None
     try:
         replay(cell)
@@ -34,7 +36,8 @@ def replay_with_fallback(
         if result.mask != NATIVE.name or result.verdict is Verdict.PASS or _is_trap(result):
             return
         if not has_qemu:
-            result.notes.append("QEMU cannot emulate this CPU, so the outcome was not confirmed under QEMU.")
+            lacks = "emulate this CPU" if QEMU.refusal(cpu) else "provide this quirk"
+            result.notes.append(f"QEMU cannot {lacks}, so the outcome was not confirmed under QEMU.")
             return
         unconfirmed = result.verdict
         reason = f"its native verdict was `{result.verdict}` with no trap, which QEMU has to confirm"

@@ -81,6 +81,8 @@ class Reproducer:
     """Whether the suite runs in a copy of the project, and not of the scenario's folder."""
     project_is_implied: bool = False
     """Whether it does so although the scenario has no `project`."""
+    keeps_machine_folders: bool = False
+    """Whether to ignore a build's own choice of temporary and home folder, which its users would not have."""
 
 
 class Runtime(ABC):
@@ -97,6 +99,8 @@ class Runtime(ABC):
     """A shell command that prints a line such as `python version 3.11.9`."""
     framework_depends_on: Sequence[str] = ()
     """The axes that decide, with the framework's version, whether a registry has packages for a cell."""
+    unpacked_ahead: Sequence[str] = ()
+    """The folders on the library path that only spare a program the unpacking of its own libraries."""
     relative_cost: float = 1
     """How long its cells tend to take, for ordering cells that have never run."""
     package_support: PackageSupport | None = None

@@ -79,8 +79,8 @@ class CellTemplate:
 
     def cell(self, machine: Mapping[str, str]) -> Cell:
         values = default_values(self.runtime) | dict(self.axes) | dict(machine)
-        axes = {axis: values[axis] for axis in axes_for(self.runtime)} | own_values(values)
-        return Cell(self.scenario, axes, self.harness.mask)
+        axes = {axis: values[axis] for axis in axes_for(self.runtime) if axis in values}
+        return Cell(self.scenario, axes | own_values(values), self.harness.mask)
 
     def run(self, machine: Mapping[str, str]) -> CellResult:
         folder = self.harness.temporary_folder()

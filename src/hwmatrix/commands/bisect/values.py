@@ -18,6 +18,8 @@ def machine_values(axis: str, good: str, bad: str) -> list[str]:
     if axis == "os":
         glibcs = {name: int(system.glibc.split(".")[1]) for name, system in SYSTEMS.items() if system.glibc}
         return _slice(sorted(glibcs, key=glibcs.__getitem__), good, bad)
+    if axis == "quirk":  # Quirks have no order, so nothing lies between two.
+        return [good, bad]
     if axis == "cuda":
         states = [state for state in STATES if not state.startswith(("gpu", "sim"))]
         return _by_inclusion(states, good, bad, _cuda_parts)

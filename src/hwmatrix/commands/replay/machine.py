@@ -8,8 +8,11 @@ from pathlib import Path
 from hwmatrix.config.known_axes import known_axes
 from hwmatrix.diagnose.triage import Triage
 from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
+from hwmatrix.masks.registry import NO_MASK, QEMU
+from hwmatrix.quirks.registry import quirk_of
 from hwmatrix.results import Kind
 
 
@@ -22,6 +25,19 @@ class Machine:
         self.set("cpu", self._cpu(found, text))
         for axis, value in dict(reversed(list(_clues(found.kind, text)))).items():
             self.set(axis, value)
+        self._fit_cpu_to_quirk()
+
+    def _fit_cpu_to_quirk(self) -> None:
+        """If the quirk cannot be had on the CPU, take the newest one on which it can, or else the host."""
+        quirk, named = quirk_of(self.values), parse_cpu(self.values.get("cpu", "host"))
+        for cpu in (named, *map(parse_cpu, (*reversed(named.arch.generations), "host"))):
+            if not quirk.refusal(cpu, QEMU if cpu.qemu_argument else NO_MASK):
+                if cpu.name != named.name:
+                    self.values["cpu"] = cpu.name
+                    self.notes.append(
+                        f"The CPU is {cpu.name}, since QEMU cannot give {named.name} this quirk."
+                    )
+                return
 
     def set(self, axis: str, value: str) -> None:
         """Set an axis, or note that this hwmatrix cannot provide the value."""

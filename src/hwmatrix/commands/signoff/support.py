@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from hwmatrix.analysis.provenance import proven_features
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.text import count
-from hwmatrix.config.known_axes import axis_named, known_axes
+from hwmatrix.config.known_axes import axis_named, implied_values, known_axes
 from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.quirks.registry import NO_QUIRK, QUIRK_AXIS, QUIRKS
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult
 from hwmatrix.runtimes.registry import RUNTIMES
 
@@ -46,7 +47,15 @@ def support_table(cells: Iterable[CellResult]) -> list[Support]:
     by_framework: dict[str, list[CellResult]] = defaultdict(list)
     for cell in cells:
         by_framework[cell.axes.get("framework", "")].append(cell)
-    return [_support(framework, its_cells) for framework, its_cells in by_framework.items()]
+    return [_support(name, _with_same_axes(its_cells)) for name, its_cells in by_framework.items()]
+
+
+def _with_same_axes(cells: Sequence[CellResult]) -> Sequence[CellResult]:
+    """Spell out an optional axis in all of the cells if some have it, so that they can be compared."""
+    used = {axis: value for axis, value in implied_values().items() if any(axis in c.axes for c in cells)}
+    if not used:
+        return cells
+    return [cell.model_copy(update={"axes": cell.axes | (used | cell.axes)}) for cell in cells]
 
 
 def _support(framework: str, cells: Sequence[CellResult]) -> Support:
@@ -205,6 +214,10 @@ def _software_phrases(passed: ByAxis, failed: ByAxis) -> Iterator[str]:
         yield "needs CUDA"
     if "os" in failed:
         yield f"not on {join_words(failed['os'], 4)}"
+    for word, names in (("works", passed.get(QUIRK_AXIS.name, ())), ("not", failed.get(QUIRK_AXIS.name, ()))):
+        quirks = [name for name in names if word == "not" or name != NO_QUIRK.name]
+        if conditions := [QUIRKS[name].condition if name in QUIRKS else f"with {name}" for name in quirks]:
+            yield f"{word} {join_words(conditions)}"
     for axis, values in failed.items():
         if axis not in known_axes():
             yield f"not with {axis} {join_words(values, 4)}"

@@ -14,6 +14,7 @@ from hwmatrix.base.document import Document, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.config.condition import Condition
 from hwmatrix.config.cpu_file import CpuFiles
+from hwmatrix.config.known_axes import implied_values
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Selector
 from hwmatrix.isa.cpu import parse_cpu
@@ -81,7 +82,7 @@ class Waiver(Section, frozen=True):
 
 
 def _selects(selector: Selector, cell: CellResult) -> bool:
-    values = {**cell.axes, "scenario": cell.scenario}
+    values = {**implied_values(), **cell.axes, "scenario": cell.scenario}
     return all(
         axis in values
         and any(_cpu_meets(each, cell) if axis == "cpu" else each.holds(values[axis]) for each in conditions)

@@ -52,13 +52,20 @@ static void drop_qemu_variables(struct memory *memory, uint64_t envp) {
 static void call_execve(struct memory *memory, struct user_regs_struct *regs, const struct mask *mask,
                         const struct program *program) {
     uint64_t argc = word_at(memory, regs->rsp), argv = regs->rsp + 8, envp = argv + 8 * (argc + 1);
-    uint64_t prefix[10 + MAX_WORDS], top = regs->rsp - sizeof prefix, *next = prefix;
+    uint64_t prefix[16 + MAX_WORDS], top = regs->rsp - sizeof prefix, *next = prefix;
 #define ADD(text) (*next++ = push_string(memory, &top, text))
     ADD(mask->qemu), ADD("-cpu"), ADD(mask->cpu);
     if (mask->log_folder) {
         char log[PATH_MAX];
         snprintf(log, sizeof log, "%s/qemu-%%d", mask->log_folder);
         ADD("-strace"), ADD("-D"), ADD(log);
+    } else if (quirk.page_size) {
+        ADD("-d"), ADD("trace:target_mmap,trace:target_mprotect,trace:target_munmap"), ADD("-D"), ADD(PAGE_LOG);
+    }
+    if (quirk.page_size) {
+        char size[24];
+        snprintf(size, sizeof size, "%lu", quirk.page_size);
+        ADD("-p"), ADD(size);
     }
     ADD("-0");
     if (program->word_count || !argc)

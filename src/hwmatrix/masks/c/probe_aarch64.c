@@ -1,7 +1,7 @@
 /* The Arm twin of probe_x86_64.c. It has no libc, which would take long to build for one program. */
 
 enum { SYS_OPENAT = 56, SYS_READ = 63, SYS_WRITE = 64, SYS_EXIT = 93, SYS_SIGACTION = 134 };
-enum { AT_FDCWD = -100, AT_HWCAP = 16, AT_HWCAP2 = 26, SIGILL = 4, SA_SIGINFO = 4, PC_IN_CONTEXT = 55 };
+enum { AT_FDCWD = -100, AT_PAGESZ = 6, AT_HWCAP = 16, AT_HWCAP2 = 26, SIGILL = 4, SA_SIGINFO = 4, PC_IN_CONTEXT = 55 };
 
 static long call(long number, long a, long b, long c, long d) {
     register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b;
@@ -49,12 +49,16 @@ static void try_instructions(void) {
     TRY("sve", 0x04bf5021)      /* rdvl x1, #1 */
 }
 
+void probe_quirk(const char *subject, unsigned long page_size);
+
 void probe(unsigned long *stack) {
     unsigned long *vector = stack + *stack + 2, midr;
     while (*vector++) continue;
-    for (; vector[0]; vector += 2)
+    for (; vector[0]; vector += 2) {
+        if (vector[0] == AT_PAGESZ && *stack > 1) probe_quirk((const char *)stack[2], vector[1]);
         if (vector[0] == AT_HWCAP || vector[0] == AT_HWCAP2)
             print_number(vector[0] == AT_HWCAP ? "hwcap 1 " : "hwcap 2 ", vector[1]);
+    }
     __asm__("mrs %0, midr_el1" : "=r"(midr));
     print_number("midr ", midr);
     try_instructions();

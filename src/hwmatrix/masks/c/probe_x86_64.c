@@ -114,8 +114,11 @@ static int dump_cpuid(void) {
     return 0;
 }
 
+void probe_quirk(const char *subject, unsigned long page_size);
+
 int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "--cpuid-table")) return dump_cpuid();
+    if (argc > 1) probe_quirk(argv[1], getauxval(AT_PAGESZ));
     print_cpuid();
     print_cpuinfo_flags();
     try_instructions();

@@ -4,6 +4,7 @@
 #include "supervisor.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/user.h>
@@ -22,11 +23,22 @@ static bool blocks_faults(pid_t tid) {
     return blocked & (1 << (SIGSEGV - 1) | 1 << (SIGBUS - 1));
 }
 
+static bool catches_abort(pid_t tid) {
+    char line[256];
+    unsigned long caught = 0;
+    snprintf(line, sizeof line, "/proc/%d/status", tid);
+    FILE *status = fopen(line, "re");
+    while (status && fgets(line, sizeof line, status) && sscanf(line, "SigCgt: %lx", &caught) != 1) continue;
+    if (status) fclose(status);
+    return caught & 1 << (SIGABRT - 1);
+}
+
 bool signal_is_qemus_crash(struct task *task) {
     siginfo_t info;
     if (ptrace(PTRACE_GETSIGINFO, task->tid, 0, &info)) return false;
-    /* A guest's abort() uses a real-time signal, and QEMU then passes on a guest's death with kill(). */
-    if (info.si_signo == SIGABRT) return info.si_code == SI_TKILL;
+    /* A guest's abort() uses a real-time signal, and QEMU then passes on a guest's death with kill().
+     * QEMU 7.2, which gives larger pages, uses SIGABRT for both. Only its own abort() removes its handler. */
+    if (info.si_signo == SIGABRT) return info.si_code == SI_TKILL && !(quirk.page_size && catches_abort(task->tid));
     if (!is_fault(&info)) return false;
     bool in_handler = task->handling_fault;
     task->handling_fault = true;

@@ -54,6 +54,7 @@ static void on_exec(struct task *task) {
         return;
     }
     name_program(task);
+    begin_quirky_program(task);
     if (mask.qemu) refuse_if(task, send_to_qemu(task, &mask));
 }
 
@@ -90,6 +91,10 @@ static void on_stop(pid_t tid, int status) {
     }
     if (event == PTRACE_EVENT_STOP && signal != SIGTRAP && !current.ending) {
         ptrace(PTRACE_LISTEN, tid, 0, 0); /* SIGSTOP and its kin: stay stopped until SIGCONT. */
+        return;
+    }
+    if (event == PTRACE_EVENT_SECCOMP && !current.ending && answer_for_quirk(task)) {
+        ptrace(PTRACE_CONT, tid, 0, 0);
         return;
     }
     if (event == PTRACE_EVENT_EXEC) on_exec(task);

@@ -2,10 +2,12 @@
  * tree to its limits, and writes down how processes die.
  *
  *   supervisor [-q QEMU -c MODEL [-f] [-l LOGS] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
- *              [-r FOLDER -P PROBE -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
+ *              [-1 CORE | -e ERRNO | -g PAGE_SIZE]
+ *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
  *
  * -q chooses the QEMU mask, and -n the native one, which native.h describes.
  * -f says that the cell is of a foreign architecture, and -l has QEMU log signals, at a high cost.
+ * -1, -e and -g apply a quirk, as `struct quirk` describes. -a is the argument that has PROBE look at one.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
  * beside `events`: a line an event, fields apart by tabs. cell/recording.py reads them.
  * Without -r, COMMAND keeps the terminal.
@@ -84,13 +86,18 @@ static pid_t start(char **command, int output) {
             dup2(output, STDOUT_FILENO);
             dup2(output, STDERR_FILENO);
         }
+        if (!enter_quirk()) {
+            report("no-quirk\t%s", strerror(errno));
+            _exit(127);
+        }
         if (mask.native ? trace_code_changes() : !mask.foreign || trace_execve()) execvp(command[0], command);
         report("unstartable\t%s", strerror(errno));
         _exit(127);
     }
+    bool has_filter = mask.foreign || mask.native || quirk.core >= 0;
     if (ptrace(PTRACE_SEIZE, pid, 0,
                PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
-                   PTRACE_O_TRACESYSGOOD | (mask.foreign || mask.native ? PTRACE_O_TRACESECCOMP : 0)))
+                   PTRACE_O_TRACESYSGOOD | (has_filter ? PTRACE_O_TRACESECCOMP : 0)))
         die("ptrace is not allowed here");
     struct task *task = task_for(pid);
     if (mask.native) begin_native_task(task);
@@ -149,8 +156,8 @@ static void set_resource_limits(void) {
 }
 
 int main(int argc, char **argv) {
-    char *folder = NULL, *tables = NULL, *stored_scans = NULL, *new_scans = NULL, *probe[] = {NULL, NULL};
-    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:fl:r:P:t:m:p:o:")) != -1;) switch (option) {
+    char *folder = NULL, *tables = NULL, *stored_scans = NULL, *new_scans = NULL, *probe[] = {NULL, NULL, NULL};
+    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:fl:1:e:g:r:P:a:t:m:p:o:")) != -1;) switch (option) {
         case 'n': tables = optarg, mask.native = true; break;
         case 's': stored_scans = optarg; break;
         case 'S': new_scans = optarg; break;
@@ -158,8 +165,12 @@ int main(int argc, char **argv) {
         case 'c': mask.cpu = optarg; break;
         case 'f': mask.foreign = true; break;
         case 'l': mask.log_folder = optarg; break;
+        case '1': quirk.core = atoi(optarg); break;
+        case 'e': quirk.refusal = atoi(optarg); break;
+        case 'g': quirk.page_size = strtoul(optarg, NULL, 10); break;
         case 'r': folder = optarg; break;
         case 'P': probe[0] = optarg; break;
+        case 'a': probe[1] = optarg; break;
         case 't': limits.milliseconds = strtoull(optarg, NULL, 10); break;
         case 'm': limits.memory = strtoull(optarg, NULL, 10); break;
         case 'p': limits.tasks = strtoull(optarg, NULL, 10); break;

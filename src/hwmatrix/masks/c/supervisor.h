@@ -50,6 +50,15 @@ struct mask {
     const char *log_folder; /* If set, QEMU logs system calls and signals there. */
 };
 
+/* What the supervisor does for the cell's quirk. At most one field is set. */
+struct quirk {
+    int core;                /* Which of the allowed cores is the cell's only one, or -1. */
+    int refusal;             /* The error number that new system calls get. */
+    unsigned long page_size; /* The size of page that QEMU is to give. */
+};
+extern struct quirk quirk;
+#define PAGE_LOG "/hwmatrix-page-log" /* No such file is made: quirks.c takes what QEMU writes to it. */
+
 /* A stopped process's memory. `failed` stays set, so that one check covers many accesses. */
 struct memory {
     int fd;
@@ -86,6 +95,11 @@ const char *begin_native_task(struct task *task);
 const char *inherit_native_task(struct task *parent, struct task *child);
 const char *on_native_stop(struct task *task, int event, int *signal);
 const char *end_native_task(struct task *task);
+
+/* quirks.c */
+bool enter_quirk(void);
+void begin_quirky_program(const struct task *task);
+bool answer_for_quirk(const struct task *task);
 
 /* site.c */
 void report_illegal_instruction(const struct task *task, const struct mask *mask, int events);

@@ -12,7 +12,7 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
-from hwmatrix.runtimes.jvm import classes, javacpp, suite_start
+from hwmatrix.runtimes.jvm import classes, javacpp, library_path, suite_start
 from hwmatrix.runtimes.jvm.builds.source import JavaBuild
 from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
@@ -55,6 +55,7 @@ class Jvm(Runtime):
         "junit", package="org.junit.jupiter:junit-jupiter or junit:junit", takes_filter=True
     )
     version_command = "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version"
+    unpacked_ahead = (f"{paths.FRAMEWORK}/{library_path.FOLDER}",)
     package_support = JvmPackages()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:

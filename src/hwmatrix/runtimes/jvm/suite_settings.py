@@ -33,6 +33,13 @@ class SuiteSettings(BaseModel):
         folders = ["", *(each.removeprefix(TEMPORARY_FOLDER_OPTION) for each in named)]
         return [posixpath.normpath(posixpath.join(self.working_folder, each)) for each in folders]
 
+    def without_own_folders(self) -> "SuiteSettings":
+        """Return the settings without those that move the temporary folder or the home folder."""
+        options, names = (TEMPORARY_FOLDER_OPTION, "-Duser.home="), ("TMPDIR", "HOME", "XDG_CACHE_HOME")
+        arguments = [each for each in self.jvm_arguments if not each.startswith(options)]
+        variables = {name: value for name, value in self.environment.items() if name not in names}
+        return self.model_copy(update={"jvm_arguments": arguments, "environment": variables})
+
 
 def read_suite_settings(framework: Layer) -> SuiteSettings | None:
     """Return the settings of a framework that comes from a `java_build`, or else None."""

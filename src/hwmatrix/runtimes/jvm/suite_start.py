@@ -35,6 +35,8 @@ def write_start_files(files: Path, support: Path, framework: Layer, reproducer: 
         for folder in settings.folders_to_make:
             if PurePosixPath(folder).is_relative_to(paths.WORKING_FOLDER):
                 on_host(folder).mkdir(parents=True, exist_ok=True)
+        if reproducer.keeps_machine_folders:
+            settings = settings.without_own_folders()
         script = _script(settings, reproducer)
     (support / PurePosixPath(START_SCRIPT).name).write_text(script, encoding="utf-8")
     roots = [on_host(path) for path in reproducer.suite_paths]

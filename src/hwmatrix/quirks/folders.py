@@ -1,0 +1,46 @@
+"""The quirks that restrict what a program may do in a folder."""
+
+from collections.abc import Mapping
+
+from hwmatrix.isa.arch import Cpu
+from hwmatrix.layers import paths
+from hwmatrix.masks.mask import Mask
+from hwmatrix.quirks.quirk import Quirk, Readings, outcome_of
+
+_NO_CODE = "write ok, map as code EPERM, run EACCES"
+
+
+def _describe(readings: Readings, folder: str) -> str:
+    write, mapping, run = (outcome_of(readings, f"{step}:{folder}") for step in ("write", "map", "run"))
+    # The probe's file is empty, so ENOEXEC shows that the kernel was willing to run it.
+    rest = f", map as code {mapping}, run {'ok' if run == 'ENOEXEC' else run}"
+    return f"write {write}{rest if write == 'ok' else ''}"
+
+
+class NoexecTmp(Quirk):
+    """Hardening guides mount all three temporary folders so, which leaves a program none to fall back on."""
+
+    name = "noexec-tmp"
+    condition = "with a noexec temporary folder"
+    noexec_folders = paths.TEMPORARY_FOLDERS
+    probe_subject = "folders"
+    expected: Mapping[str, str] = dict.fromkeys(paths.TEMPORARY_FOLDERS, _NO_CODE)
+
+    def refusal(self, cpu: Cpu, mask: Mask) -> str | None:
+        if mask.emulates:
+            return "QEMU loads libraries even from a noexec folder, so it cannot provide noexec-tmp"
+        return None
+
+    def observe(self, readings: Readings) -> dict[str, str]:
+        return {folder: _describe(readings, folder) for folder in self.expected}
+
+
+class ReadOnlyHome(Quirk):
+    name = "read-only-home"
+    condition = "with a read-only home folder"
+    read_only_folders = (paths.HOME,)
+    probe_subject = "folders"
+    expected: Mapping[str, str] = {paths.HOME: "write EROFS"}
+
+    def observe(self, readings: Readings) -> dict[str, str]:
+        return {paths.HOME: _describe(readings, paths.HOME)}

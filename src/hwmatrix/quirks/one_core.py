@@ -1,0 +1,89 @@
+"""The quirk of a machine with a single core.
+
+The supervisor pins the cell to one real core, and answers the system calls that would tell its number.
+This module chooses the core, and writes the files in which the kernel describes its cores.
+"""
+
+import itertools
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from hwmatrix.quirks.quirk import Quirk, Readings
+
+_CPUS = "/sys/devices/system/cpu"
+_TOPOLOGY = {
+    **dict.fromkeys(("core_id", "physical_package_id", "die_id"), "0"),
+    **dict.fromkeys(("core_cpus", "core_siblings", "die_cpus", "package_cpus", "thread_siblings"), "1"),
+}
+_OF_A_CACHE = ("level", "type", "size", "coherency_line_size", "number_of_sets", "ways_of_associativity")
+
+
+class OneCore(Quirk):
+    name = "one-core"
+    condition = "on one core"
+    processors = 1
+    probe_subject = "cores"
+    expected: Mapping[str, str] = {
+        "cores in sched_getaffinity": "1",
+        "cores in /proc/cpuinfo": "1",
+        "cores in /proc/stat": "1",
+        "online in /sys": "0",
+        "possible in /sys": "0",
+        "number from getcpu": "0",
+        "pinned": "yes",
+    }
+
+    def __init__(self) -> None:
+        self._turns_in_use: set[int] = set()
+        self._lock = threading.Lock()
+
+    def files(self) -> Mapping[str, str]:
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        cpuinfo = re.sub(r"(?m)^((?:siblings|cpu cores)\s*:).*", r"\1 1", first)
+        stat = re.sub(r"(?m)^cpu\d+ .*\n", "", Path("/proc/stat").read_text())
+        total, _, rest = stat.partition("\n")
+        only_core = total.replace("cpu ", "cpu0", 1)
+        return {"/proc/cpuinfo": f"{cpuinfo}\n\n", "/proc/stat": f"{total}\n{only_core}\n{rest}"}
+
+    def folders(self) -> Mapping[str, Mapping[str, str]]:
+        files = dict.fromkeys(("online", "possible", "present", "kernel_max"), "0") | {"offline": ""}
+        for name, value in _TOPOLOGY.items():
+            files[f"cpu0/topology/{name}"] = value
+            if not name.endswith("_id"):
+                files[f"cpu0/topology/{name}_list"] = "0"
+        for cache in Path(_CPUS).glob("cpu0/cache/index*"):  # Numerical libraries size their blocks by these.
+            folder = cache.relative_to(_CPUS)
+            files |= {f"{folder}/shared_cpu_list": "0", f"{folder}/shared_cpu_map": "1"}
+            for path in filter(Path.exists, map(cache.joinpath, _OF_A_CACHE)):
+                files[f"{folder}/{path.name}"] = path.read_text().strip()
+        return {_CPUS: {name: f"{text}\n" for name, text in files.items()}}
+
+    @contextmanager
+    def supervisor_arguments(self) -> Iterator[list[str]]:
+        """Give cells that run at the same time different cores. Each run starts counting somewhere else."""
+        with self._lock:
+            turn = next(number for number in itertools.count() if number not in self._turns_in_use)
+            self._turns_in_use.add(turn)
+        try:
+            yield ["-1", str(os.getpid() + turn)]
+        finally:
+            with self._lock:
+                self._turns_in_use.remove(turn)
+
+    def observe(self, readings: Readings) -> dict[str, str]:
+        def lines(path: str, pattern: str) -> int:
+            return sum(1 for line in readings[path] if re.match(pattern, line))
+
+        return {
+            "cores in sched_getaffinity": "".join(readings["affinity"]),
+            "cores in /proc/cpuinfo": str(lines("/proc/cpuinfo", r"processor\s*:")),
+            "cores in /proc/stat": str(lines("/proc/stat", r"cpu\d")),
+            "online in /sys": "".join(readings[f"{_CPUS}/online"]),
+            "possible in /sys": "".join(readings[f"{_CPUS}/possible"]),
+            "number from getcpu": "".join(readings["core"]),
+            "pinned": "yes" if lines("/proc/self/status", r"Cpus_allowed_list:\s+\d+$") else "no",
+        }

@@ -1,0 +1,76 @@
+"""The `Quirk` type: what one value of the `quirk` axis changes in a cell, and how that is proved."""
+
+import errno
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from hwmatrix.isa.arch import Cpu
+from hwmatrix.masks.mask import Mask
+
+Readings = Mapping[str, Sequence[str]]
+"""What masks/c/quirk_probe.c printed, by the name of each fact. A file gives a value for each line."""
+
+
+class Quirk:
+    """This base class is the absence of a quirk."""
+
+    name: str = "none"
+    condition: str = "without a quirk"
+    """It completes "works" or "not" in the support table."""
+
+    noexec_folders: Sequence[str] = ()
+    read_only_folders: Sequence[str] = ()
+    processors: int | None = None
+    """The number of cores that the cell has, if it is not the host's."""
+
+    probe_subject: str | None = None
+    """What the probe is told to look at."""
+    expected: Mapping[str, str] = {}
+    """What `observe` must find."""
+
+    @property
+    def restricts_folders(self) -> bool:
+        """Whether a program must be left to unpack its own libraries, into the machine's own folders."""
+        return bool(self.noexec_folders or self.read_only_folders)
+
+    def refusal(self, cpu: Cpu, mask: Mask) -> str | None:
+        """Say why this quirk cannot be made true on a CPU under a mask, or return None if it can."""
+        return None
+
+    def adapt(self, mask: Mask) -> Mask:
+        """Return the form of a mask that it needs."""
+        return mask
+
+    def files(self) -> Mapping[str, str]:
+        """Return the text of files that replace the kernel's, keyed by their path in the cell."""
+        return {}
+
+    def folders(self) -> Mapping[str, Mapping[str, str]]:
+        """Return whole folders that replace the kernel's, each as the text of its files by relative path."""
+        return {}
+
+    def supervisor_arguments(self) -> AbstractContextManager[list[str]]:
+        """Give the arguments for one launch. What they claim, such as a core, is held within the block."""
+        return nullcontext([])
+
+    def observe(self, readings: Readings) -> dict[str, str]:
+        """Put what the probe printed into the terms of `expected`."""
+        return {}
+
+
+def read_readings(probe: str) -> Readings:
+    readings: dict[str, list[str]] = defaultdict(list)
+    for line in probe.split("\n"):
+        if line.startswith("quirk "):
+            fact, _, value = line.removeprefix("quirk ").partition(" ")
+            readings[fact].append(value)
+    return readings
+
+
+def outcome_of(readings: Readings, call: str) -> str:
+    """Say how a system call of the probe's ended: `ok`, or the name of its error, such as `EPERM`."""
+    if not readings.get(call):
+        return "not tried"
+    number = int(readings[call][0])
+    return errno.errorcode.get(number, str(number)) if number else "ok"
