@@ -21,6 +21,7 @@ from hwmatrix.runtimes.jvm.runtime import Jvm
 
 AVX2 = "vpbroadcastq %%xmm0, %%ymm0"
 IDLE = 'void idle(void) { __asm__ volatile("vpbroadcastq %xmm0, %ymm0"); }'
+CLOCK = "#include <time.h>\nint f(void) { return clock_gettime(0, 0); }"
 TOO_OLD = Diagnosis(kind="symbol-version", summary="It lacks the version GLIBC_2.23.")
 
 
@@ -98,6 +99,12 @@ def test_a_deliberate_trap_is_no_matter_of_cpus(code, is_the_cpu):
     assert (failure_apart_from_the_cpu(cell) is None) == is_the_cpu
 
 
+def test_native_files_for_other_platforms_alone_show_no_oldest_cpu():
+    found = needs()
+    found.native_files.only_for = ["linux-aarch64"]
+    assert headline(found, {"a": found}).endswith("not shown: its native files are only for linux-aarch64")
+
+
 def test_against_names_a_cause_that_is_not_the_cpu():
     (need,) = added_needs(needs(None, failure=TOO_OLD), needs(), Jvm().axis)
     assert ("GLIBC_2.23" in need, "Haswell" in need) == (True, False)
@@ -138,21 +145,25 @@ def lazy_wheel(folder, name="lazy", start=""):
 def test_a_gate_says_what_each_import_loaded_and_scans_the_rest(tmp_path):
     dist = tmp_path / "dist"
     lazy_wheel(dist)
-    harmless = shared("#include <time.h>\nint f(void) { return clock_gettime(0, 0); }", dist / "h.so")
+    harmless = shared(CLOCK, dist / "h.so")
     make_wheel(dist, "harmless", {"harmless/__init__.py": "", "harmless/libcore.so": harmless})
     files = {"part/libcore.so": harmless, "part/libcore.so.1": harmless}
     make_wheel(dist, "part", files | {"part/__init__.py": LOADER, "part/b.so": shared(IDLE, dist / "b.so")})
     make_wheel(dist, "front", {"front.py": ""}, fields="Requires-Dist: lazy\n")
     make_wheel(dist, "cut", {"cut/__init__.py": "", "cut/libcore.so": harmless.read_bytes()[:2000]})
+    for_arm = compile_c(CLOCK, dist / "arm.so", "-shared", "-fPIC", target="aarch64-linux-gnu.2.17")
+    make_wheel(dist, "arm", {"arm/__init__.py": "", "arm/libcore.so": for_arm})
     lines = text(tmp_path, "dist", "--cpu", "Nehalem", "--cpu", "host", "--os", "debian-13", code=3)
     assert lines[0].endswith("Nehalem host Native files loaded Needs")
-    assert {line.split("-")[0]: line.partition("debian-13 ")[2] for line in lines[1:6]} == {
+    assert {line.split("-")[0]: line.partition("debian-13 ")[2] for line in lines[1:7]} == {
+        "dist/arm": "not tried not tried - -",
         "dist/cut": "not tried not tried 0 of 1 -",
         "dist/front": "not tried pass 0 of 1 -",
         "dist/harmless": "pass pass 0 of 1 GLIBC_2.17",
         "dist/lazy": "not tried pass 0 of 1 -",
         "dist/part": "pass pass 2 of 3 GLIBC_2.17",
     }
+    assert any("its native files are only for linux-aarch64" in line for line in lines)
     assert any("lazy/libcore.so was not loaded, and its load-time code needs avx2" in line for line in lines)
 
 

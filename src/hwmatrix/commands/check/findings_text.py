@@ -16,6 +16,8 @@ def how_many_loaded(native: NativeFiles) -> str:
 
 
 def why_none_ran(native: NativeFiles) -> str:
+    if native.only_for:
+        return f"its native files are only for {', '.join(native.only_for)}"
     if native.recorded:
         return "none of its native files was loaded"
     return "it left no record of which native files were loaded"
@@ -34,6 +36,8 @@ def why_a_pass_shows_too_little(native: NativeFiles, cpu: str) -> str | None:
     if not native.none_ran:
         return None
     start = f"it passes, but {why_none_ran(native)}"
+    if native.only_for:
+        return start
     if features := " ".join(_lacking(cpu, [each for file in native.not_loaded for each in file.contains])):
         return f"{start}, and they hold instructions of {features}"
     return None if all(file.scanned for file in native.not_loaded) else f"{start}, and not all were scanned"

@@ -111,7 +111,7 @@ def judge_row(
         answer = _judge_cell(cell, machine)
         doubt = why_a_pass_shows_too_little(row.native_files, cell.axes["cpu"]) if import_only else None
         if answer.outcome is Outcome.PASS and doubt:
-            return Answer(outcome=Outcome.NOT_TRIED, reason=f"{doubt}; try that code with --run")
+            return Answer(outcome=Outcome.NOT_TRIED, reason=f"{doubt}; give a real call with --run")
         return answer
 
     if machines:

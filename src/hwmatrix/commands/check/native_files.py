@@ -1,7 +1,7 @@
 """Finds which of a package's native files its cells loaded, and scans the others."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BufferedIOBase
@@ -41,6 +41,8 @@ class NativeFiles(BaseModel):
     """Whether a passing cell recorded what it had loaded."""
     loaded: list[str] = []
     not_loaded: list[UnloadedFile] = []
+    only_for: list[str] = []
+    """The platforms that it has native files for, if it has none for the cell's."""
     glibc: str | None = None
     glibcxx: str | None = None
     floor_set_by: dict[str, str] = {}
@@ -53,7 +55,7 @@ class NativeFiles(BaseModel):
     @property
     def none_ran(self) -> bool:
         """Whether there is native code, and nothing shows that any of it was loaded."""
-        return bool(self.not_loaded) and not self.loaded
+        return bool(self.not_loaded or self.only_for) and not self.loaded
 
     @property
     def floor(self) -> list[str]:
@@ -67,6 +69,7 @@ class NativeFiles(BaseModel):
         joined = cls(
             recorded=all(part.recorded for part in parts),
             loaded=list(dict.fromkeys(path for part in parts for path in part.loaded)),
+            only_for=sorted({platform for part in parts for platform in part.only_for}),
             glibc=newest(part.glibc for part in parts),
             glibcxx=newest(part.glibcxx for part in parts),
         )
@@ -85,7 +88,7 @@ class _File(NamedTuple):
 
 def survey(prepared: PreparedPackage, cells: Sequence[CellResult]) -> NativeFiles:
     """Hold the package's files against what the passing cells loaded. If none passed, scan no code."""
-    files = dict(_read_files(prepared))
+    files, other_platforms = _read_files(prepared)
     passing = list(filter(passed, cells))
     record = [path for cell in passing for path in _record_in(prepared.template.output_of(cell))]
     support = prepared.installed.package.support
@@ -97,6 +100,7 @@ def survey(prepared: PreparedPackage, cells: Sequence[CellResult]) -> NativeFile
     scanned = _scan(prepared, rest) if passing else {}
     found = NativeFiles(
         recorded=bool(record),
+        only_for=[] if files else other_platforms,
         loaded=[path for path in files if path not in rest],
         not_loaded=[_unloaded(path, scanned.get(file.sha256), files) for path, file in rest.items()],
     )
@@ -116,22 +120,26 @@ def _hash(stream: IO[bytes]) -> str:
     return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
 
 
-def _read_files(prepared: PreparedPackage) -> Iterator[tuple[str, _File]]:
-    """Yield the package's ELF files that are for the cell's architecture and C library, or are damaged."""
+def _read_files(prepared: PreparedPackage) -> tuple[dict[str, _File], list[str]]:
+    """Return the package's ELF files that are for the cell's platform, and the platforms of the others."""
     installed, platform = prepared.installed, prepared.platform
     on_linux = with_glibc, with_musl = f"linux-{platform.arch}", f"linux-musl-{platform.arch}"
     wanted = with_glibc if platform.system.glibc else with_musl
+    files, others = {}, set()
     for path, stream in installed.package.support.native_files(installed):
         try:
             binary = elf.Elf(stream)
             headers, code_bytes = read_headers(binary, path), sum(size for _, size in binary.code)
         except elf.DAMAGE:
-            headers, code_bytes = Library(path=path, arch=platform.arch.name, platform=wanted), 0
-        else:
-            suits_either_libc = not headers.needed and headers.platform in on_linux
-            if not binary.is_loadable or not (headers.platform == wanted or suits_either_libc):
-                continue
-        yield path, _File(headers, _hash(stream), code_bytes)
+            damaged = Library(path=path, arch=platform.arch.name, platform=wanted)
+            files[path] = _File(damaged, _hash(stream), 0)
+            continue
+        suits_either_libc = not headers.needed and headers.platform in on_linux
+        if binary.is_loadable and (headers.platform == wanted or suits_either_libc):
+            files[path] = _File(headers, _hash(stream), code_bytes)
+        elif headers.needed:  # Firmware and GPU code are ELF files too, but need no library.
+            others.add(headers.platform)
+    return files, sorted(others)
 
 
 def _scan(prepared: PreparedPackage, files: dict[str, _File]) -> dict[str, Library]:

@@ -22,7 +22,7 @@ def describe_needs(release: ReleaseNeeds, runtime: Runtime) -> Iterator[str]:
     found, first = release.summary, next(iter(release.by_platform.values()))
     cpus = ARCHES[found.arch].generations
     label, _, answer = found.headline.partition(": ")
-    needs_nothing = found.oldest_cpu == cpus[0] and not found.native_files.not_loaded
+    needs_nothing = found.oldest_cpu == cpus[0] == answer
     rows = {
         label: answer,
         "Requires": " ".join(found.requires) or (needs_nothing and f"nothing beyond {cpus[0]}"),
@@ -52,12 +52,9 @@ def _describe_file(file: FileNeeds, runtime: Runtime) -> str:
         return f"not tried: {' '.join(file.reason.split())}"
     native = file.native_files
     if file.oldest_cpu:
-        loaded = (
-            f"{how_many_loaded(native)} native files loaded"
-            if native.total
-            else "no native file for this platform"
-        )
-        answer = f"{'passes' if native.not_loaded else 'works'} from {file.oldest_cpu} on; {loaded}"
+        verb = "passes" if native.not_loaded or native.only_for else "works"
+        loaded = f"{how_many_loaded(native)} native files" if native.total else "no native file"
+        answer = f"{verb} from {file.oldest_cpu} on; {loaded} loaded"
     else:
         answer = f"does not work ({file.failure.kind})" if file.failure else "works on no CPU that was tried"
     needs = f"; requires {' '.join(file.requires)}" if file.requires else ""
