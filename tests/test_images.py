@@ -67,7 +67,7 @@ def program(common_layers):
 def with_daemon(program, tiny_root, tmp_path, monkeypatch):
     """A registry, which also serves the short names, and a private cache."""
     monkeypatch.setenv("HWMATRIX_CACHE", str(link_cache(tmp_path / "cache", without="digest-*")))
-    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    monkeypatch.setenv("DOCKER_CONFIG", str(write_files(tmp_path / "docker", {"config.json": "{}"})))
     started = Registry(program, tmp_path / "registry", tiny_root)
     monkeypatch.setenv("HWMATRIX_IMAGE_MIRROR", started.host)
     yield started
@@ -196,7 +196,9 @@ def behind_a_login(registry, statuses):
         server.shutdown()
 
 
-def test_the_users_login_is_used_and_a_refusal_is_never_answered_from_the_cache(registry, tmp_path):
+def test_the_users_login_is_used_and_a_refusal_is_never_answered_from_the_cache(
+    registry, tmp_path, monkeypatch
+):
     registry.push("app:1")
     with behind_a_login(registry, {"me:right": 200, "me:limited": 403}) as host:
 
@@ -209,6 +211,15 @@ def test_the_users_login_is_used_and_a_refusal_is_never_answered_from_the_cache(
         for login, status in ((b"me:expired", "401 Unauthorized"), (b"me:limited", "403 Forbidden")):
             with pytest.raises(CellError, match=f"refused .* with {status}; log in"):
                 pull_with(login)
+
+        pull_with(b"me:right")
+        as_podman_has_it = write_files(
+            tmp_path, {"run/containers/auth.json": tmp_path / "docker/config.json"}
+        )
+        (tmp_path / "docker/config.json").unlink()
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("XDG_RUNTIME_DIR", str(as_podman_has_it / "run"))
+        assert build_system(f"image:{host}/app:1", tmp_path).notes == ()
 
 
 def test_a_registry_that_never_answers_is_given_up(registry, tmp_path, monkeypatch):

@@ -83,8 +83,10 @@ def test_a_damaged_header_or_checksum_is_refused(tmp_path):
 def test_a_root_past_the_limit_is_refused_before_it_is_written(tmp_path):
     huge = tarfile.TarInfo("huge")
     huge.size = unpacking.MAX_BYTES + 1
-    with pytest.raises(CellError, match="which is the limit"):
-        unpack(tmp_path, huge.tobuf(tarfile.GNU_FORMAT))
+    deep = {"d/" * 150 + "f": b"", "in": Link("d/" * 150), "in/" + "d/" * 150 + "f": b""}
+    for content in (huge.tobuf(tarfile.GNU_FORMAT), tar_bytes({"d/" * 1500 + "f": b""}), tar_bytes(deep)):
+        with pytest.raises(CellError, match="which is the limit"):
+            unpack(tmp_path, content)
 
 
 PATHS = st.lists(st.sampled_from(["a", "b", "kept", "OUTSIDE", "..", ".wh.kept", ".wh..wh..opq"]), max_size=3)

@@ -10,7 +10,7 @@ from pathlib import Path
 from hwmatrix.base.files import remove_tree
 from hwmatrix.errors import CellError
 
-_MAX_LINKS = 40
+_MAX_LINKS, _MAX_DEPTH = 40, 200
 
 
 def inside(root: Path, path: str) -> Path:
@@ -31,7 +31,14 @@ def inside(root: Path, path: str) -> Path:
                 raise CellError(f"its /{path.lstrip('/')} is behind links that form a circle")
             done = [] if target.startswith("/") else done
             waiting += target.split("/")[::-1]
+    require_shallow(len(done))
     return root.joinpath(*done)
+
+
+def require_shallow(depth: int) -> None:
+    """Refuse a tree that Python's own functions could neither make nor delete."""
+    if depth > _MAX_DEPTH:
+        raise CellError(f"it has folders more than {_MAX_DEPTH} deep, which is the limit")
 
 
 def entry(root: Path, path: str) -> Path:

@@ -11,6 +11,7 @@ from hwmatrix.base.files import file_hash
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch.unpacking import FILLED_BY_THE_KERNEL, plain_mode, require_within_limits
 from hwmatrix.layers.origins import file_stamp
+from hwmatrix.layers.root_paths import require_shallow
 
 _hashes: dict[tuple[object, ...], str] = {}
 
@@ -62,6 +63,7 @@ def _entries(source: Path) -> Iterator[tuple[str, int]]:
         status = (source / name).lstat()
         count, size = count + 1, size + status.st_size
         require_within_limits(count, size)
+        require_shallow(name.count("/"))
         if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
             yield name, status.st_mode
         if stat.S_ISDIR(status.st_mode):

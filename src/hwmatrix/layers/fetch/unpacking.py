@@ -39,20 +39,20 @@ _OPENERS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
     b"\x28\xb5\x2f\xfd": zstd.ZstdFile,
 }
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError)
-_IMPOSSIBLE_HEADER = (ValueError, OverflowError, RecursionError)
+_IMPOSSIBLE_HEADER = (ValueError, OverflowError, RecursionError, MemoryError)
 _CHUNK = 1 << 20
 
 
 class _Member(tarfile.TarInfo):
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
         """Read a header. tarfile would take one that is missing or damaged for the end of the archive."""
         try:
-            return super().frombuf(buf, encoding, errors)
+            return super().fromtarfile(tar)
         except tarfile.HeaderError as error:
-            if buf == bytes(tarfile.BLOCKSIZE):
+            if type(error).__name__ == "EOFHeaderError":  # The real end mark. Its class is not public.
                 raise
-            raise tarfile.ReadError(error if len(buf) == tarfile.BLOCKSIZE else "it ends too early") from None
+            raise tarfile.ReadError(error) from None
 
 
 class _Deletions:
