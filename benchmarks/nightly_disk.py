@@ -71,7 +71,7 @@ def estimate(layers: LayerStore, project: Project, cells: Sequence[Cell], restor
         system, runtime = machine.root.system, machine.root.runtime
         name, arch = cell.axes["framework"], parse_cpu(cell.axes["cpu"]).arch
         recipe, version = project.matrix.recipe_for(name, arch, cell.axes), cell.axes[cell.runtime.name]
-        framework = recipe.layer(layers, name, version, arch, system.manifest.glibc, project.folder)
+        framework = recipe.layer(layers, name, version, arch, system, project.folder)
         framework_folders.add(framework.files)
         image_parts |= {("base", system.files), (system.digest, runtime.files)}
         unpacked.append(native_size(framework.files))

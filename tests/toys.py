@@ -41,7 +41,7 @@ class Awk(Runtime):
     axis = Axis("awk", title="Awk", noun="the Awk version", default="1.3", id_prefix="awk", version_of=str)
     suffix = ".awk"
     sources = (AwkLibraries,)
-    version_command = "toy-awk -W version 2>&1 | sed 's/^mawk/awk version/'"
+    version_command = ("sh", "-c", "toy-awk -W version 2>&1 | sed 's/^mawk/awk version/'")
 
     def layer(self, layers, version, arch):
         def fill(build):

@@ -39,6 +39,8 @@ HELPERS = {
     "probe-aarch64": ("aarch64-linux-none", ["probe_aarch64.c", "quirk_probe.c", *NO_LIBC]),
     "system-probe-x86_64": ("x86_64-linux-gnu.2.17", DYNAMIC),
     "system-probe-aarch64": ("aarch64-linux-gnu.2.17", DYNAMIC),
+    "system-probe-musl-x86_64": ("x86_64-linux-musl", [*DYNAMIC, "-dynamic"]),
+    "system-probe-musl-aarch64": ("aarch64-linux-musl", [*DYNAMIC, "-dynamic"]),
 }
 
 

@@ -17,7 +17,7 @@ from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.masks.mask import Mask
 from hwmatrix.quirks.quirk import Quirk, read_readings
-from hwmatrix.runtimes.runtime import Runtime
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 Proof = dict[str, JsonValue]
 
@@ -63,28 +63,32 @@ def known_leak(mask: Mask, cpu: Cpu, probe: str) -> str | None:
 def software_job(stack: LayerStack, axes: dict[str, str]) -> Job:
     """Asks the system, the CUDA libraries and the runtime about themselves, under the mask."""
     cpu = parse_cpu(axes["cpu"])
-    script = f"{paths.HELPERS}/system-probe-{cpu.arch.qemu_name} && exec {stack.runtime.version_command}"
-    return Job(stack, cpu, ["/bin/sh", "-c", script])
+    probe = f"system-probe-{'' if stack.root.system.manifest.glibc else 'musl-'}{cpu.arch.qemu_name}"
+    return Job(stack, cpu, [f"{paths.HELPERS}/{probe}", *stack.runtime.version_command])
 
 
 def prove_software(
     stack: LayerStack, axes: dict[str, str], cuda_errors: Mapping[str, int], recording: Recording
 ) -> Proof:
     prove_cpu(stack.mask, parse_cpu(axes["cpu"]), recording.probe)
-    output, version = recording.observation.output, _prove_runtime(stack.runtime, axes, recording)
-    glibc = re.findall(r"^glibc (\S+)", output, re.MULTILINE)[0]
-    if glibc != stack.root.system.manifest.glibc:
-        raise CellError(f"the proof failed: the cell has glibc {glibc}, which is not that of {axes['os']}")
+    output, version = recording.observation.output, _prove_runtime(stack, axes, recording)
+    libc = re.search(r"^(glibc|musl) (\S+)", output, re.MULTILINE)
+    if not libc or libc[0] != str(stack.root.system.manifest.libc):
+        seen = libc[0] if libc else "an unknown C library"
+        raise CellError(f"the proof failed: the cell has {seen}, which is not that of {axes['os']}")
     return {
         **version,
-        "glibc": glibc,
+        libc[1]: libc[2],
         "cuda": _prove_cuda(parse_cuda(axes["cuda"]), cuda_errors, output),
     }
 
 
-def _prove_runtime(runtime: Runtime, axes: Mapping[str, str], recording: Recording) -> Proof:
+def _prove_runtime(stack: LayerStack, axes: Mapping[str, str], recording: Recording) -> Proof:
     """Hold the running version against the cell's. A letter after it, as in 3.14t, names a kind of build."""
-    output, asked = recording.observation.output, runtime.version_in(axes)
+    runtime, output = stack.runtime, recording.observation.output
+    asked = runtime.version_in(axes)
+    if asked == SYSTEM:  # Its packages were chosen for the version that its layer records.
+        (asked,) = (package.version for package in stack.root.runtime.manifest.packages.values())
     found = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)([a-z]\b)?', output, re.MULTILINE)
     if recording.trouble or recording.observation.exit_code != 0 or (asked and not found):
         why = recording.trouble or "\n".join(output.strip().splitlines()[-4:])

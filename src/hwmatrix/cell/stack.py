@@ -79,10 +79,16 @@ def machine_stack(
     with _suggesting_exclude(axes, "os", *["framework"] * bool(apt)):
         named = parse_os(axes["os"])
         system = system_layer(layers, named.with_packages(apt) if apt else named, cpu.arch, project_folder)
+    version = runtime.version_in(axes)
+    with _suggesting_exclude(axes, runtime.name, "os", *["framework"] * bool(apt)):
+        own = runtime.systems_own(layers, version, system, cpu.arch)
     with _suggesting_exclude(axes, runtime.name):
-        root = Root(system, runtime.layer(layers, runtime.version_in(axes), cpu.arch), runtime.name)
+        root = Root(system, own.layer if own else runtime.layer(layers, version, cpu.arch), runtime.name)
     mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
     if cuda.parts and cuda.driver != "simulated":
+        with _suggesting_exclude(axes, "cuda", "os"):
+            if not system.manifest.glibc:
+                raise NotPublishedError(f"NVIDIA's libraries need glibc, and {system.name} has musl")
         with _suggesting_exclude(axes, "cuda"):
             mounted[paths.CUDA] = cuda_layer(layers, cuda, cpu.arch)
     devices = tuple(gpu_devices()) if cuda.driver == "gpu" else ()
@@ -98,14 +104,13 @@ def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     machine = machine_stack(layers, cell.axes, project.folder, cell.mask, recipe.apt)
     in_recipe = [axis for axis in project.matrix.own_axes_of(name) if axis in cell.axes]
     with _suggesting_exclude(cell.axes, "framework", *runtime.framework_depends_on, *in_recipe):
-        glibc = machine.root.system.manifest.glibc
-        framework = recipe.layer(layers, name, version, arch, glibc, project.folder)
+        framework = recipe.layer(layers, name, version, arch, machine.root.system, project.folder)
     if recipe.apt and not framework.manifest.packages:
         require_labelled_version(name, machine.root.system.manifest)
 
-    own = {paths.FRAMEWORK: framework}
+    own, on_host = {paths.FRAMEWORK: framework}, host_version(layers, machine, cell)
     if cell.scenario.is_run_by(runtime) and (
-        built := runtime.reproducer_layer(layers, cell.scenario.reproducer, version, framework)
+        built := runtime.reproducer_layer(layers, cell.scenario.reproducer, on_host, framework)
     ):
         own = {paths.REPRODUCER: built} | own  # Its classes come first on the class path.
     if parse_cuda(cell.axes["cuda"]).driver == "simulated":
@@ -113,6 +118,13 @@ def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
 
         own[paths.CUDA] = simulated_layer(layers, framework, cell.scenario.spec.cuda_errors, arch)
     return replace(machine, mounted=own | machine.mounted)
+
+
+def host_version(layers: LayerStore, machine: LayerStack, cell: Cell) -> str:
+    """Return the version of the runtime that compiles for a cell on the host. It is never `system`."""
+    version, arch = cell.runtime.version_in(cell.axes), parse_cpu(cell.axes["cpu"]).arch
+    own = cell.runtime.systems_own(layers, version, machine.root.system, arch)
+    return own.stand_in if own else version
 
 
 @contextmanager

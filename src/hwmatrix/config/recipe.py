@@ -146,11 +146,13 @@ class Recipe(Extensible, frozen=True):
         return recipe
 
     def layer(
-        self, layers: LayerStore, framework: str, runtime_version: str, arch: Arch, glibc: str, folder: Path
+        self, layers: LayerStore, framework: str, version: str, arch: Arch, system: Layer, folder: Path
     ) -> Layer:
-        """Return the layer with the recipe's packages. The arguments are the fields of `Target`."""
+        """Return the layer with the recipe's packages. `version` is its runtime's, and may be `system`."""
         recipe_arch = ARCHES.get(self.arch or "")
-        target = Target(framework, runtime_version, arch, glibc, folder, recipe_arch, self._own_values)
+        own = self.runtime.systems_own(layers, version, system, arch) if version else None
+        version, libc = (own.version, own.libc) if own else (version, system.manifest.libc)
+        target = Target(framework, version, arch, libc, folder, recipe_arch, self._own_values, own)
         layer = self.runtime.framework_layer(layers, self.sources, target)
         require_labelled_version(framework, layer.manifest)
         return layer

@@ -77,6 +77,8 @@ class LayerStore:
         """The names of lock entries that have turned out to be the user's own builds."""
         self.resolved = Lock()
         """What this run's layers turned out to hold."""
+        self.run_in_system: Callable[[Layer, Arch, Sequence[str]], str] | None = None
+        """Runs a command in a cell that has only the given system, and returns its output."""
         self._done: OncePerKey[Any] = OncePerKey()
 
     def layer(

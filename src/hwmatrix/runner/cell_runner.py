@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from hwmatrix.base.files import remove_tree
@@ -12,6 +13,7 @@ from hwmatrix.base.text import head_and_tail
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import proof
 from hwmatrix.cell.observation import Observation
+from hwmatrix.cell.questions import run_in_system
 from hwmatrix.cell.restarts import run_to_the_end
 from hwmatrix.cell.setup import reproducer_command, scenario_environment
 from hwmatrix.cell.stack import LayerStack, cell_stack
@@ -223,13 +225,21 @@ def _keep_files(observation: Observation, folder: Path) -> None:
 
 
 @contextmanager
-def open_store(progress: Progress, project: Project | None = None) -> Iterator[LayerStore]:
-    """Open the store of layers, with the versions that the project's lock file pins."""
+def open_store(
+    progress: Progress, project: Project | None = None, engine: str | None = None
+) -> Iterator[LayerStore]:
+    """Open the store of layers, with the versions that the project's lock file pins.
+
+    The engine is opened only for a layer that has to run one of a system's programs.
+    """
     require_supported_host()
     lock = read_lock(lock_path(project.document.path)) if project else Lock()
     with Workspace() as workspace:
         layers = LayerStore(workspace, progress)
         layers.lock = lock
+        layers.run_in_system = partial(
+            run_in_system, layers, engine, project.folder if project else Path.cwd()
+        )
         yield layers
 
 
@@ -239,7 +249,7 @@ def open_cell_runner(
 ) -> Iterator[CellRunner]:
     """Open a runner and its engine. With `reuse`, a stored result stands in for running a cell."""
     with (
-        open_store(progress, project) as layers,
+        open_store(progress, project, engine) as layers,
         closing(open_engine(engine, layers, project.folder)) as opened,
     ):
         yield CellRunner(project, layers, opened, reuse)

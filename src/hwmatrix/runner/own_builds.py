@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from hwmatrix.base.files import files_under, write_atomically
+from hwmatrix.cell.stack import host_version, machine_stack
 from hwmatrix.config.project import Project
 from hwmatrix.config.project_files import files_digest, project_files
 from hwmatrix.config.recipe import Recipe
@@ -26,6 +27,7 @@ from hwmatrix.layers.store import LayerStore, digest
 from hwmatrix.plan.cell import Cell
 from hwmatrix.runner.clean_copy import copy_sources
 from hwmatrix.runtimes.package import uncached_build
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 _logger = logging.getLogger(__name__)
 _LINES_SHOWN = 30
@@ -66,11 +68,20 @@ def _bring_up_to_date(layers: LayerStore, project: Project, cell: Cell, recipe: 
             Path(name).unlink()
         inputs = ""
         try:
-            _build_in_a_copy(layers, project, framework, recipe, cell.runtime.version_in(cell.axes))
+            _build_in_a_copy(
+                layers, project, framework, recipe, _version_to_build_with(layers, project, cell, recipe)
+            )
             inputs = _inputs(project, recipe, _made_since(before, project, recipe))
         finally:  # What a failed build leaves is ours too, and so is replaced by the next one.
             last = _LastBuild(inputs=inputs, made=_made_since(before, project, recipe))
             write_atomically(record, last.model_dump_json().encode())
+
+
+def _version_to_build_with(layers: LayerStore, project: Project, cell: Cell, recipe: Recipe) -> str:
+    version = cell.runtime.version_in(cell.axes)
+    if version != SYSTEM:
+        return version
+    return host_version(layers, machine_stack(layers, cell.axes, project.folder, cell.mask, recipe.apt), cell)
 
 
 def _build_in_a_copy(

@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -51,6 +51,17 @@ class Platform(NamedTuple):
     system: System
     runtime_version: str | None = None
     """It is None where the choice is left to the runtime's `PackageSupport`."""
+    root: "BuiltSystem | None" = None
+    """It is there for a system whose own runtime may be asked for."""
+
+
+@dataclass(frozen=True)
+class BuiltSystem:
+    """The layer of a platform's system."""
+
+    digest: str
+    layer: Layer = field(compare=False)
+    layers: LayerStore = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hwmatrix.axes.axis import Axis
+from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
@@ -14,6 +15,7 @@ from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.package import PackageSupport
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
+from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
 if TYPE_CHECKING:
@@ -95,8 +97,10 @@ class Runtime(ABC):
     sources: Sequence[type[Source]]
     """Where its frameworks' packages come from, in the order of installing."""
     suite_runner: SuiteRunner | None = None
-    version_command: str
-    """A shell command that prints a line such as `python version 3.11.9`."""
+    version_command: Sequence[str]
+    """A command that prints a line such as `python version 3.11.9`."""
+    needs_glibc: bool = False
+    """Whether what `layer` fetches runs only on glibc."""
     framework_depends_on: Sequence[str] = ()
     """The axes that decide, with the framework's version, whether a registry has packages for a cell."""
     unpacked_ahead: Sequence[str] = ()
@@ -117,6 +121,23 @@ class Runtime(ABC):
     @abstractmethod
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         """Return the layer with the runtime itself."""
+
+    def find_in(self, layers: LayerStore, system: Layer, arch: Arch) -> SystemRuntime:
+        """Find the runtime that a system brings itself. Only an axis that accepts `system` needs this."""
+        raise NotImplementedError
+
+    def systems_own(
+        self, layers: LayerStore, version: str, system: Layer, arch: Arch
+    ) -> SystemRuntime | None:
+        """Return the system's own runtime if `version` asks for it. Refuse another that cannot run there."""
+        if version == SYSTEM and self.has_versions:
+            return layers.once((self.name, system.digest), lambda: self.find_in(layers, system, arch))
+        if self.needs_glibc and not system.manifest.glibc:
+            raise NotPublishedError(
+                f"{self.axis.title} {version} comes from conda-forge and needs glibc, but {system.name} has"
+                f" {system.manifest.libc}; use the system's own, with `{self.name}: {SYSTEM}`"
+            )
+        return None
 
     @abstractmethod
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:

@@ -13,7 +13,9 @@ from hwmatrix.base.document import Section
 from hwmatrix.base.text import unknown_name
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build, Recheck
+from hwmatrix.layers.libc import Libc
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.system_runtime import SystemRuntime
 
 PLACEHOLDERS = ("{version}",)
 
@@ -43,14 +45,22 @@ class Target:
     framework: str
     """The value of the `framework` axis."""
     runtime_version: str
+    """It is a real version, and never `system`."""
     arch: Arch
-    glibc: str
+    libc: Libc | None
     folder: Path
     """The folder of the matrix file. Paths in a recipe are relative to it."""
     recipe_arch: Arch | None = None
     """The architecture that the recipe is confined to, if it is confined to one."""
     own_values: Mapping[str, str] = field(default_factory=dict)
     """The values of the user's own axes that the recipe mentions."""
+    system_runtime: SystemRuntime | None = None
+    """The system's own runtime, if the cell uses that."""
+
+    @property
+    def host_version(self) -> str:
+        """Return the version of the runtime that does the installing, on the host."""
+        return self.system_runtime.stand_in if self.system_runtime else self.runtime_version
 
     @property
     def label(self) -> str:

@@ -53,7 +53,10 @@ class Harness:
 def open_harness(
     engine: str | None, progress: Progress, jobs: int | None = None, mask: MaskSetting | None = None
 ) -> Iterator[Harness]:
-    with open_store(progress) as layers, closing(open_engine(engine, layers, Path.cwd())) as opened:
+    with (
+        open_store(progress, engine=engine) as layers,
+        closing(open_engine(engine, layers, Path.cwd())) as opened,
+    ):
         yield Harness(layers, opened, jobs, mask or Harness.mask)
 
 

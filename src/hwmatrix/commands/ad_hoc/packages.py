@@ -16,9 +16,17 @@ from hwmatrix.config.recipe import Recipe
 from hwmatrix.errors import InputError
 from hwmatrix.layers.store import Layer
 from hwmatrix.layers.systems.roots import system_layer
-from hwmatrix.runtimes.package import Installed, Installer, NamedPackage, PackageSupport, Platform
+from hwmatrix.runtimes.package import (
+    BuiltSystem,
+    Installed,
+    Installer,
+    NamedPackage,
+    PackageSupport,
+    Platform,
+)
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 _MAX_LENGTH = 1000
 _SCENARIO = "check"
@@ -87,11 +95,18 @@ def recipe_for(package: NamedPackage) -> Recipe:
 
 
 def with_known_libc(harness: Harness, platform: Platform) -> Platform:
-    """Fill in the glibc of a system, such as an image, that only its files can tell."""
-    if platform.system.glibc:
+    """Fill in the glibc of a system, such as an image, that only its files can tell.
+
+    Without glibc, only the system's own runtime can run, so that one becomes the default.
+    """
+    if platform.root or (platform.system.glibc and platform.runtime_version != SYSTEM):
         return platform
     layer = system_layer(harness.layers, platform.system, platform.arch, Path.cwd())
-    return platform._replace(system=replace(platform.system, glibc=layer.manifest.glibc))
+    return platform._replace(
+        system=replace(platform.system, glibc=layer.manifest.glibc or None),
+        runtime_version=platform.runtime_version or (None if layer.manifest.glibc else SYSTEM),
+        root=BuiltSystem(layer.digest, layer, harness.layers),
+    )
 
 
 def prepare(harness: Harness, package: NamedPackage, code: str | None, platform: Platform) -> PreparedPackage:
@@ -104,8 +119,9 @@ def install(harness: Harness, package: NamedPackage, platform: Platform) -> Inst
     """Install a package for a platform whose C library is known."""
 
     def layer(each: NamedPackage, version: str) -> Layer:
-        arch, glibc = platform.arch, platform.system.glibc or ""
-        return recipe_for(each).layer(harness.layers, each.framework, version, arch, glibc, Path.cwd())
+        layers, arch, root = harness.layers, platform.arch, platform.root
+        system = root.layer if root else system_layer(layers, platform.system, arch, Path.cwd())
+        return recipe_for(each).layer(layers, each.framework, version, arch, system, Path.cwd())
 
     return package.support.install(Installer(harness.layers, platform, layer), package)
 
@@ -128,7 +144,7 @@ def prepare_installed(
     project = _write_project(root, installed.package, program.file)
 
     axes = {"framework": installed.package.framework, "os": platform.system.name}
-    if version := installed.runtime_version or platform.runtime_version:
+    if runtime.has_versions and (version := installed.runtime_version or platform.runtime_version):
         axes[runtime.name] = version
     template = CellTemplate(harness, project, project.scenarios[scenario], runtime, axes)
     return PreparedPackage(template, tried, platform, program.evidence)

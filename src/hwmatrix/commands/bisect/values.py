@@ -8,11 +8,14 @@ from hwmatrix.commands.bisect.versions import between
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.layers.systems.registry import SYSTEMS
 from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 
 def machine_values(axis: str, good: str, bad: str) -> list[str]:
     """List the values from `good` to `bad`, both included."""
     if axis in RUNTIMES:
+        if SYSTEM in (good, bad):  # It is another build, and so has no place among conda-forge's versions.
+            return [good, bad]
         support = RUNTIMES[axis].package_support
         return between(support.runtime_versions if support else (), good, bad)
     if axis == "os":

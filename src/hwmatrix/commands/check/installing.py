@@ -14,6 +14,7 @@ from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM, SYSTEMS
 from hwmatrix.layers.systems.roots import system_layer
 from hwmatrix.layers.systems.system import System
 from hwmatrix.runtimes.package import Installed, NamedPackage, Platform
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 
 class Candidate(NamedTuple):
@@ -47,7 +48,7 @@ class Installation:
         """List the systems to choose from, with the usual one first."""
         usual = self.wanted(arch).system
         others = (system for system in SYSTEMS.values() if system != usual and system.glibc)
-        return [usual] if self.system else [usual, *others]
+        return [usual] if self.system or self.runtime_version == SYSTEM else [usual, *others]
 
     def every_file(self, package: NamedPackage, arch: Arch) -> Iterator[Candidate]:
         """Yield the file that an installer takes first, and then the release's other files."""
@@ -101,7 +102,7 @@ class Installation:
     def _prepare(self, package: NamedPackage, platform: Platform) -> PreparedPackage:
         """Prepare a package. Raise NotPublishedError if it, its runtime or its system is not to be had."""
         layers = self.harness.layers
-        if platform.runtime_version:
+        if platform.runtime_version and platform.runtime_version != SYSTEM:
             runtime_for(package).layer(layers, platform.runtime_version, platform.arch)
         try:
             system_layer(layers, platform.system, platform.arch, Path.cwd())

@@ -14,6 +14,7 @@ from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.quirks.registry import NO_QUIRK, QUIRK_AXIS, QUIRKS
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult
 from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 Value = tuple[str, str]
 """An axis and a value on it."""
@@ -83,7 +84,7 @@ def _support(framework: str, cells: Sequence[CellResult]) -> Support:
     passed = _by_axis(value for combination in passing for value in combination)
     failed = _by_axis(value for cell in fresh for value in _values(cell) if value in blamed)
     if passing:
-        phrases = [*_cpu_phrases(fresh, needs, failed), *_software_phrases(passed, failed)]
+        phrases = [*_cpu_phrases(fresh, needs, failed), *_software_phrases(worked, passed, failed)]
         if len(groups) > 1:
             phrases.append("only in the combinations listed")
     else:
@@ -204,9 +205,17 @@ def _cpu_phrases(cells: Sequence[CellResult], needs: set[str], failed: ByAxis) -
         yield f"not on {join_words(unexplained, 4)}"
 
 
-def _software_phrases(passed: ByAxis, failed: ByAxis) -> Iterator[str]:
+def _systems_own(worked: Sequence[CellResult], passed: ByAxis, axis: str) -> list[str]:
+    """Name each runtime behind `system` by its proven version, with the system that it was proven on."""
+    cells = (cell for cell in worked if cell.axes.get(axis) == SYSTEM and cell.axes["os"] in passed["os"])
+    return list(dict.fromkeys(f"{cell.proof.get(axis, SYSTEM)} of {cell.axes['os']}" for cell in cells))
+
+
+def _software_phrases(worked: Sequence[CellResult], passed: ByAxis, failed: ByAxis) -> Iterator[str]:
     for runtime in RUNTIMES.values():
         if versions := passed.get(runtime.axis.name):
+            if SYSTEM in versions:
+                versions = [*versions[:-1], *_systems_own(worked, passed, runtime.name)]
             yield f"{runtime.axis.title} {join_words(versions)}"
     if "none" in passed.get("cuda", ()):
         yield "runs without CUDA"
@@ -228,7 +237,9 @@ def _by_axis(values: Iterable[Value]) -> ByAxis:
     for axis, value in dict.fromkeys(values):
         found[axis].append(value)
     for axis in found.keys() & RUNTIMES.keys():
-        found[axis].sort(key=lambda version: [int(n) for n in re.findall(r"[0-9]{1,9}", version)])
+        found[axis].sort(
+            key=lambda version: (version == SYSTEM, list(map(int, re.findall(r"[0-9]{1,9}", version))))
+        )
     return dict(found)
 
 

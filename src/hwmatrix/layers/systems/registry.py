@@ -6,6 +6,7 @@ from hwmatrix.axes.axis import Axis
 from hwmatrix.base.text import unknown_name
 from hwmatrix.layers.systems.debian import Debian
 from hwmatrix.layers.systems.glibc_floor import GlibcFloor
+from hwmatrix.layers.systems.musl import Musl
 from hwmatrix.layers.systems.rootfs import Rootfs
 from hwmatrix.layers.systems.system import System
 from hwmatrix.layers.systems.users_image import Distribution, Dockerfile, Image
@@ -24,6 +25,7 @@ SYSTEMS: dict[str, System] = {
         Distribution("almalinux-9", None, source="almalinux:9"),
         Distribution("amazonlinux-2023", None, source="amazonlinux:2023"),
         Distribution("alpine", None, source="alpine:latest"),
+        Musl("musl-1.2", glibc=None, suite="trixie"),
     )
 }
 DEFAULT_SYSTEM = SYSTEMS["debian-13"]

@@ -1,10 +1,43 @@
-/* Prints what a dynamically linked program finds in a cell: glibc, and the CUDA libraries' answers. */
+/* Prints what a dynamically linked program finds in a cell: the C library, and the CUDA libraries' answers.
+ * It then becomes the command in its arguments, if there is one. It is built once for each C library.
+ */
 #include <dlfcn.h>
-#include <gnu/libc-version.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-int main(void) {
-    printf("glibc %s\n", gnu_get_libc_version());
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+
+static void print_libc(void) { printf("glibc %s\n", gnu_get_libc_version()); }
+#else
+#ifdef __x86_64__
+#define LOADER "/lib/ld-musl-x86_64.so.1"
+#else
+#define LOADER "/lib/ld-musl-aarch64.so.1"
+#endif
+
+/* musl has no call for its version. The loader that started this program prints it when run by itself. */
+static void print_libc(void) {
+    int ends[2];
+    if (pipe(ends)) return;
+    if (!fork()) {
+        dup2(ends[1], STDERR_FILENO);
+        execl(LOADER, LOADER, (char *)NULL);
+        _exit(127);
+    }
+    close(ends[1]);
+    FILE *usage = fdopen(ends[0], "r");
+    char line[256], version[32];
+    while (fgets(line, sizeof line, usage))
+        if (sscanf(line, "Version %31[0-9.]", version) == 1) printf("musl %s\n", version);
+    fclose(usage);
+    wait(NULL);
+}
+#endif
+
+int main(int argc, char **argv) {
+    print_libc();
 
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     int (*initialise)(unsigned) = driver ? dlsym(driver, "cuInit") : NULL;
@@ -16,5 +49,10 @@ int main(void) {
         int (*count)(int *) = runtime ? dlsym(runtime, "cudaGetDeviceCount") : NULL, devices;
         if (runtime) printf("%s cudaGetDeviceCount %d\n", runtimes[i], count ? count(&devices) : -1);
     }
-    return 0;
+
+    if (argc < 2) return 0;
+    fflush(stdout);
+    execvp(argv[1], argv + 1);
+    perror(argv[1]);
+    return 127;
 }

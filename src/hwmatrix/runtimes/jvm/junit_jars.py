@@ -36,7 +36,7 @@ def runner_layer(
         return None
     source = Maven(maven=[MavenArtifact(artifact=each, exclude=["*:*"]) for each in coordinates])
     name = "JUnit's " + ", ".join(" ".join(each.split(":")[1:]) for each in coordinates)
-    request = source.request(layers, Target(name, "", HOST_ARCH, "", Path()))
+    request = source.request(layers, Target(name, "", HOST_ARCH, None, Path()))
     return layer_from_requests(layers, "jars", name, [request])
 
 

@@ -33,7 +33,7 @@ _OWN_JDK = "21"
 _FLOATING = {"latest": "RELEASE", "pre": "LATEST"}
 
 
-def _check_coordinate(text: str) -> str:
+def check_coordinate(text: str) -> str:
     if not re.fullmatch(r"[\w.-]+:[\w.-]+:[\w.+,()\[\]-]+(:[\w.-]+)?", with_examples(text), re.ASCII):
         raise ValueError(f"'{text}' is not a Maven coordinate; write group:artifact:version[:classifier]")
     return text
@@ -46,7 +46,7 @@ def _check_exclusion(text: str) -> str:
 
 
 class MavenArtifact(Section, frozen=True):
-    artifact: Annotated[str, AfterValidator(_check_coordinate)]
+    artifact: Annotated[str, AfterValidator(check_coordinate)]
     exclude: OneOrMany[Annotated[str, AfterValidator(_check_exclusion)]] = []
 
     @model_validator(mode="before")

@@ -20,11 +20,13 @@ from hwmatrix.runtimes.jvm.maven import Maven
 from hwmatrix.runtimes.jvm.package_support import JvmPackages
 from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
 from hwmatrix.runtimes.jvm.starter import java_starter
+from hwmatrix.runtimes.jvm.system_jdk import system_jdk
 from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
 from hwmatrix.runtimes.runtime import EntryPoint, PackedLibrary, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
+from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
 if TYPE_CHECKING:
@@ -32,10 +34,12 @@ if TYPE_CHECKING:
 
 
 def _parse_version(text: str) -> str:
+    if text.lower() == SYSTEM:
+        return SYSTEM
     if text == "1.8":
         return "8"
     if not re.fullmatch(r"([6-9]|[1-9][0-9])(\.[0-9]+){0,2}", text):
-        raise ValueError(f"'{text}' is not a JDK version; write it like 8, 21 or 21.0.10")
+        raise ValueError(f"'{text}' is not a JDK version; write it like 8, 21 or 21.0.10, or write system")
     return text
 
 
@@ -54,12 +58,16 @@ class Jvm(Runtime):
     suite_runner = SuiteRunner(
         "junit", package="org.junit.jupiter:junit-jupiter or junit:junit", takes_filter=True
     )
-    version_command = "java -Xint -XX:+UseSerialGC -XX:-UsePerfData -version"
     unpacked_ahead = (f"{paths.FRAMEWORK}/{library_path.FOLDER}",)
+    version_command = ("java", "-Xint", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-version")
+    needs_glibc = True
     package_support = JvmPackages()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         return jdk_layer(layers, version, arch)
+
+    def find_in(self, layers: LayerStore, system: Layer, arch: Arch) -> SystemRuntime:
+        return system_jdk(layers, system, arch)
 
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
         """Return the layer with the jars. Architectures share it unless the recipe is for one of them."""
@@ -80,10 +88,10 @@ class Jvm(Runtime):
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         class_path = [entry for layer in layers for entry in layer.manifest.class_path]
-        return {
-            "JAVA_HOME": str(paths.RUNTIME / java_home(runtime).relative_to(runtime.files.resolve())),
-            "CLASSPATH": ":".join([*class_path, "."]),
-        }
+        home = runtime.manifest.env.get("JAVA_HOME") or str(
+            paths.RUNTIME / java_home(runtime).relative_to(runtime.files.resolve())
+        )
+        return {"JAVA_HOME": home, "CLASSPATH": ":".join([*class_path, "."])}
 
     def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
         return {

@@ -1,4 +1,4 @@
-"""The `Runtime` of a framework that has only `files`. Its scenarios are commands and shell scripts."""
+"""The `Runtime` of a framework that needs none. Its scenarios are commands and shell scripts."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
+from hwmatrix.runtimes.plain.jar_libraries import JarLibraries
 from hwmatrix.runtimes.plain.package_support import Executables
 from hwmatrix.runtimes.runtime import Reproducer, Runtime
 from hwmatrix.runtimes.source import Source, Target
@@ -18,8 +19,8 @@ class Plain(Runtime):
     axis = Axis(name="plain", title="Plain", noun="the plain runtime")
     has_versions = False
     suffix = None
-    sources = (Files,)
-    version_command = "true"
+    sources = (Files, JarLibraries)
+    version_command = ()
     relative_cost = 0.1
     package_support = Executables()
 

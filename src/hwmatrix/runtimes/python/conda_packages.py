@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 
 from hwmatrix.axes.framework import FLOATING, parse_framework
 from hwmatrix.base.document import OneOrMany
+from hwmatrix.errors import NotPublishedError
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build, ToolError
 from hwmatrix.layers.fetch.conda import install_records
@@ -40,15 +41,18 @@ class Conda(Source, frozen=True):
     def request(self, layers: LayerStore, target: Target) -> Request:
         if not self.conda:
             return Request(lambda build: None)
+        if target.system_runtime:
+            raise NotPublishedError(
+                "`conda` packages are built for conda-forge's Python, and not for `python: system`; use `pip`"
+            )
         python = python_layer(layers, target.runtime_version, target.arch)
+        glibc = target.libc.version if target.libc else None
 
         def fill(build: Build) -> None:
             specs = [_FLOATING_PIN.sub("", spec).removeprefix("conda-forge::") for spec in self.conda]
             prefix, pin = build.scratch / "conda", {"conda:python": python.manifest.pins["conda:python"]}
             pinned = replace(build, locked={**build.locked, **pin})
-            records = install_records(
-                pinned, specs, prefix, paths.FRAMEWORK, arch=target.arch, glibc=target.glibc
-            )
+            records = install_records(pinned, specs, prefix, paths.FRAMEWORK, arch=target.arch, glibc=glibc)
             for record in _needed(records, specs):
                 _move_files(record["files"], prefix, build.files)
                 build.record(record["name"], record["version"], record["sha256"], record["fn"])
@@ -58,7 +62,7 @@ class Conda(Source, frozen=True):
         return Request(
             fill,
             published=[{"conda": self.conda}],
-            local=[python.digest, target.glibc],
+            local=[python.digest, glibc],
             floating=parse_framework(target.framework).version in FLOATING,
         )
 

@@ -25,21 +25,27 @@ class Installation:
     listed: Listed
     own_files: Mapping[Path, tuple[str, str]]
     """The user's own files by their real path, each with its path in results and its hash in the key."""
+    in_system: Mapping[str, str]
+    """The versions that the cell's Python already has. As with pip, a dependency that suits is kept."""
 
     def run(self, requirements: Sequence[str], options: Sequence[str]) -> None:
         build = self.resolver.build
         # What an earlier source has installed stays, and the other packages are chosen to suit it.
-        present = _installed_versions(build.files)
+        present = installed_versions(build.files)
         limits = build.scratch / "limits.txt"
         lines = [*self.listed.constraints, *(f"{name}=={version}" for name, version in present.items())]
         limits.write_text("\n".join(lines), encoding="utf-8")
         options = [*options, *(["--constraints", limits.as_uri()] if lines else [])]
 
+        named = {canonicalize_name(Requirement(text).name) for text in requirements}
+        preferred = {name: version for name, version in self.in_system.items() if name not in named}
+        self.resolver.preferred.update(preferred)
         files = self.resolver.resolve_allowing_sdists(requirements, options, self._refuse_native_release)
         for file in files:
             if file.is_direct and file.package in present:
                 raise CellError(f"{file.name} would replace the {file.package} that `conda` installs")
         files = [file for file in files if file.package not in present]
+        files = [file for file in files if file.is_direct or preferred.get(file.package) != file.version]
         self._record(files)
         self.resolver.install(files)
         _require_installed(build.files, [*requirements, *(f"{f.package}=={f.version}" for f in files)])
@@ -71,7 +77,7 @@ class Installation:
         record_origins(self.resolver, others)
 
 
-def _installed_versions(environment: Path) -> dict[str, str]:
+def installed_versions(environment: Path) -> dict[str, str]:
     folders = environment.glob("lib/python*/site-packages/*.dist-info")
     return {
         canonicalize_name(name): version for name, _, version in (f.stem.rpartition("-") for f in folders)
@@ -80,7 +86,7 @@ def _installed_versions(environment: Path) -> dict[str, str]:
 
 def _require_installed(environment: Path, requirements: Sequence[str]) -> None:
     """Hold the environment against each requirement that applies whatever the platform."""
-    installed = _installed_versions(environment)
+    installed = installed_versions(environment)
     for requirement in (each for each in map(Requirement, requirements) if not each.marker):
         version = installed.get(canonicalize_name(requirement.name))
         if version is None:

@@ -34,6 +34,7 @@ from hwmatrix.runtimes.python.crash_report import read_report
 from hwmatrix.runtimes.python.import_names import modules_of
 from hwmatrix.runtimes.python.native_files import elf_files, short_path
 from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 _RECORDER = Path(__file__).with_name("in_cell") / "hwmatrix_loaded.py"
 _STARTER = f"""\
@@ -114,7 +115,7 @@ class PythonPackages(PackageSupport):
         """Install the package for the platform's Python, or else for the first that it has a wheel for."""
         wanted = installer.platform
         if package.list_file:  # All of a list's packages must be tried on the same Python.
-            python = wheel_tags.wheel_platform(wanted).python
+            python = wanted.runtime_version or wheel_tags.PYTHONS[0]
             return Installed(package, installer.layer(package, python), python)
         refusal: HwmatrixError | None = None
         pythons = wheel_tags.pythons_for(package.file.name) if package.file else wheel_tags.PYTHONS
@@ -146,7 +147,8 @@ class PythonPackages(PackageSupport):
         wheels = index.published_wheels(layers, name, installed.layer.manifest.packages[name].version)
         if installed.file_name not in wheels:
             raise CellError(f"the pages of the index do not list {installed.file_name}")
-        found = wheel_tags.platform_of_each(wheels, platform._replace(runtime_version=None), systems)
+        python = SYSTEM if platform.runtime_version == SYSTEM else None
+        found = wheel_tags.platform_of_each(wheels, platform._replace(runtime_version=python), systems)
         return {wheel: place for wheel, place in found.items() if wheel != installed.file_name}
 
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:

@@ -63,6 +63,8 @@ class Resolver:
     retries: bool = True
     from_source: set[str] = field(default_factory=set)
     """The packages that are taken as sdists. All others must have wheels."""
+    preferred: dict[str, str] = field(default_factory=dict)
+    """The versions to choose wherever they meet the requirements."""
 
     @property
     def locations(self) -> list[str]:
@@ -94,6 +96,8 @@ class Resolver:
         wanted, answer = self.build.scratch / "requirements.in", self.build.scratch / "pylock.toml"
         wanted.write_text("\n".join(requirements), encoding="utf-8")
         answer.unlink(missing_ok=True)  # uv would prefer the versions and hashes in it.
+        if self.preferred:
+            _write_lock(answer, [{"name": name, "version": each} for name, each in self.preferred.items()])
         options = ["--quiet", *options, *constraints(self.build), *self._bypassing_the_cache(requirements)]
         self._uv("compile", [*options, wanted, "-o", answer], sorted(self.from_source))
         packages = tomllib.loads(answer.read_text(encoding="utf-8")).get("packages", [])
@@ -123,12 +127,13 @@ class Resolver:
     def _installing(self, files: Sequence[ResolvedFile]) -> list[str]:
         """Write a lock file for these files alone, and return the arguments that install it."""
         exact = self.build.scratch / "pylock.exact.toml"
-        content = {"lock-version": "1.0", "created-by": "hwmatrix", "packages": list(map(_lock_entry, files))}
-        exact.write_text(tomli_w.dumps(content), encoding="utf-8")
+        _write_lock(exact, list(map(_lock_entry, files)))
         return ["--compile-bytecode", "--link-mode=copy", "-r", str(exact)]
 
     def _uv(self, command: str, arguments: Sequence[str | Path], building: Sequence[str] = ()) -> None:
         options = ["--python", str(self.python), "--python-platform", self.platform.uv_name]
+        if self.platform.python.count(".") > 1:  # The interpreter may be another patch release.
+            options += ["--python-version", self.platform.python.removesuffix("t")]
         options += ["--only-binary=:all:", *(f"--no-binary={name}" for name in building)]
         options += [f"{option}={value}" if value else option for option, value in self.index_options]
         variables = {} if self.retries else {"UV_HTTP_RETRIES": "0"}
@@ -172,6 +177,11 @@ class Resolver:
 
 def _sha256(entry: Mapping[str, Any]) -> str:
     return str(entry.get("hashes", {}).get("sha256", ""))
+
+
+def _write_lock(path: Path, packages: list[dict[str, Any]]) -> None:
+    content = {"lock-version": "1.0", "created-by": "hwmatrix", "packages": packages}
+    path.write_text(tomli_w.dumps(content), encoding="utf-8")
 
 
 def _lock_entry(file: ResolvedFile) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Python as a `Runtime`."""
 
 import re
-import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,11 +21,13 @@ from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
 from hwmatrix.runtimes.python.project.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.pytest_suite import SETTINGS_FILES, prepare_files, pytest_arguments
+from hwmatrix.runtimes.python.system_python import system_python
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
 from hwmatrix.runtimes.runtime import EntryPoint, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
+from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
 if TYPE_CHECKING:
@@ -40,8 +41,12 @@ print("python version %d.%d.%d" % sys.version_info[:3] + ("" if has_gil else "t"
 
 
 def _parse_version(text: str) -> str:
+    if text.lower() == SYSTEM:
+        return SYSTEM
     if not re.fullmatch(r"3(\.[0-9]+){1,2}t?", text):
-        raise ValueError(f"'{text}' is not a Python version; write it like 3.11, 3.11.9 or 3.14t")
+        raise ValueError(
+            f"'{text}' is not a Python version; write it like 3.11, 3.11.9 or 3.14t, or write system"
+        )
     if text.endswith("t") and int(text[:-1].split(".")[1]) < 13:
         raise ValueError(f"there is no Python {text}: free-threaded builds begin with 3.13t")
     return text
@@ -60,13 +65,17 @@ class Python(Runtime):
     suffix = ".py"
     sources = (Conda, Pip, Files)
     suite_runner = SuiteRunner("pytest", package="pytest", settings_files=SETTINGS_FILES)
-    version_command = shlex.join(["python", "-c", _PRINT_VERSION])
+    version_command = ("python", "-c", _PRINT_VERSION)
+    needs_glibc = True
     framework_depends_on = ("python", "os")
     relative_cost = 0.3
     package_support = PythonPackages()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         return python_layer(layers, version, arch)
+
+    def find_in(self, layers: LayerStore, system: Layer, arch: Arch) -> SystemRuntime:
+        return system_python(layers, system, arch)
 
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
         return environment_layer(layers, sources, target)

@@ -8,9 +8,12 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from hwmatrix.isa.registry import ARCHES
+from hwmatrix.layers.libc import Libc
 from hwmatrix.layers.systems.system import System
 from hwmatrix.runtimes.package import Platform
+from hwmatrix.runtimes.python.system_python import system_python
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")
 """The Pythons that are tried where nothing names one, in order of preference."""
@@ -20,7 +23,15 @@ _OLDEST_MINOR = 8
 @cache
 def wheel_platform(platform: Platform) -> WheelPlatform:
     """Return the tags of a platform. They are kept, since there are a thousand to rank."""
-    return WheelPlatform(platform.runtime_version or PYTHONS[0], platform.arch, platform.system.glibc or "")
+    python, root = platform.runtime_version or PYTHONS[0], platform.root
+    libc = (
+        Libc("glibc", platform.system.glibc) if platform.system.glibc else root and root.layer.manifest.libc
+    )
+    if python == SYSTEM and root:
+        own = system_python(root.layers, root.layer, platform.arch)
+        python, libc = own.version, own.libc
+    assert libc
+    return WheelPlatform(python, platform.arch, libc)
 
 
 def pythons_for(wheel: str) -> list[str]:
@@ -77,11 +88,12 @@ def why_not_installable(wheel: str, wanted: Platform, systems: Sequence[System])
         for_any_python = f"x-0-py3-none-{platform}.whl"
         if not platforms_named_by(for_any_python, wanted, systems):
             names = ", ".join(system.name for system in systems)
-            return f"it is for {platform}, and no system has that C library (of {names})"
+            remedy = "; name one that has musl and a Python with --os" if "musl" in platform else ""
+            return f"it is for {platform}, and no system has that C library (of {names}){remedy}"
     if platforms_named_by(wheel, wanted, systems):
         return "wherever it fits, an installer prefers another wheel of the release"
     if wanted.runtime_version:
-        return f"it is for {python}-{abi}, not for Python {wanted.runtime_version}"
+        return f"it is for {python}-{abi}, not for Python {wheel_platform(wanted).python}"
     return f"it is for {python}-{abi}, and only CPython 3.{_OLDEST_MINOR} or later can be tried"
 
 
@@ -89,7 +101,7 @@ def _platforms(wanted: Platform, systems: Sequence[System], pythons: Sequence[st
     """Yield each system with each Python, or only with the Python that `wanted` names."""
     for system in systems:
         for python in [wanted.runtime_version] if wanted.runtime_version else dict.fromkeys(pythons):
-            yield Platform(wanted.arch, system, python)
+            yield Platform(wanted.arch, system, python, wanted.root if system == wanted.system else None)
 
 
 def _pythons_named_by(wheel: str) -> list[str]:

@@ -23,6 +23,7 @@ from hwmatrix.runtimes.python.local_wheels import fitting_wheels, project_requir
 from hwmatrix.runtimes.python.requirement_files import Listed, Reader, parse_reference, split_extras
 from hwmatrix.runtimes.python.resolution import Resolver, local_path
 from hwmatrix.runtimes.python.restaging import is_still_published
+from hwmatrix.runtimes.python.system_python import facts_of
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 from hwmatrix.runtimes.source import Request, Source, Target, with_examples
 
@@ -75,7 +76,8 @@ class Pip(Source, frozen=True):
         if not self.pip:
             return Request(lambda build: None, published=[[], self.no_deps])
         key = (Pip, *self.pip, self.no_deps, target.framework, target.folder, WheelPlatform.of(target))
-        return layers.once(key, lambda: self._request(layers, target))
+        own = target.system_runtime and target.system_runtime.layer.digest
+        return layers.once((*key, own), lambda: self._request(layers, target))
 
     def _request(self, layers: LayerStore, target: Target) -> Request:
         platform, version = WheelPlatform.of(target), parse_framework(target.framework).version
@@ -97,12 +99,14 @@ class Pip(Source, frozen=True):
             wanted = [*requirements, *wheel_requirements(wheels)]
             wanted += project_requirements(listed.projects, [wheel for wheel, _ in wheels], wanted)
             resolver = Resolver(build, build.files, platform, listed.index_options)
-            Installation(layers, resolver, listed, own_files).run(wanted, options)
+            held = facts_of(target.system_runtime.layer).packages if target.system_runtime else {}
+            in_system = {name: package.version for name, package in held.items()}
+            Installation(layers, resolver, listed, own_files, in_system).run(wanted, options)
             if version in FLOATING and not build.locked and read_uv_settings().is_offline:
                 build.notes.append(fallback_note(build.name))
 
         def recheck(errand: Build, stored: Manifest) -> bool:
-            python = python_layer(layers, target.runtime_version).files / "bin" / "python"
+            python = python_layer(layers, target.host_version).files / "bin" / "python"
             resolver = Resolver(errand, python, platform, listed.index_options, retries=False)
             return is_still_published(resolver, stored)
 

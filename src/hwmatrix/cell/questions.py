@@ -1,0 +1,43 @@
+"""Runs one of a system's own programs, for a layer that depends on its answer."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from hwmatrix.cell.stack import LayerStack
+from hwmatrix.cell.supervision import Job, record_job
+from hwmatrix.engines.base import Root
+from hwmatrix.engines.choice import open_engine
+from hwmatrix.errors import CellError
+from hwmatrix.isa.arch import Arch
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.layers import paths
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.masks.helpers import helpers_layer
+from hwmatrix.masks.registry import choose_mask
+from hwmatrix.runtimes.registry import PLAIN_RUNTIME
+
+_LINES_SHOWN = 4
+
+
+def run_in_system(
+    layers: LayerStore, engine: str | None, folder: Path, system: Layer, arch: Arch, command: Sequence[str]
+) -> str:
+    """Return the output of a command in a cell that has only the system. Raise CellError if it fails."""
+    cpu = parse_cpu("host" if arch.is_host else arch.generations[-1])
+    mask = choose_mask(cpu).mask
+    root = Root(system, PLAIN_RUNTIME.layer(layers, "", arch), PLAIN_RUNTIME.name, is_bare=True)
+    mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
+    job = Job(LayerStack(root, PLAIN_RUNTIME, mask, mounted), cpu, command)
+    with closing(open_engine(engine, layers, folder)) as opened:
+        recording = record_job(opened, layers.workspace, job)
+    seen = recording.observation
+    if recording.trouble or seen.exit_code != 0:
+        last_words = "\n".join(seen.output.strip().splitlines()[-_LINES_SHOWN:])
+        ending = (
+            f"it was stopped at its limit ({seen.limit})"
+            if seen.limit
+            else f"it exited with {seen.exit_code}"
+        )
+        raise CellError(f"{command[0]} does not start: {recording.trouble or last_words or ending}")
+    return seen.output

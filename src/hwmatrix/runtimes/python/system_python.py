@@ -1,0 +1,103 @@
+"""Finds a system's own Python, and asks it what it is."""
+
+import re
+
+from pydantic import BaseModel, ValidationError
+
+from hwmatrix.errors import CellError, NotPublishedError
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.libc import Libc
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes import system_runtime
+from hwmatrix.runtimes.python.system_packages import SystemPackage, read_packages
+from hwmatrix.runtimes.system_runtime import SystemRuntime
+
+_FACTS = "facts.json"
+_OLDEST = (3, 8)
+# Any Python can run this, so that one which is too old still says what it is.
+_DESCRIBE = """import json, os, platform, re, site, sys, sysconfig
+try:
+    libc = os.confstr("CS_GNU_LIBC_VERSION")
+except (OSError, ValueError):
+    libc = None
+if not libc:
+    usage = os.popen("/lib/ld-musl-%s.so.1 2>&1" % platform.machine()).read()
+    libc = "".join("musl " + each for each in re.findall(r"Version ([0-9]+[.][0-9]+[.][0-9]+)", usage))
+executable = os.path.realpath(sys.executable)
+sites = site.getsitepackages() + [site.getusersitepackages()]
+print("\\nfacts " + json.dumps({
+    "implementation": platform.python_implementation(),
+    "release": list(sys.version_info[:3]),
+    "is_free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    "libc": dict(zip(("family", "version"), libc.split())) or None,
+    "executable": executable,
+    "home": getattr(sys, "_home", None) or os.path.dirname(executable),
+    "path": [folder for folder in sys.path if folder],
+    "sites": [folder for folder in sys.path if folder in sites],
+    "prefix": sys.prefix,
+}))
+"""
+
+
+class PythonFacts(BaseModel):
+    """What a system's Python says of itself. The paths are those inside the system."""
+
+    implementation: str
+    release: tuple[int, int, int]
+    is_free_threaded: bool
+    libc: Libc | None
+    executable: str
+    home: str
+    """The folder from which it finds its standard library, also if it is in a virtual environment."""
+    path: list[str]
+    sites: list[str]
+    """The folders of `path` whose .pth files count."""
+    prefix: str
+    packages: dict[str, SystemPackage] = {}
+
+    @property
+    def version(self) -> str:
+        return ".".join(map(str, self.release)) + "t" * self.is_free_threaded
+
+    @property
+    def series(self) -> str:
+        """Return the version without its patch level. All Pythons of a series take the same wheels."""
+        return ".".join(map(str, self.release[:2])) + "t" * self.is_free_threaded
+
+
+def system_python(layers: LayerStore, system: Layer, arch: Arch) -> SystemRuntime:
+    def fill(build: Build) -> None:
+        program = system_runtime.find_program(
+            system, system_runtime.search_path(system), ("python3", "python")
+        )
+        facts = _read_answer(program, system_runtime.ask(layers, system, arch, [program, "-c", _DESCRIBE]))
+        facts.packages = read_packages(system.files, facts.path)
+        (build.files / _FACTS).write_text(facts.model_dump_json(), encoding="utf-8")
+        (build.files / "pyvenv.cfg").write_text(f"home = {facts.home}\n", encoding="utf-8")
+        system_runtime.link_program(build, "python", facts.executable)
+        system_runtime.record_program(build, system, "python", facts.version, facts.executable)
+
+    layer = layers.layer("own-python", f"the Python of {system.name}", [], fill, local=system.digest)
+    facts = facts_of(layer)
+    return SystemRuntime(facts.version, facts.series, layer, facts.libc)
+
+
+def facts_of(python: Layer) -> PythonFacts:
+    return PythonFacts.model_validate_json((python.files / _FACTS).read_bytes())
+
+
+def _read_answer(program: str, output: str) -> PythonFacts:
+    answer = re.search(r"(?m)^facts (.*)", output)
+    try:
+        facts = PythonFacts.model_validate_json(answer[1] if answer else "")
+    except ValidationError:
+        raise CellError(f"{program} does not answer as a Python does: {output.strip()[:200]!r}") from None
+    if facts.implementation != "CPython" or facts.release < _OLDEST:
+        raise NotPublishedError(
+            f"{program} is {facts.implementation} {facts.version}, and `python: system` needs"
+            f" CPython {'.'.join(map(str, _OLDEST))} or later"
+        )
+    if facts.libc is None:
+        raise NotPublishedError(f"{program} runs on neither glibc nor the system's musl, so no wheel fits it")
+    return facts
