@@ -1,17 +1,12 @@
 """`image:` and the named systems, against a registry on loopback. Only the slow tests use a daemon."""
 
 import base64
-import gzip
 import json
-import re
 import socket
 import subprocess
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import requests
+from registries import Registry, behind_a_login
 from roots import build_system, plain_project, store, system_layers, tar_bytes
 from support import hwmatrix, link_cache, run, write_files
 
@@ -25,36 +20,6 @@ from hwmatrix.layers.systems.registry import parse_os
 from hwmatrix.layers.systems.roots import system_layer
 
 pytestmark = pytest.mark.engine
-
-
-class Registry:
-    def __init__(self, program, folder, root):
-        self.program, self.folder, self.root = program, folder, gzip.compress(tar_bytes(root), 1)
-        (folder / "blobs").mkdir(parents=True)
-        command = [program, "registry", "serve", "--address", "127.0.0.1:0", "--disk", folder / "blobs"]
-        self.server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        port = next(found for line in self.server.stderr if (found := re.search(r"port (\d+)", line)))
-        threading.Thread(target=self.server.stderr.read, daemon=True).start()
-        self.host = f"127.0.0.1:{port[1]}"
-
-    def crane(self, *arguments):
-        done = subprocess.run([self.program, *arguments], capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
-
-    def push(self, name, *layers, platform="linux/amd64"):
-        """Push the small system with these layers on top, and return the image's digest."""
-        image, options = f"{self.host}/{name}", []
-        for number, layer in enumerate((self.root, *layers)):
-            content = layer if isinstance(layer, bytes) else tar_bytes(layer)
-            options += ["-f", write_files(self.folder, {f"{number}.tar": content}) / f"{number}.tar"]
-        self.crane("append", "--oci-empty-base", *options, "-t", image)
-        settings = ["-e", "OWN=a=b c", "-e", "PATH=/own/bin", "-e", "NVIDIA_VISIBLE_DEVICES=all"]
-        return self.crane("mutate", f"--set-platform={platform}", *settings, image).partition("@")[2]
-
-    def stop(self):
-        self.server.kill()
-        self.server.wait()
 
 
 @pytest.fixture(scope="module")
@@ -172,28 +137,6 @@ def test_a_damaged_image_is_refused_and_leaves_no_layer(registry, tmp_path):
         with pytest.raises(CellError, match=complaint):
             build_system("image:team/app:1", tmp_path)
     assert (system_layers(tmp_path / "cache"), list((tmp_path / "cache" / "runs").iterdir())) == ([], [])
-
-
-@contextmanager
-def behind_a_login(registry, statuses):
-    """Yield the address of a front that gives each `user:password` its status, and 401 to anyone else."""
-
-    class Front(BaseHTTPRequestHandler):
-        def do_GET(self):
-            login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
-            answer = requests.get(f"http://{registry.host}{self.path}", timeout=60)
-            body = answer.content if statuses.get(login) == 200 else b""
-            self.send_response(statuses.get(login, 401))
-            self.send_header("WWW-Authenticate", 'Basic realm="tests"')
-            self.send_header("Content-Type", answer.headers.get("Content-Type", "text/plain"))
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Front) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_the_users_login_is_used_and_a_refusal_is_never_answered_from_the_cache(
