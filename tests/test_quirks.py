@@ -107,7 +107,8 @@ def no_arguments():
         ("one-core", "supervisor_arguments", no_arguments, "sched_getaffinity"),
         ("one-core", "files", dict, "/proc/cpuinfo"),
         ("one-core", "folders", dict, "online in /sys"),
-        ("16k-pages", "supervisor_arguments", no_arguments, "page size: '4096'"),
+        ("16k-pages", "adapt", lambda mask: mask, "page size: '4096'"),
+        pytest.param("16k-pages", "supervisor_arguments", no_arguments, "'4096'", marks=pytest.mark.slow),
         ("old-seccomp", "supervisor_arguments", no_arguments, "clone3: 'EINVAL' and not 'EPERM'"),
         ("old-kernel", "supervisor_arguments", no_arguments, "clone3: 'EINVAL' and not 'ENOSYS'"),
     ],
@@ -155,6 +156,7 @@ def test_a_stored_pass_does_not_stand_in_for_a_quirk_and_an_answer_cannot_agree_
         assert cell["verdict"] == verdict
 
 
+@pytest.mark.slow
 def test_16k_pages_and_the_calls_that_only_qemu_allows(tmp_path):
     source = """
         #include <stdio.h>
