@@ -1,10 +1,19 @@
 """Systems with musl: the proof, both masks, musllinux wheels, and what cannot run there."""
 
+import shutil
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
 import pytest
 from own_roots import root_with_musl_python
+from roots import Link, store
 from support import CHECKOUT, compile_c, hwmatrix, make_wheel, python, run, shell, write_project
+from test_images import Registry
 
 from hwmatrix.isa.registry import HOST_ARCH
+from hwmatrix.layers.fetch.crane import crane_layer
 from hwmatrix.layers.libc import Libc
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 
@@ -56,7 +65,13 @@ def test_a_musl_library_that_needs_avx2_is_caught(mask, tmp_path):
     """
     compile_c(source, tmp_path / "out/tool", "-dynamic", "-rtlib=none", target=MUSL)
     frameworks = {"py": {"files": ["out/tool", "out/libfast.so"]}}
-    write_project(tmp_path, {"s": shell("tool")}, frameworks, cpu=["Nehalem", "Haswell"], os="musl-1.2")
+    write_project(
+        tmp_path,
+        {"s": {"run": "go.sh", "files": {"go.sh": "tool"}}},
+        frameworks,
+        cpu=["Nehalem", "Haswell"],
+        os="musl-1.2",
+    )
     outcome = run(tmp_path, "sandbox", "--mask", mask)
     require_avx2_trap(outcome.cell("s", cpu="Nehalem"), "libfast.so", mask)
     passed = outcome.cell("s", cpu="Haswell")
@@ -104,8 +119,6 @@ def musl_python(tmp_path_factory):
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
     """The musllinux wheel needs AVX2. The manylinux one beside it would pass anywhere."""
-    import sysconfig
-
     folder = tmp_path_factory.mktemp("wheels")
     flags = ("-shared", "-dynamic", "-DPy_LIMITED_API=0x030b0000", f"-I{sysconfig.get_path('include')}")
     module = compile_c(MODULE, folder / "fast.so", *flags, target=MUSL)
@@ -151,3 +164,51 @@ def test_check_tries_musllinux_wheels_on_a_musl_system(musl_python, wheels, tmp_
     published = hwmatrix("check", "xxhash==3.5.0", "--cpu", "Nehalem", *flags, cwd=tmp_path)
     assert (published.code, "cp311-cp311-musllinux" in published.stdout) == (0, True), published
     assert hwmatrix("check", wheel, "--cpu", "Haswell", "--engine", "sandbox", cwd=tmp_path).code == 3
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_an_images_virtual_environment_and_pythonpath_stay_below_the_framework(musl_python, tmp_path):
+    site = "venv/lib/python3.11/site-packages"
+    layer = {
+        "venv/pyvenv.cfg": b"home = /usr/local/bin\ninclude-system-site-packages = false\n",
+        "venv/bin/python": Link("/usr/local/bin/python3"),
+        "venv/bin/serve": b"#!/venv/bin/python\nimport held, mine; print('script', mine.WHOSE)\n",
+        f"{site}/held.py": b"",
+        "app/mine.py": b"WHOSE = 'image'",
+        "app/settings.py": b"",
+    }
+    packed = shutil.make_archive(tmp_path / "root", "tar", musl_python)
+    make_wheel(tmp_path / "dist", "mine", {"mine.py": "WHOSE = 'wheel'"})
+    script = "serve; python -c 'import held, settings, mine; print(mine.WHOSE)'"
+    with store() as layers:
+        registry = Registry(crane_layer(layers).files / "bin/crane", tmp_path / "registry", {})
+    try:
+        registry.push("app:1", Path(packed).read_bytes(), layer)
+        image = f"{registry.host}/app:1"
+        registry.crane("mutate", "-e", "PATH=/venv/bin:/usr/local/bin:/bin", "-e", "PYTHONPATH=/app", image)
+        frameworks = {"py": {"pip": ["dist/*.whl"]}}
+        write_project(tmp_path, {"s": shell(script)}, frameworks, python="system", os=f"image:{image}")
+        outcome = run(tmp_path, "sandbox")
+    finally:
+        registry.stop()
+    assert outcome.cells[0]["output"].split() == ["script", "wheel", "wheel"], outcome
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_check_tries_a_program_on_musl(tmp_path):
+    tool = compile_c(f"int main(void) {{ {AVX2} }}", tmp_path / "tool", "-dynamic", target=MUSL)
+    for cpu, code in (("Nehalem", 1), ("Haswell", 0)):
+        outcome = hwmatrix(
+            "check", tool, "--os", "musl-1.2", "--cpu", cpu, "--engine", "sandbox", cwd=tmp_path
+        )
+        assert outcome.code == code, outcome
+
+
+@pytest.mark.engine
+def test_check_does_not_guess_which_library_a_jar_loads_on_musl(tmp_path):
+    with zipfile.ZipFile(tmp_path / "fast.jar", "w") as jar:
+        jar.write(sys.executable, "linux/libfast.so")
+    outcome = hwmatrix("check", "fast.jar", "--os", "musl-1.2", "--engine", "sandbox", cwd=tmp_path)
+    assert (outcome.code, "name a class that loads them with --run" in outcome.stderr) == (2, True), outcome

@@ -2,14 +2,23 @@
 
 import json
 import re
+import subprocess
+from dataclasses import replace
 
 import pytest
 from own_roots import root_with_runtime
+from roots import build_system, tar_bytes
 from support import hwmatrix, make_wheel, planned, python, run, shell, write_files, write_project
 
+from hwmatrix.base.progress import Progress
 from hwmatrix.commands.bisect.values import machine_values
 from hwmatrix.commands.signoff.support import support_table
+from hwmatrix.config.recipe import Recipe
+from hwmatrix.errors import CellError
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.results import CellResult
+from hwmatrix.runner.cell_runner import open_store
+from hwmatrix.runtimes.registry import RUNTIMES
 
 SITE = "opt/own/lib/python3.11/site-packages"
 EAGER_FINDER = """
@@ -156,6 +165,61 @@ def test_a_reproducer_runs_on_the_systems_java(version, tmp_path):
     assert re.fullmatch(r"(/opt/own\S*) \1\n?", cell["output"])
     assert cell["proof"]["jdk"].startswith(f"{version}.0.")
     assert cell["resolved"]["openjdk"]["version"] == cell["proof"]["jdk"]
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_debians_own_python_and_jre_run_suites(tmp_path):
+    junit = "org.junit.platform:junit-platform-console-standalone:1.10.2"
+    frameworks = {
+        "py": {"pip": ["pytest"], "apt": ["python3", "python3-six"]},
+        "jvm": {"maven": [junit], "apt": ["openjdk-21-jre-headless"]},
+    }
+    source = "public class ItTest { @org.junit.jupiter.api.Test void adds() {} }"
+    jvm_suite = {"runner": "junit", "paths": ["classes"]}
+    scenarios = {
+        "py": {
+            "suite": {"runner": "pytest", "paths": ["test_it.py"]},
+            "files": {"test_it.py": "import six\ndef test_it(): assert 'dist-packages' in six.__file__\n"},
+        },
+        "jvm": {"frameworks": ["jvm"], "suite": jvm_suite, "files": {"ItTest.java": source}},
+    }
+    axes = {"framework": ["py", "jvm"], "python": "system", "jdk": "system"}
+    folder = write_project(tmp_path, scenarios, frameworks, **axes) / "scenarios" / "jvm"
+    with open_store(Progress()) as layers:
+        jars = Recipe(maven=[junit]).layer(
+            layers, "junit", "", HOST_ARCH, build_system("debian-13", folder), folder
+        )
+        javac = RUNTIMES["jdk"].layer(layers, "21", HOST_ARCH).files / "bin/javac"
+        command = [javac, "-cp", next(jars.files.glob("*/*standalone*.jar")), "-d", "classes", "ItTest.java"]
+        subprocess.run(command, cwd=folder, check=True, timeout=300)
+    outcome = run(tmp_path, "sandbox")
+    for cell in outcome.cells:
+        assert (cell["verdict"], [test["outcome"] for test in cell["tests"]]) == ("pass", ["passed"]), outcome
+    assert outcome.cell("py")["proof"]["python"].startswith("3.13.")
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    ("axis", "env", "tried"),
+    [
+        ("python", {"PATH": "relative:/b/bin:/a/bin"}, "/b/bin/python"),
+        ("jdk", {"PATH": "/a/bin", "JAVA_HOME": "/b/"}, "/b/bin/java"),
+        ("jdk", {"PATH": "/a/bin", "JAVA_HOME": "/gone"}, "/a/bin/java"),
+    ],
+)
+def test_the_images_variables_choose_the_program_and_an_impostor_is_refused(
+    axis, env, tried, tiny_root, tmp_path
+):
+    impostors = dict.fromkeys(
+        ("a/bin/python3", "a/bin/java", "b/bin/python", "b/bin/java"), tiny_root["usr/bin/true"]
+    )
+    (tmp_path / "root.tar").write_bytes(tar_bytes(tiny_root | impostors))
+    system = build_system("rootfs:root.tar", tmp_path)
+    image = replace(system, manifest=system.manifest.model_copy(update={"env": env}))
+    with open_store(Progress(), engine="sandbox") as layers, pytest.raises(CellError) as refusal:
+        RUNTIMES[axis].systems_own(layers, "system", image, HOST_ARCH)
+    assert f"{tried} does not answer as" in str(refusal.value)
 
 
 @pytest.mark.parametrize(

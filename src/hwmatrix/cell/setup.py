@@ -14,6 +14,7 @@ from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
 from hwmatrix.layers.paths import HOME, REPORT, WORKING_FOLDER
+from hwmatrix.layers.root_paths import inside
 from hwmatrix.runtimes.runtime import Runtime
 
 _OTHER_USERS = "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
@@ -112,14 +113,17 @@ def scenario_environment(scenario: Scenario, runtime: Runtime) -> dict[str, str]
     return _overlay(for_suite | {"PWD": scenario.reproducer.working_folder}, scenario.spec.env)
 
 
-def reproducer_command(scenario: Scenario, runtime: Runtime) -> list[str]:
-    run = scenario.spec.run
+def reproducer_command(scenario: Scenario, stack: LayerStack) -> list[str]:
+    run, runtime = scenario.spec.run, stack.runtime
     if scenario.is_run_by(runtime):
         return runtime.command(scenario.reproducer)
     if isinstance(run, list):
         return run
     with (scenario.folder / run).open("rb") as script:
-        return [f"./{run}"] if script.read(2) == b"#!" else ["/bin/bash", f"./{run}"]
+        if script.read(2) == b"#!":
+            return [f"./{run}"]
+    has_bash = inside(stack.root.system.files, "/bin/bash").is_file()
+    return ["/bin/bash" if has_bash else "/bin/sh", f"./{run}"]
 
 
 def _copy_scenario(scenario: Scenario, scratch: Path) -> None:

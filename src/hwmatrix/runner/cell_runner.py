@@ -68,7 +68,7 @@ class CellRunner:
 
     def job(self, cell: Cell, stack: LayerStack) -> Job:
         spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
-        command = reproducer_command(cell.scenario, stack.runtime)
+        command = reproducer_command(cell.scenario, stack)
         env = scenario_environment(cell.scenario, stack.runtime)
         return Job(stack, cpu, command, spec.timeout, spec.limits, env, cell.scenario)
 

@@ -157,6 +157,10 @@ class PackageSupport(ABC):
         """Raise InputError for a mistake in `--run`. It would fail on every CPU, and look like an answer."""
         return
 
+    def require_loadable(self, installed: Installed, platform: Platform) -> None:
+        """Raise InputError if, without `--run`, its program cannot tell what to load on this platform."""
+        return
+
     def platforms_for(
         self, file: NamedPackage, wanted: Platform, systems: Sequence[System]
     ) -> list[Platform]:

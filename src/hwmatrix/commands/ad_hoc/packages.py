@@ -140,6 +140,8 @@ def prepare_installed(
     folder = root / "scenarios" / scenario
     folder.mkdir(parents=True)
     tried = installed._replace(package=member) if member else installed
+    if not code:
+        support.require_loadable(tried, platform)
     program = support.write_program(tried, code, platform.arch, folder)
     project = _write_project(root, installed.package, program.file)
 

@@ -19,7 +19,7 @@ from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import CellResult, Diagnosis, Kind
 
 _CPU_KINDS = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
-_SYSTEM_LIBRARY = re.compile(r"lib[cm]\.so|ld-linux")
+_SYSTEM_LIBRARY = re.compile(r"lib[cm]\.so|ld-linux|ld-musl")
 
 
 class FileNeeds(BaseModel):

@@ -18,11 +18,13 @@ from hwmatrix.runtimes.package import (
     Installer,
     NamedPackage,
     PackageSupport,
+    Platform,
     Program,
     Reported,
     require_archive,
     uncached_build,
 )
+from hwmatrix.runtimes.system_runtime import SYSTEM
 
 _COORDINATE = re.compile(r"([\w.-]+:[\w.-]+)(?::([\w.+-]*)(:[\w.-]+)?)?", re.ASCII)
 
@@ -52,16 +54,24 @@ class JvmPackages(PackageSupport):
         if not re.fullmatch(r"[\w$]+(\.[\w$]+)*", code):
             raise InputError(f"--run: '{code}' is not the name of a class, such as org.tensorflow.TensorFlow")
 
+    def require_loadable(self, installed: Installed, platform: Platform) -> None:
+        if not platform.system.glibc and any(self.native_files(installed)):
+            raise InputError(
+                f"{platform.system.name} has musl, where only the jar knows which of its native libraries to"
+                " load; name a class that loads them with --run"
+            )
+
     def install(self, installer: Installer, package: NamedPackage) -> Installed:
         """Install the jars. Where classes and native libraries are published apart, add the other half."""
         layer, plain = installer.layer(package, ""), f"{package.name}:{package.version}"
+        only_jdk = SYSTEM if installer.platform.runtime_version == SYSTEM else None
         has_other_half = package.entry != plain or "org.bytedeco:javacpp" in layer.manifest.packages
         if has_other_half and not package.file and not package.companions:
             natives = f"{plain}:{installer.platform.arch.javacpp_platform}"
             whole = replace(package, companions=(natives if package.entry == plain else plain,))
             with suppress(NotPublishedError):
-                return Installed(whole, installer.layer(whole, ""))
-        return Installed(package, layer)
+                return Installed(whole, installer.layer(whole, ""), only_jdk)
+        return Installed(package, layer, only_jdk)
 
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         from hwmatrix.runtimes.jvm.loader import write_loader  # Its ELF reader is slow to import.
