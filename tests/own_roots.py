@@ -15,6 +15,7 @@ from hwmatrix.runtimes.registry import RUNTIMES
 _UNNEEDED = shutil.ignore_patterns("share", "include", "man", "src.zip", "gconv", "idlelib", "perl*", "*.a")
 
 # Debian packages no Python for musl. These modules are left out, since it has none of their libraries either.
+# The native mask needs the table of functions that every compiler but musl-gcc has the linker write.
 _BUILD_MUSL_PYTHON = r"""
 mkdir -p lists/partial cache/archives/partial
 apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u > src.list
@@ -27,7 +28,7 @@ chmod +x cc
 top=$PWD
 cd Python-*/
 ./configure CC="$top/cc" OPT=-O0 MODULE_BUILDTYPE=static PKG_CONFIG=false --build=x86_64-pc-linux-musl \
-    --without-ensurepip --disable-test-modules
+    LDFLAGS=-Wl,--eh-frame-hdr --without-ensurepip --disable-test-modules
 grep -vE '^(_ctypes|_curses|readline|_dbm|_gdbm|nis|ossaudiodev|_tkinter|_crypt)' Modules/Setup.stdlib > Modules/Setup.local
 make -j2 python
 make install DESTDIR="$top/stage"

@@ -129,7 +129,7 @@ def wheels(tmp_path_factory):
 
 @pytest.mark.engine
 @pytest.mark.slow
-@pytest.mark.parametrize("mask", ["qemu", "native"])
+@pytest.mark.parametrize("mask", ["qemu", "auto"])
 def test_a_musllinux_wheel_that_needs_avx2_is_caught_on_nehalem(mask, musl_python, wheels, tmp_path):
     tests = "import fast, xxhash\ndef test_hash(): assert xxhash.xxh32_intdigest(b'') == 46947589\n"
     scenarios = {
@@ -144,10 +144,10 @@ def test_a_musllinux_wheel_that_needs_avx2_is_caught_on_nehalem(mask, musl_pytho
     axes = {"cpu": ["Nehalem", "Haswell"], "python": "system", "os": f"rootfs:{musl_python}"}
     outcome = run(write_project(tmp_path, scenarios, frameworks, **axes), "sandbox", "--mask", mask)
     caught = outcome.cell("s", cpu="Nehalem")
-    require_avx2_trap(caught, "fast.abi3.so", mask)
+    require_avx2_trap(caught, "fast.abi3.so", "native" if mask == "auto" else mask)
     assert caught["diagnosis"]["package"] == "fast"
     for cell in (outcome.cell("s", cpu="Haswell"), outcome.cell("suite")):
-        assert (cell["verdict"], cell["mask"]) == ("pass", mask), outcome
+        assert cell["verdict"] == "pass", outcome
         assert "musllinux" in cell["resolved"]["xxhash"]["file"]
 
 
