@@ -173,7 +173,7 @@ def test_debians_own_python_and_jre_run_suites(tmp_path):
     junit = "org.junit.platform:junit-platform-console-standalone:1.10.2"
     frameworks = {
         "py": {"pip": ["pytest"], "apt": ["python3", "python3-six"]},
-        "jvm": {"maven": [junit], "apt": ["openjdk-21-jre-headless"]},
+        "jvm": {"maven": [junit], "apt": ["default-jre-headless"]},
     }
     source = "public class ItTest { @org.junit.jupiter.api.Test void adds() {} }"
     jvm_suite = {"runner": "junit", "paths": ["classes"]}

@@ -106,11 +106,21 @@ def _link_alternatives(build: Build, debs: Sequence[_Deb]) -> None:
         build.run("dpkg-deb", ["dpkg-deb", "--control", deb.file, control])
         if (control / "postinst").is_file():
             offers += _alternatives((control / "postinst").read_text(errors="replace"))
+    offers += _java_alternatives(build.files)
     for _, link, target in sorted(offers):  # The highest priority comes last, and stays.
         place = entry(build.files, link)
         if inside(build.files, target).exists() and (place.is_symlink() or not place.exists()):
             relative = os.path.relpath(entry(build.files, target), place.parent)
             vacate(build.files, link).symlink_to(relative)
+
+
+def _java_alternatives(root: Path) -> Iterator[tuple[int, str, str]]:
+    """Yield the programs of each JDK. Its script makes their links in a loop, so read its own list."""
+    for listing in inside(root, "/usr/lib/jvm").glob(".*.jinfo"):
+        text = inside(root, f"/usr/lib/jvm/{listing.name}").read_text(errors="replace")
+        priority = re.search(r"(?m)^priority=(\d+)", text)
+        for name, target in re.findall(r"(?m)^\w+ (\w+) (/\S+)$", text):
+            yield int(priority[1]) if priority else 0, f"/usr/bin/{name}", target
 
 
 def _alternatives(script: str) -> Iterator[tuple[int, str, str]]:
