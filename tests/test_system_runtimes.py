@@ -117,6 +117,16 @@ def test_a_suite_runs_and_the_real_version_is_recorded(outcome):
 
 @pytest.mark.engine
 @pytest.mark.slow
+def test_a_label_is_held_against_the_package_that_the_system_has(python_root, tmp_path):
+    axes = {"framework": ["held@1.0", "held@2.0"], "python": "system", "os": f"rootfs:{python_root}"}
+    scenarios = {"s": python("import held", frameworks=["held"])}
+    cells = run(write_project(tmp_path, scenarios, {"held": {"pip": []}}, **axes), "sandbox").cells
+    assert [cell["verdict"] for cell in cells] == ["pass", "error"]
+    assert "labelled held@2.0" in cells[1]["reason"]
+
+
+@pytest.mark.engine
+@pytest.mark.slow
 def test_the_lock_pins_the_packages_and_docker_agrees(python_project, outcome):
     assert hwmatrix("lock", cwd=python_project).code == 0
     layers = json.loads((python_project / "matrix.lock").read_text())["layers"]

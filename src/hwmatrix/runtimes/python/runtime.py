@@ -10,9 +10,11 @@ from hwmatrix.axes.axis import Axis
 from hwmatrix.base.files import file_hash
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
-from hwmatrix.layers.build import Build
+from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.results import Package
 from hwmatrix.runtimes.files import Files
+from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.python.build_environment import build_environment
 from hwmatrix.runtimes.python.conda_packages import Conda
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
@@ -21,7 +23,7 @@ from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
 from hwmatrix.runtimes.python.project.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.pytest_suite import SETTINGS_FILES, prepare_files, pytest_arguments
-from hwmatrix.runtimes.python.system_python import system_python
+from hwmatrix.runtimes.python.system_python import facts_of, system_python
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
 from hwmatrix.runtimes.runtime import EntryPoint, Reproducer, Runtime, SuiteRunner
@@ -52,6 +54,15 @@ def _parse_version(text: str) -> str:
     return text
 
 
+def _require_label_of_held_package(framework: str, layer: Layer, python: Layer) -> None:
+    """Hold a cell's label against the system's packages too, since the framework may be one of those."""
+    held = {
+        name: Package(version=package.version, sha256="", layer=python.name)
+        for name, package in facts_of(python).packages.items()
+    }
+    require_labelled_version(framework, Manifest(packages=held | layer.manifest.packages))
+
+
 class Python(Runtime):
     axis = Axis(
         name="python",
@@ -78,7 +89,10 @@ class Python(Runtime):
         return system_python(layers, system, arch)
 
     def framework_layer(self, layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
-        return environment_layer(layers, sources, target)
+        layer = environment_layer(layers, sources, target)
+        if target.system_runtime:
+            _require_label_of_held_package(target.framework, layer, target.system_runtime.layer)
+        return layer
 
     def build_environment(self, layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
         return build_environment(layers, errand, version)
