@@ -207,6 +207,7 @@ def test_check_tries_a_program_on_musl(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_check_does_not_guess_which_library_a_jar_loads_on_musl(tmp_path):
     with zipfile.ZipFile(tmp_path / "fast.jar", "w") as jar:
         jar.write(sys.executable, "linux/libfast.so")

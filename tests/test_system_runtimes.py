@@ -159,7 +159,8 @@ def test_a_system_without_the_runtime_is_an_error_that_says_so(tmp_path):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("version", ["8", pytest.param("21", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["8", "21"])
 def test_a_reproducer_runs_on_the_systems_java(version, tmp_path):
     root = root_with_runtime(tmp_path / "root", "jdk", version, "java")
     for compiler in root.glob("opt/own/**/javac"):
