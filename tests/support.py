@@ -139,6 +139,8 @@ def processes_mentioning(word):
 def link_cache(cache, copy="", without=""):
     """A private cache that borrows the shared one's layers. Those that match `copy` may be damaged."""
     (cache / "layers").mkdir(parents=True)
+    for stored in cache_folder().glob("builder-code"):
+        (cache / stored.name).symlink_to(stored)
     for layer in (cache_folder() / "layers").glob("*"):
         if copy and layer.match(copy):
             shutil.copytree(layer, cache / "layers" / layer.name, symlinks=True)

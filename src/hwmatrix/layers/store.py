@@ -98,7 +98,8 @@ class LayerStore:
         layer that is not locked is resolved anew in each run. `builders` are the functions that `fill`
         calls without its module importing them: their code is part of the key too.
         """
-        prefix = f"{kind}-{digest([name, inputs, local, code_hashes([fill, *builders])])[:16]}"
+        code = code_hashes([fill, *builders], self.workspace.cache)
+        prefix = f"{kind}-{digest([name, inputs, local, code])[:16]}"
 
         def obtain() -> Layer:
             request = digest(inputs)
