@@ -9,10 +9,8 @@ from pathlib import Path
 
 from hwmatrix.base.files import remove_tree
 from hwmatrix.base.progress import Progress
-from hwmatrix.base.text import head_and_tail
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import proof
-from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.questions import run_in_system
 from hwmatrix.cell.restarts import run_to_the_end
 from hwmatrix.cell.setup import reproducer_command, scenario_environment
@@ -31,6 +29,7 @@ from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
+from hwmatrix.runner.cell_files import keep_files
 from hwmatrix.runner.fallback import replay_with_fallback
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.stored_results import StoredResults, cell_key
@@ -38,8 +37,6 @@ from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.judge import judge_attempt, judge_cell
 from hwmatrix.verdict.key_lines import add_excerpt
 from hwmatrix.verdict.matching import Output
-
-_LOG_CHARACTERS = 1_000_000
 
 _logger = logging.getLogger(__name__)
 
@@ -159,7 +156,7 @@ class CellRunner:
             finally:
                 (folder / LIVE_LOG).unlink(missing_ok=True)
             observation = recording.observation
-            _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
+            keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
             result.seconds = round(result.seconds + observation.seconds, 3)
             add_excerpt(result, observation, spec)
             result.proof = proof.prove_launch(job, recording.probe) | software
@@ -215,13 +212,6 @@ def _with_notes(result: CellResult, stack: LayerStack) -> CellResult:
     """Add how this run obtained the layers. It is done after storing, since another run may fare better."""
     result.notes += [note for layer in stack.layers for note in layer.notes]
     return result
-
-
-def _keep_files(observation: Observation, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    files = {**observation.crash_files, "output.log": head_and_tail(observation.output, _LOG_CHARACTERS)}
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
 
 
 @contextmanager
