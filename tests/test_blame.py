@@ -35,6 +35,11 @@ def sentences(*cells):
     return [found.sentence for found in separate_failures(cells)]
 
 
+def test_without_a_pass_blame_says_that_other_failures_may_hide_this_one():
+    first, _ = sentences(cell(crash(None), jdk="8"), cell(crash(None, "liby.so"), jdk="21"))
+    assert first == "jdk is 8; no cell passed, so the other failures may hide it elsewhere"
+
+
 def test_a_sole_difference_is_not_named_against_the_crash():
     assert sentences(cell(crash("avx512f"), cpu="Haswell,-fma"), cell(None, cpu="Haswell")) == [
         "cpu is Haswell,-fma"

@@ -113,6 +113,8 @@ def _sentence(failed: Sequence[CellResult], ran: Sequence[CellResult]) -> str:
     parts = [opening + (", or else ".join(described) or "it fails in every cell that ran")]
     if len(conditions) > 1:
         parts.append("the cells that ran do not tell which")
+    if rest and not passed and any(conditions):
+        parts.append("no cell passed, so the other failures may hide it elsewhere")
     idle = [
         axis_named(axis).noun
         for axis in axes
