@@ -29,11 +29,17 @@ def command(plan: "Plan", upgrade: bool) -> int:
         before, layers.is_locking = layers.lock.layers, True
         if upgrade:
             layers.lock, layers.upgrade = Lock(), True
+
+        def save() -> None:
+            kept = {name: entry for name, entry in before.items() if name not in layers.unlockable}
+            write_lock(path, Lock(layers=kept | layers.resolved.layers))
+
         try:
             for_each_available(plan.cells, lambda cell: build_own_files(layers, plan.project, cell))
             for_each_available(plan.cells, lambda cell: cell_stack(layers, plan.project, cell))
-        finally:
-            kept = {name: entry for name, entry in before.items() if name not in layers.unlockable}
-            write_lock(path, Lock(layers=kept | layers.resolved.layers))
+        except Exception:  # The other cells' packages are locked all the same. An interruption locks nothing.
+            save()
+            raise
+        save()
     console.print(terminal_text(f"Locked {count(len(layers.resolved.layers), 'layer')} in {path}"))
     return 0
