@@ -18,7 +18,7 @@ _UNNEEDED = shutil.ignore_patterns("share", "include", "man", "src.zip", "gconv"
 # The native mask needs the table of functions that every compiler but musl-gcc has the linker write.
 _BUILD_MUSL_PYTHON = r"""
 mkdir -p lists/partial cache/archives/partial
-apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u > src.list
+apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Label: Debian' | sort -u > src.list
 own="-o Dir::Etc::SourceList=$PWD/src.list -o Dir::Etc::SourceParts=/dev/null -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD/cache"
 apt-get $own update
 apt-get $own source --download-only python3.11

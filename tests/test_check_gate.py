@@ -73,7 +73,7 @@ def test_a_wheel_is_tried_on_the_oldest_platform_that_it_names(tmp_path, tag, me
         ("cp311-cp311-macosx_11_0_x86_64", None, "only Linux"),
         ("cp311-cp311-manylinux_2_17_s390x", None, "only x86_64 and aarch64"),
         ("cp311-cp311-manylinux_2_17_aarch64", None, "for aarch64, not for x86_64"),
-        ("cp311-cp311-manylinux_2_99_x86_64", None, "no system has that C library"),
+        ("cp311-cp311-manylinux_2_99_x86_64", None, "does not fit the C library"),
         ("pp310-pypy310_pp73-manylinux_2_17_x86_64", None, "only CPython"),
         ("cp37-cp37m-manylinux_2_17_x86_64", None, "only CPython 3.8 or later"),
         ("cp311-cp311-manylinux_2_17_x86_64", "3.12", "not for Python 3.12"),

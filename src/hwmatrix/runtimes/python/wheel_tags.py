@@ -87,9 +87,9 @@ def why_not_installable(wheel: str, wanted: Platform, systems: Sequence[System])
             return f"it is for {named[0]}, not for {wanted.arch}; see --arch"
         for_any_python = f"x-0-py3-none-{platform}.whl"
         if not platforms_named_by(for_any_python, wanted, systems):
-            names = ", ".join(system.name for system in systems)
+            names = " or ".join(system.name for system in systems)
             remedy = "; name one that has musl and a Python with --os" if "musl" in platform else ""
-            return f"it is for {platform}, and no system has that C library (of {names}){remedy}"
+            return f"it is for {platform}, which does not fit the C library of {names}{remedy}"
     if platforms_named_by(wheel, wanted, systems):
         return "wherever it fits, an installer prefers another wheel of the release"
     if wanted.runtime_version:
