@@ -56,7 +56,11 @@ def test_files_beside_a_runtime_are_part_of_the_layer_and_of_the_signoff(tmp_pat
     [
         ({"files": "x"}, {}, "cannot run on py, whose cells have no runtime"),
         ({"files": "x", "no_deps": True}, {}, "`no_deps` is for `pip`, `conda`, not for `files`"),
-        ({"versions": "*"}, {}, "needs one of `pip`, `maven`, `java_build`, `jars`, `files`, `conda`"),
+        (
+            {"versions": "*"},
+            {},
+            "needs one of `pip`, `maven`, `java_build`, `jars`, `jar_libraries`, `files`,",
+        ),
         ({"conda": "bioconda::samtools"}, {}, "is not a package of conda-forge"),
         ({"conda": "python=3.12"}, {}, "comes from the `python` axis"),
         ({"pip": []}, {"python": "3.12t"}, "free-threaded builds begin with 3.13t"),
@@ -120,5 +124,6 @@ def test_the_proof_refuses_the_other_kind_of_python(asked, running):
     from hwmatrix.runtimes.registry import RUNTIMES
 
     seen = SimpleNamespace(output=f"python version {running}\n", exit_code=0)
+    stack = SimpleNamespace(runtime=RUNTIMES["python"])
     with pytest.raises(CellError, match=f"has python {running}, not {asked}"):
-        _prove_runtime(RUNTIMES["python"], {"python": asked}, SimpleNamespace(observation=seen, trouble=None))
+        _prove_runtime(stack, {"python": asked}, SimpleNamespace(observation=seen, trouble=None))

@@ -56,7 +56,7 @@ def _selecting_keys(runtime: Runtime) -> list[str]:
 
 
 def _spell(keys: Iterable[str]) -> str:
-    return ", ".join(f"`{key}`" for key in sorted(keys, reverse=True))
+    return ", ".join(f"`{key}`" for key in sorted(set(keys), reverse=True))
 
 
 class Recipe(Extensible, frozen=True):
