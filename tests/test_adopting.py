@@ -47,7 +47,8 @@ def command(*words, cwd, **options):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["wheel", "git"])
 def test_installed_elsewhere_init_and_run_work(tmp_path, route):
     uv = (sys.executable, "-m", "uv")
     if route == "wheel":  # uv builds the sdist first, and the wheel from that.

@@ -128,6 +128,7 @@ def answer(folder, *arguments, code=0, env=None, engine="sandbox"):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_check_finds_more_than_the_first_fault(tmp_path):
     new = wheel(tmp_path, "2.0", "popcnt %%eax, %%eax", "pmulld %%xmm0, %%xmm0")
     found = answer(tmp_path, "check", new, "--against", wheel(tmp_path, "1.0", "nop"), code=1)

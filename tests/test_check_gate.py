@@ -212,6 +212,7 @@ def uneven_release(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_a_gate_tries_each_wheel_of_a_release(tmp_path, uneven_release):
     arguments = ("check", "quick-maths==7.0", "--cpu", "Nehalem")
     found = answer(tmp_path, *arguments, code=1, env=uneven_release)

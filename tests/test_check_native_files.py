@@ -200,8 +200,8 @@ def program(folder, *flags):
     [
         (["-Wl,--no-as-needed", "-l:libused.so"], [], ["libused.so", "tool"]),
         ([], ["--run", "tool | cat"], ["tool"]),
-        (["-static"], [], ["tool"]),
-        (["-static"], ["--run", "tool"], ["tool"]),
+        pytest.param(["-static"], [], ["tool"], marks=pytest.mark.slow),
+        pytest.param(["-static"], ["--run", "tool"], ["tool"], marks=pytest.mark.slow),
         ([], ["--run", "true"], []),
     ],
 )
@@ -230,6 +230,7 @@ def test_a_system_that_is_too_old_is_the_headline(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_a_jars_variant_for_another_cpu_is_scanned_and_other_platforms_do_not_count(tmp_path):
     with zipfile.ZipFile(tmp_path / "natives.jar", "w") as jar:
         jar.write(library(tmp_path / "avx2", AVX2), "linux-avx2/libcore.so")

@@ -235,6 +235,7 @@ def test_setuptools_is_told_the_packages_only_if_it_would_search_for_them(
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_init_then_run_builds_the_wheel_and_follows_the_sources(tmp_path):
     files = {
         "pyproject.toml": f"{PROJECT}version = '1'",

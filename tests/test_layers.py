@@ -33,6 +33,7 @@ GSON = {"gson": {"maven": ["com.google.code.gson:gson:{version}"]}}
 GSON_SCENARIO = {"frameworks": ["gson"], "run": "Repro.java", "files": {"Repro.java": USES_GSON}}
 
 
+@pytest.mark.slow
 def test_a_version_that_the_registry_lacks_is_an_error_of_its_cells_alone(tmp_path):
     frameworks = GSON | {"six": {"pip": ["six=={version}"]}}
     scenarios = {"jvm": GSON_SCENARIO, "py": python("import six", frameworks=["six"])}
@@ -173,6 +174,7 @@ def debian_image(docker_client, tmp_path_factory):
     docker_client.images.remove("debian:trixie")
 
 
+@pytest.mark.slow
 def test_editing_a_dockerfile_builds_its_image_again(tmp_path):
     write_project(tmp_path, {"reads": shell("cat /note")}, BARE)
     shutil.copytree(CHECKOUT / "dockerfiles", tmp_path / "dockerfiles")

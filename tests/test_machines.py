@@ -126,6 +126,7 @@ def test_a_package_with_no_arm_wheel_gives_the_line_that_excludes_it(tmp_path):
     assert run(write_project(tmp_path, **project, **axes, exclude=exclude), "sandbox").code == 0
 
 
+@pytest.mark.slow
 def test_a_library_that_needs_a_newer_glibc_fails_on_older_systems(tmp_path):
     source = "unsigned arc4random(void); int work(void) { return arc4random(); }"
     library = compile_c(source, tmp_path / "libnew.so", "-shared", "-fPIC", target="x86_64-linux-gnu.2.36")

@@ -186,6 +186,7 @@ def test_a_refusal_changes_nothing(tmp_path, name, extras, complaint):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_a_replay_fails_as_the_report_did_and_never_passes_for_want_of_a_reproducer(tmp_path):
     violations = (LOGS / "jdk-version/violations-jdk.log").read_text().replace("up to 55.0", "up to 52.0")
     reports = {

@@ -69,6 +69,7 @@ def test_fail_fast_stops_the_others_and_says_so(tmp_path):
     assert "incomplete" in outcome.stdout
 
 
+@pytest.mark.slow
 def test_latest_floats_until_it_is_locked(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "index"))
     write_files(tmp_path, {"uv.toml": "no-index = true"})

@@ -54,6 +54,7 @@ def test_the_readmes_set_up_commands(clone, tmp_path):
     assert (clone / "reports" / "index.html").exists()
 
 
+@pytest.mark.slow
 def test_the_readmes_other_commands(clone, tmp_path):
     steps = README_STEPS[SET_UP_STEPS:]
     assert steps
