@@ -4,7 +4,7 @@ frameworks: [tf-java]
 run: Repro.java
 axes: [jdk]
 exclude: [{cpu: "cortex-*"}]
-timeout: 120
+timeout: 180 # With a damaged heap, JDK 8's crash handler can hang until the JVM gives up after two minutes.
 # glibc's checking allocator aborts at the first bad free. Without it the crash is a matter of luck.
 env: {LD_PRELOAD: libc_malloc_debug.so.0, MALLOC_CHECK_: "3"}
 expect: {output: '^made 100 string tensors$'}
