@@ -1,5 +1,6 @@
 """The command line. Each subcommand imports its work when it runs, so that `--help` is quick."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -46,6 +47,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # Importing makes many objects and no garbage, so collecting only delays it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(command.main(prog_name="hwmatrix", standalone_mode=False) or 0)

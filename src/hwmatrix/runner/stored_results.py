@@ -1,14 +1,16 @@
 """Stores results for reuse, under a key that covers everything that can change a cell's outcome."""
 
 import contextlib
+import hashlib
 import os
 import platform
 import re
 import shutil
+import threading
 from functools import cache
 from pathlib import Path
 
-from hwmatrix.base.files import file_hash, files_under, remove_tree, tree_hash
+from hwmatrix.base.files import files_under, remove_tree, tree_hash
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.layers.store import digest
@@ -16,12 +18,15 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult, Verdict
 
 _PREFIX_CHARACTERS = 16
+_HASHING_OWN_CODE = threading.Lock()
 
 
 @cache
 def _own_code() -> str:
-    package = Path(__file__).parent.parent
-    return digest([file_hash(path) for path in files_under(package)])
+    hashed = hashlib.sha256()
+    for path in files_under(Path(__file__).parent.parent):
+        hashed.update(path.read_bytes())
+    return hashed.hexdigest()
 
 
 @cache
@@ -34,9 +39,11 @@ def _host_cpu() -> list[str]:
 
 def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
     """Return the key of the cell's stored result. `engine` names the engine, its version and the image."""
+    with _HASHING_OWN_CODE:  # Otherwise each thread would do it for its first cell.
+        own_code = _own_code()
     inputs = digest(
         [
-            [_own_code(), engine, platform.release(), len(os.sched_getaffinity(0))],
+            [own_code, engine, platform.release(), len(os.sched_getaffinity(0))],
             [cell.id, cell.axes, cell.mask, stack.mask.name, None if stack.mask.emulates else _host_cpu()],
             [tree_hash(cell.scenario.folder), cell.scenario.document.data],
             [tree_hash(path) for path in cell.scenario.suite_paths.values()],
