@@ -81,6 +81,21 @@ class Package(BaseModel, frozen=True):
     """For one of the user's own files, where it was: relative to the folder of the matrix file."""
 
 
+class LoadedFile(BaseModel, frozen=True):
+    """A program or a shared library that one of a cell's processes loaded."""
+
+    path: str
+    """Where it was in the cell."""
+    sha256: str | None = None
+    """It is None for a file that the project's own runtime Dockerfile put into the image."""
+    layer: str | None = None
+    """The layer that it came from. It is None for a file of the scenario, or one that the cell made."""
+    package: str | None = None
+    """The package that shipped these bytes, as `resolved` names it."""
+    member: str | None = None
+    """Its name within that package."""
+
+
 class PlannedCell(BaseModel):
     id: str
     scenario: str
@@ -119,6 +134,10 @@ class CellResult(PlannedCell):
     """Why it ran under QEMU though the native mask was asked for."""
     proof: dict[str, JsonValue] = {}
     resolved: dict[str, Package] = {}
+    loaded: list[LoadedFile] | None = None
+    """It is None if the cell did not run, and in results from before hwmatrix recorded this."""
+    not_loaded: dict[str, list[str]] = {}
+    """For each package of the framework, those of its native files that the cell did not load."""
     notes: list[str] = []
     """What a reader should know about how this cell ran, such as that `@latest` could not be looked up."""
     diagnosis: Diagnosis | None = None

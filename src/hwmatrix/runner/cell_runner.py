@@ -106,7 +106,7 @@ class CellRunner:
             result.resolved = stack.packages
             key = self._key(cell)
             if stored := self._stored_result(cell, key, folder):
-                return _with_notes(stored, stack)
+                return _unless_outdated(stored, stack)
             with self.layers.progress.running(cell.id):
                 replay_with_fallback(cell, folder, result, lambda each: self._replay(each, folder, result))
             if key and key == self._key(cell):  # The keys differ if the scenario was edited meanwhile.
@@ -116,7 +116,7 @@ class CellRunner:
         except (CellError, OSError) as error:
             result.verdict, result.reason = Verdict.ERROR, str(error)
             self._stored.withdraw(cell)
-        return _with_notes(result, stack) if stack else result
+        return _unless_outdated(result, stack) if stack else result
 
     def _stored_result(self, cell: Cell, key: str | None, folder: Path) -> CellResult | None:
         """Return the stored result if it may stand in for a run, and log the decision."""
@@ -208,9 +208,16 @@ class CellRunner:
         return answer_in(Output(recording.observation.output), job.cpu.name, agree)
 
 
-def _with_notes(result: CellResult, stack: LayerStack) -> CellResult:
-    """Add how this run obtained the layers. It is done after storing, since another run may fare better."""
-    result.notes += [note for layer in stack.layers for note in layer.notes]
+def _unless_outdated(result: CellResult, stack: LayerStack) -> CellResult:
+    """Take back a green verdict if a layer may be out of date.
+
+    It is done after storing, since another run may reach the registry.
+    """
+    doubts = [note for layer in stack.layers for note in layer.notes]
+    if doubts and result.verdict in (*WORKED, Verdict.KNOWN):
+        result.reason = f"{'. '.join(doubts)}. On those files the verdict was `{result.verdict}`."
+        result.verdict = Verdict.UNAVAILABLE
+    result.notes += doubts
     return result
 
 
