@@ -14,6 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 DYNAMIC = ["system_probe.c", "-ldl", "-rtlib=none"]
 NO_LIBC = ["-nostdlib", "-rtlib=none", "-static"]
 QEMU_MASK = ["mask.c", "foreign.c", "qemu_crash.c"]
+RECORD = ["record.c", "loads.c", "handlers.c", "site.c", "qemu_log.c"]
 SCAN = ["decode.c", "file.c", "image.c", "unwind.c", "references.c", "reach.c", "scan.c"]
 NATIVE_MASK = [
     *("native.c", "program.c", "calls.c", "signals.c", "inject.c", "space.c", "pages.c", "library.c"),
@@ -25,8 +26,8 @@ SUPERVISOR = [
     "supervisor.c",
     "stops.c",
     "tasks.c",
-    "site.c",
     "quirks.c",
+    *RECORD,
     *QEMU_MASK,
     *SCAN,
     *NATIVE_MASK,

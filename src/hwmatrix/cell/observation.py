@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hwmatrix.cell.suite import SuiteRecord
 
@@ -23,6 +23,14 @@ class Site:
     """The offset into the file, which is not always the address that a disassembler shows."""
 
 
+class Birth(NamedTuple):
+    """The start of a process."""
+
+    pid: int
+    position: int
+    """How many bytes the record of the suite's tests had at that time."""
+
+
 @dataclass(frozen=True)
 class Death:
     """A process that a fault signal ended, or the main process, if any signal ended it."""
@@ -32,6 +40,21 @@ class Death:
     program: str
     is_main: bool = False
     site: Site | None = None
+    was_caught: bool = False
+    """Whether the process caught the signal and exited from its handler, so that no exit code shows it."""
+    position: int = 0
+    """How many bytes the record of the suite's tests had when it died."""
+    lineage: Sequence[Birth] = ()
+    """The process itself, its parent, and so on up to the main process."""
+
+
+class SeenFile(NamedTuple):
+    """A native file that a process loaded."""
+
+    path: str
+    size: int
+    sha256: str | None
+    """It is None for a file on a read-only mount, which is still there to be read."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,7 @@ class Observation:
     seconds: float = 0
     arch: str = "x86_64"
     suite: SuiteRecord = field(default_factory=SuiteRecord)
+    loaded: Sequence[SeenFile] = ()
     starts: Sequence["Observation"] = ()
     """Each start of a test runner that was started again after a crash. The other fields join them."""
     gave_up: str | None = None

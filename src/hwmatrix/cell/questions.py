@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from hwmatrix.cell.stack import LayerStack
-from hwmatrix.cell.supervision import Job, record_job
+from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.engines.base import Root
 from hwmatrix.engines.choice import open_engine
 from hwmatrix.errors import CellError
@@ -30,7 +30,7 @@ def run_in_system(
     mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
     job = Job(LayerStack(root, PLAIN_RUNTIME, mask, mounted), cpu, command)
     with closing(open_engine(engine, layers, folder)) as opened:
-        recording = record_job(opened, layers.workspace, job)
+        recording = supervise(opened, layers.workspace, job)
     seen = recording.observation
     if recording.trouble or seen.exit_code != 0:
         last_words = "\n".join(seen.output.strip().splitlines()[-_LINES_SHOWN:])

@@ -2,11 +2,13 @@
 
 import shutil
 import signal
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from hwmatrix.cell.observation import FAULT_SIGNALS, Death, Limit, Observation, Site
+from hwmatrix.base.files import file_hash
+from hwmatrix.cell.observation import FAULT_SIGNALS, Birth, Death, Limit, Observation, SeenFile, Site
 from hwmatrix.cell.suite import RECORD_FILE, read_suite_record
 from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.isa.arch import Cpu
@@ -42,32 +44,51 @@ def read_recording(
     *happened, (_, main, exit_code, main_signal) = events[ends[0] + 1 :]
 
     limit = next((cast(Limit, event[1]) for event in happened if event[0] == "limit"), None)
-    sites = {event[1]: _site(*event[2:]) for event in happened if event[0] == "site"}
-    deaths = [
-        Death(
-            pid=int(event[1]),
-            signal=_signal_name(event[2]),
-            program=event[3],
-            is_main=event[1] == main,
-            site=sites.get(event[1]) if int(event[2]) == signal.SIGILL else None,
-        )
-        for event in happened
-        if event[0] == "death" and (event[1] == main or _signal_name(event[2]) in FAULT_SIGNALS)
-    ]
-    if int(main_signal) == signal.SIGKILL and not limit:  # The supervisor does not list these.
-        deaths.append(Death(int(main), "SIGKILL", program, is_main=True))
+    deaths = _deaths(happened, main)
+    if int(main_signal) == signal.SIGKILL and not limit and not any(death.is_main for death in deaths):
+        deaths.append(Death(int(main), "SIGKILL", program, is_main=True))  # The supervisor lists no SIGKILL.
 
     output = _read(report / "output", _ENDS_OF_A_FLOOD if limit == "output" else None)
     suite = read_suite_record(_read(report / RECORD_FILE) if (report / RECORD_FILE).exists() else "")
-    observation = Observation(
-        None if limit else int(exit_code), output, deaths, limit, crash_files, seconds, cpu.arch.name, suite
-    )
+    loaded = [_seen_file(report, *event[1:]) for event in happened if event[0] == "loaded"]
+    code = None if limit else int(exit_code)
+    observation = Observation(code, output, deaths, limit, crash_files, seconds, cpu.arch.name, suite, loaded)
     return Recording(
         _read(report / "proof"),
         observation,
         _trouble(events, program, cpu, output) or _full_disk(report, output),
         _leak(happened),
     )
+
+
+def _deaths(events: list[list[str]], main: str) -> list[Death]:
+    """List each process once. One that ends from its handler by a second fault died of that one."""
+    sites = {event[1]: _site(*event[2:]) for event in events if event[0] == "site"}
+    births = {event[1]: (event[2], int(event[3])) for event in events if event[0] == "birth"}
+    deaths: dict[str, Death] = {}
+    for kind, pid, number, position, program in (each for each in events if each[0] in ("caught", "death")):
+        name = _signal_name(number)
+        if name in FAULT_SIGNALS or (pid == main and pid not in deaths):
+            site = sites.get(pid) if name == "SIGILL" else None
+            lineage = tuple(_lineage(pid, births))
+            deaths[pid] = Death(
+                int(pid), name, program, pid == main, site, kind == "caught", int(position), lineage
+            )
+    return list(deaths.values())
+
+
+def _lineage(pid: str, births: Mapping[str, tuple[str, int]]) -> Iterator[Birth]:
+    seen = set()  # A process id can be used again.
+    while pid and pid not in seen:
+        seen.add(pid)
+        parent, position = births.get(pid, ("", 0))
+        yield Birth(int(pid), position)
+        pid = parent
+
+
+def _seen_file(report: Path, size: str, copy: str, path: str) -> SeenFile:
+    sha256 = file_hash(_own_file(report / copy)) if copy else None
+    return SeenFile(path.removesuffix(" (deleted)"), int(size), sha256)
 
 
 def _leak(events: list[list[str]]) -> str | None:
@@ -120,11 +141,15 @@ def read_crash_files(scratch: Path) -> dict[str, str]:
     return {path.name: _read(path, _ENDS_OF_A_CRASH_FILE) for path in sorted(found)[:_MAX_CRASH_FILES]}
 
 
-def _read(path: Path, ends: int | None = None) -> str:
-    """Read the whole file, or at most `ends` bytes from each end of it."""
+def _own_file(path: Path) -> Path:
     if path.resolve() != path or not path.is_file():
         raise CellError(f"the cell removed or replaced its own record, {path.name}")
-    with path.open("rb") as stream:
+    return path
+
+
+def _read(path: Path, ends: int | None = None) -> str:
+    """Read the whole file, or at most `ends` bytes from each end of it."""
+    with _own_file(path).open("rb") as stream:
         content = stream.read(ends)
         if ends:
             stream.seek(max(stream.tell(), path.stat().st_size - ends))

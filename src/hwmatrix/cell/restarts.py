@@ -4,7 +4,6 @@ Each start is a launch of its own. Its output, deaths and crash files therefore 
 """
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -15,7 +14,7 @@ from hwmatrix.cell import proof
 from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.recording import Recording
 from hwmatrix.cell.suite import ChosenTests, join_records
-from hwmatrix.cell.supervision import Job, record_job, with_sites
+from hwmatrix.cell.supervision import Job, supervise
 from hwmatrix.engines.base import Engine
 
 MAX_CRASHES_IN_A_ROW = 50
@@ -27,12 +26,9 @@ _logger = logging.getLogger(__name__)
 def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     """Run a job, and go on with a suite after each crash. The job's limits cover all the starts together."""
     recordings: list[Recording] = []
-    time_to_locate, gave_up = job.timeout, None
+    gave_up = None
     while True:
-        recording = record_job(engine, workspace, job)
-        started = time.monotonic()
-        recording = _located(engine, workspace, replace(job, timeout=time_to_locate), recording)
-        time_to_locate -= time.monotonic() - started
+        recording = supervise(engine, workspace, job)
         recordings.append(recording)
 
         last = recording.observation
@@ -48,22 +44,6 @@ def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     whole = replace(_join([each.observation for each in recordings]), gave_up=gave_up)
     leak = next((each.leak for each in recordings if each.leak), None)
     return Recording(recordings[0].probe, whole, recordings[-1].trouble, leak)
-
-
-def _located(engine: Engine, workspace: Workspace, job: Job, recording: Recording) -> Recording:
-    """Find where each SIGILL happened. The crashed tests are tried alone first, since that is quicker."""
-    crashed = recording.observation.suite.crashed_ids
-    sigills = [death for death in recording.observation.deaths if death.signal == "SIGILL"]
-    started = time.monotonic()
-    if crashed and len(crashed) == len(sigills) and job.timeout > 0:
-        alone = replace(job, tests=replace(job.tests, only=crashed))
-        located = with_sites(engine, workspace, alone, recording)
-        if all(death.site for death in located.observation.deaths if death.signal == "SIGILL"):
-            return located
-    time_left = job.timeout - (time.monotonic() - started)
-    if time_left <= 0:
-        return recording
-    return with_sites(engine, workspace, replace(job, timeout=time_left), recording)
 
 
 def _reason_to_give_up(job: Job, processes: Sequence[Observation]) -> str | None:
@@ -109,6 +89,7 @@ def _join(processes: Sequence[Observation]) -> Observation:
         exit_code=None if later[-1].limit else first.exit_code,
         output="".join(output),
         deaths=[death for process in processes for death in process.deaths],
+        loaded=list(dict.fromkeys(file for process in processes for file in process.loaded)),
         limit=later[-1].limit,
         crash_files=crash_files,
         seconds=sum(process.seconds for process in processes),

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hwmatrix.base.files import holding_lock
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import setup
-from hwmatrix.cell.observation import Death
 from hwmatrix.cell.recording import Recording, read_crash_files, read_recording
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.cell.suite import ChosenTests
@@ -35,7 +34,6 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     scenario: Scenario | None = None
     """Its folder is copied to be the working folder."""
-    locate: bool = False
     tests: ChosenTests = field(default_factory=ChosenTests)
     watch: Callable[[Path], AbstractContextManager[object]] = nullcontext
     """Is given the report folder, and entered for as long as the command runs."""
@@ -43,32 +41,6 @@ class Job:
 
 def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     """Run a job and read its record."""
-    return with_sites(engine, workspace, job, record_job(engine, workspace, job))
-
-
-def with_sites(engine: Engine, workspace: Workspace, job: Job, recording: Recording) -> Recording:
-    """Add where each SIGILL happened, if the mask needs a second run of the job to show that."""
-    deaths = recording.observation.deaths
-    has_sigill = any(death.signal == "SIGILL" for death in deaths)
-    if recording.trouble or not (has_sigill and job.stack.mask.reruns_to_locate):
-        return recording
-    again = list(
-        record_job(engine, workspace, replace(job, locate=True, watch=nullcontext)).observation.deaths
-    )
-    located = [_with_site(death, again) for death in deaths]
-    return replace(recording, observation=replace(recording.observation, deaths=located))
-
-
-def _with_site(death: Death, again: list[Death]) -> Death:
-    """Add the site from the same death in the second run, and remove that death from `again`."""
-    for twin in again:
-        if (twin.signal, twin.program, twin.is_main) == (death.signal, death.program, death.is_main):
-            again.remove(twin)
-            return replace(death, site=twin.site)
-    return death
-
-
-def record_job(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     options = [
         *("-r", paths.REPORT, "-P", f"{paths.HELPERS}/probe-{job.cpu.arch.qemu_name}"),
         *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
@@ -100,7 +72,7 @@ def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
 def _launch(
     engine: Engine, workspace: Workspace, scratch: Path, job: Job, options: list[str], timeout: float
 ) -> Launch:
-    mask = job.stack.mask.supervisor_arguments(job.cpu, job.locate)
+    mask = job.stack.mask.supervisor_arguments(job.cpu)
     mounts = setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario, engine.user)
     mounts += [Mount(folder, path) for path, folder in job.stack.mask.folders(workspace).items()]
     return Launch(

@@ -15,8 +15,6 @@ class Mask:
     """Its name in results. It is part of the key of a stored result."""
     emulates: bool = False
     """Whether the cell's instructions are emulated. If not, its results depend on the host's CPU."""
-    reruns_to_locate: bool = False
-    """Whether a command must run again, with `locate`, to show where an illegal instruction was."""
 
     def refusal(self, cpu: Cpu) -> str | None:
         """Say why this mask cannot provide a CPU, or return None if it can."""
@@ -37,7 +35,7 @@ class Mask:
     def keep_work(self, workspace: Workspace, report: Path) -> None:
         """Keep what later cells can use from the report folder of a cell that has ended."""
 
-    def supervisor_arguments(self, cpu: Cpu, locate: bool) -> list[str]:
+    def supervisor_arguments(self, cpu: Cpu) -> list[str]:
         return []
 
     def problems(self, cpu: Cpu, seen: CpuReading) -> list[str]:

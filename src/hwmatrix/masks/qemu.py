@@ -11,7 +11,6 @@ from hwmatrix.masks.mask import Mask
 class QemuMask(Mask):
     name = "qemu"
     emulates = True
-    reruns_to_locate = True  # Only QEMU's log of signals has the address, and that log is slow.
 
     def refusal(self, cpu: Cpu) -> str | None:
         if cpu.missing:
@@ -21,11 +20,10 @@ class QemuMask(Mask):
     def layers(self, layers: LayerStore, cpu: Cpu) -> dict[str, Layer]:
         return {paths.QEMU: qemu_layer(layers)}
 
-    def supervisor_arguments(self, cpu: Cpu, locate: bool) -> list[str]:
+    def supervisor_arguments(self, cpu: Cpu) -> list[str]:
         return [
             *("-q", f"{paths.QEMU}/qemu-{cpu.arch.qemu_name}", "-c", str(cpu.qemu_argument)),
             *([] if cpu.arch.is_host else ["-f"]),
-            *(["-l", paths.REPORT] if locate else []),
         ]
 
     def problems(self, cpu: Cpu, seen: CpuReading) -> list[str]:

@@ -1,16 +1,13 @@
 /* Stops the system calls that could create, change or remove code, and keeps the map of it up to date. */
 #include "native.h"
+#include "filter.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
@@ -18,35 +15,21 @@
 #include <unistd.h>
 
 enum { X32_CALLS = 0x40000000, SHARED_MEMORY_EXEC = 0100000, DONTNEED_LOCKED = 24, STACK_REACH = 8 << 20 };
-/* Why the filter stopped a call, which it passes on as the event's message. */
-enum { WATCHED, OTHER_CONVENTION };
 
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define STOP(why) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE | (why))
-#define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
-#define IF(test, value, skip_if_not) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, 0, skip_if_not)
-#define WATCH(call) IF(BPF_JEQ, SYS_##call, 1), STOP(WATCHED)
-#define WATCH_IF(call, argument, test, value) \
-    IF(BPF_JEQ, SYS_##call, 4), LOAD(args[argument]), IF(test, value, 1), STOP(WATCHED), LOAD(nr)
+#define CALL(...) WATCH(FOR_THE_MASK, __VA_ARGS__)
+#define CALL_IF(...) WATCH_IF(FOR_THE_MASK, __VA_ARGS__)
 
 /* A process that has shaken off the supervisor gets ENOSYS from these calls, which is why execve is one. */
 bool trace_code_changes(void) {
-    struct sock_filter filter[] = {
-        LOAD(arch), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0), STOP(OTHER_CONVENTION),
-        LOAD(nr), IF(BPF_JSET, X32_CALLS, 1), STOP(OTHER_CONVENTION),
-        WATCH(mprotect), WATCH(pkey_mprotect), WATCH(munmap), WATCH(mremap), WATCH(execve), WATCH(execveat),
-        WATCH_IF(mmap, 2, BPF_JSET, PROT_EXEC), WATCH_IF(mmap, 3, BPF_JSET, MAP_FIXED),
-        WATCH_IF(madvise, 2, BPF_JEQ, MADV_DONTNEED), WATCH_IF(madvise, 2, BPF_JEQ, DONTNEED_LOCKED),
-        WATCH_IF(rt_sigaction, 0, BPF_JEQ, SIGSEGV), WATCH_IF(rt_sigaction, 0, BPF_JEQ, SIGTRAP),
-        WATCH_IF(open, 1, BPF_JSET, O_WRONLY | O_RDWR), WATCH_IF(openat, 2, BPF_JSET, O_WRONLY | O_RDWR),
-        WATCH_IF(shmat, 2, BPF_JSET, SHARED_MEMORY_EXEC), WATCH_IF(personality, 0, BPF_JSET, READ_IMPLIES_EXEC),
-        WATCH_IF(seccomp, 1, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER),
-        ALLOW,
-    };
-    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
-    /* Without the flag, older kernels turn on a costly defence against speculation for the whole cell. */
-    return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-           !syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program);
+    return INSTALL(
+        UNLESS_64_BIT(STOP(OTHER_CONVENTION)), IF(BPF_JSET, X32_CALLS, 1), STOP(OTHER_CONVENTION),
+        CALL(mprotect), CALL(pkey_mprotect), CALL(munmap), CALL(mremap), CALL(execve), CALL(execveat),
+        CALL_IF(mmap, 2, BPF_JSET, PROT_EXEC), CALL_IF(mmap, 3, BPF_JSET, MAP_FIXED),
+        CALL_IF(madvise, 2, BPF_JEQ, MADV_DONTNEED), CALL_IF(madvise, 2, BPF_JEQ, DONTNEED_LOCKED),
+        CALL_IF(rt_sigaction, 0, BPF_JEQ, SIGSEGV), CALL_IF(rt_sigaction, 0, BPF_JEQ, SIGTRAP),
+        CALL_IF(open, 1, BPF_JSET, O_WRONLY | O_RDWR), CALL_IF(openat, 2, BPF_JSET, O_WRONLY | O_RDWR),
+        CALL_IF(shmat, 2, BPF_JSET, SHARED_MEMORY_EXEC), CALL_IF(personality, 0, BPF_JSET, READ_IMPLIES_EXEC),
+        CALL_IF(seccomp, 1, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 
 static void descriptor_path(const struct task *task, int fd, char path[64]) {
@@ -117,7 +100,7 @@ const char *before_system_call(struct task *task) {
     unsigned long why;
     if (ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &why) || ptrace(PTRACE_GETREGS, task->tid, 0, &regs))
         return "its registers are out of reach";
-    if (why != WATCHED) return "it makes 32-bit system calls";
+    if (why != FOR_THE_MASK) return "it makes 32-bit system calls";
     switch (regs.orig_rax) {
     case SYS_mmap: case SYS_mprotect: case SYS_pkey_mprotect: case SYS_munmap: case SYS_mremap: case SYS_madvise:
         return before_memory_call(task, &regs);

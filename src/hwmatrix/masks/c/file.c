@@ -19,6 +19,11 @@ void unmap_file(struct contents file) {
     if (file.size) munmap((void *)file.bytes, file.size);
 }
 
+bool is_same_version(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
 /* The operands are added back, so that a product of zero loses neither of them. */
 static uint64_t mix(uint64_t a, uint64_t b) {
     __uint128_t product = (__uint128_t)(a ^ 0x9e3779b97f4a7c15) * (b ^ 0xd1b54a32d192ed03);

@@ -1,6 +1,8 @@
-/* Memory and file helpers of the native mask. */
+/* Memory and file helpers. */
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 enum { PAGE = 4096 };
 static inline uint64_t page_of(uint64_t address) { return address & -(uint64_t)PAGE; }
@@ -20,6 +22,7 @@ struct digest {
 struct contents map_file(int fd);
 void unmap_file(struct contents file);
 struct digest digest_of(struct contents file);
+bool is_same_version(const struct stat *a, const struct stat *b);
 
 /* A growing array. One that is all zeros is empty. */
 #define LIST(type) struct { type *items; size_t count, capacity; }

@@ -5,15 +5,13 @@
  * new stack: mask.c takes it from there, as for any other program.
  */
 #include "supervisor.h"
+#include "filter.h"
 
 #include <elf.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -22,17 +20,7 @@
 
 enum { RED_ZONE = 128, SHEBANG_BYTES = 256 };
 
-bool trace_execve(void) {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_execve, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_execveat, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
-    };
-    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
-    return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
-}
+bool trace_execve(void) { return INSTALL(LOAD(nr), WATCH(FOR_THE_MASK, execve), WATCH(FOR_THE_MASK, execveat)); }
 
 /* The supervisor's path to what the thread calls `path`. */
 static void translate(pid_t tid, const char *path, char own[PATH_MAX]) {

@@ -15,11 +15,6 @@ enum { LARGE_FILE = 16 << 20 };
 const char *stored_scans, *new_scans;
 static LIST(struct library *) libraries;
 
-static bool is_same_version(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
-}
-
 static bool has_digest(struct contents contents, struct digest expected) {
     struct digest digest = digest_of(contents);
     return digest.low == expected.low && digest.high == expected.high;

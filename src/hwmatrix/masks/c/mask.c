@@ -15,6 +15,9 @@
 #include <sys/user.h>
 #include <unistd.h>
 
+#define LOGGED \
+    "trace:target_mmap,trace:target_mprotect,trace:user_queue_signal,trace:user_handle_signal,trace:user_setup_*"
+
 struct memory open_memory(pid_t tid) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/mem", tid);
@@ -55,13 +58,7 @@ static void call_execve(struct memory *memory, struct user_regs_struct *regs, co
     uint64_t prefix[16 + MAX_WORDS], top = regs->rsp - sizeof prefix, *next = prefix;
 #define ADD(text) (*next++ = push_string(memory, &top, text))
     ADD(mask->qemu), ADD("-cpu"), ADD(mask->cpu);
-    if (mask->log_folder) {
-        char log[PATH_MAX];
-        snprintf(log, sizeof log, "%s/qemu-%%d", mask->log_folder);
-        ADD("-strace"), ADD("-D"), ADD(log);
-    } else if (quirk.page_size) {
-        ADD("-d"), ADD("trace:target_mmap,trace:target_mprotect,trace:target_munmap"), ADD("-D"), ADD(PAGE_LOG);
-    }
+    if (mask->logs) ADD("-d"), ADD(quirk.page_size ? LOGGED ",trace:target_munmap" : LOGGED), ADD("-D"), ADD(QEMU_LOG);
     if (quirk.page_size) {
         char size[24];
         snprintf(size, sizeof size, "%lu", quirk.page_size);
@@ -133,6 +130,5 @@ const char *send_to_qemu(struct task *task, const struct mask *mask) {
     task->foreign = NULL;
     if (memory.failed || ptrace(PTRACE_SETREGS, task->tid, 0, &regs)) return "its memory is out of reach";
     task->entering_qemu = true;
-    task->qemu_log = task->tid;
     return NULL;
 }

@@ -71,5 +71,6 @@ const char *on_native_stop(struct task *task, int event, int *signal) {
     }
     if (event) return event == PTRACE_EVENT_SECCOMP ? before_system_call(task) : NULL;
     if (*signal != AT_SYSTEM_CALL) return on_native_signal(task, signal);
+    if (awaited == NOTHING) return NULL; /* The record follows this thread. */
     return awaited == NEW_PROGRAM ? mask_new_program(task) : after_system_call(task);
 }

@@ -48,6 +48,7 @@ bool signal_is_qemus_crash(struct task *task) {
 /* For a guest's fault the handler changes a page or the signal mask. For its own, it complains. */
 bool system_call_is_qemus_crash(struct task *task) {
     struct user_regs_struct regs;
+    if (!task->handling_fault) return false;
     task->handling_fault = false;
     return ptrace(PTRACE_GETREGS, task->tid, 0, &regs) == 0 && regs.orig_rax == SYS_write &&
            regs.rdi == STDERR_FILENO;

@@ -18,7 +18,8 @@ struct run {
 extern struct mask mask;
 extern struct limits limits;
 extern struct run current;
-extern int events; /* Where events are written. */
+extern int events;        /* Where events are written. */
+extern int report_folder; /* The harness holds a lock on it for as long as it lives. */
 
 #define RECORDING (events != STDERR_FILENO)
 #define report(format, ...) \

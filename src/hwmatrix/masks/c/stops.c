@@ -1,5 +1,6 @@
 /* Handles the stops and the deaths of the cell's threads. */
 #include "run.h"
+#include "filter.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -33,8 +34,7 @@ static void name_program(struct task *task) {
         if (size > 0) task->name[size - 1] = 0;
         close(fd);
     }
-    for (char *c = task->name; *c; c++)
-        if ((unsigned char)*c < ' ') *c = '?';
+    replace_control_characters(task->name);
 }
 
 static void on_exec(struct task *task) {
@@ -54,6 +54,8 @@ static void on_exec(struct task *task) {
         return;
     }
     name_program(task);
+    task->handling = (struct handling){0};
+    if (RECORDING) note_program(task);
     begin_quirky_program(task);
     if (mask.qemu) refuse_if(task, send_to_qemu(task, &mask));
 }
@@ -67,17 +69,21 @@ static void on_fork(struct task *parent) {
     struct task *child = task_for(tid);
     if (mask.native) refuse_if(parent, inherit_native_task(parent, child));
     if (child->space && child->early_status) put_off(tid, child->early_status);
-    if (child->name[0]) return;
-    strcpy(child->name, parent->name);
-    child->qemu_log = parent->qemu_log;
+    if (!child->name[0]) strcpy(child->name, parent->name);
 }
 
 static void on_signal(struct task *task, int signal) {
     if (signal == SIGSEGV && task->entering_qemu) return refuse_if(task, "QEMU did not start");
-    if (!RECORDING) return;
+    if (!RECORDING || !signal) return;
     if (mask.qemu && (signal == AT_SYSTEM_CALL ? system_call_is_qemus_crash : signal_is_qemus_crash)(task))
         report("qemu-crash\t%s", task->name);
-    if (signal == SIGILL) report_illegal_instruction(task, &mask, events);
+    record_signal(task, signal);
+}
+
+static void resume(const struct task *task, int signal) {
+    if (current.ending) kill(task->tid, SIGKILL);
+    bool stops_at_calls = task->handling_fault || task->awaits || is_followed(task);
+    ptrace(stops_at_calls ? PTRACE_SYSCALL : PTRACE_CONT, task->tid, 0, signal);
 }
 
 static void on_stop(pid_t tid, int status) {
@@ -93,10 +99,11 @@ static void on_stop(pid_t tid, int status) {
         ptrace(PTRACE_LISTEN, tid, 0, 0); /* SIGSTOP and its kin: stay stopped until SIGCONT. */
         return;
     }
-    if (event == PTRACE_EVENT_SECCOMP && !current.ending && answer_for_quirk(task)) {
-        ptrace(PTRACE_CONT, tid, 0, 0);
-        return;
-    }
+    unsigned long why = FOR_THE_MASK;
+    if (event == PTRACE_EVENT_SECCOMP) ptrace(PTRACE_GETEVENTMSG, tid, 0, &why);
+    if (event && RECORDING) record_event(task, event);
+    if (why == FOR_A_QUIRK) answer_for_quirk(task);
+    if (why == FOR_A_QUIRK || why == FOR_THE_RECORD) return resume(task, 0);
     if (event == PTRACE_EVENT_EXEC) on_exec(task);
     if (mask.native) refuse_if(task, on_native_stop(task, event, &signal));
     if (task->has_moved_on) return;
@@ -108,15 +115,13 @@ static void on_stop(pid_t tid, int status) {
         on_signal(task, signal);
 
     if (task_count > limits.tasks) stop_at_limit("processes");
-    if (current.ending) kill(tid, SIGKILL);
-    ptrace(task->handling_fault || task->awaits ? PTRACE_SYSCALL : PTRACE_CONT, tid, 0,
-           event || signal == AT_SYSTEM_CALL ? 0 : signal);
+    resume(task, event || signal == AT_SYSTEM_CALL ? 0 : signal);
 }
 
 static void on_death(pid_t tid, int status) {
     struct task *task = task_for(tid);
     if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
-        report("death\t%d\t%d\t%s", tid, WTERMSIG(status), task->name);
+        report("death\t%d\t%d\t%lld\t%s", tid, WTERMSIG(status), test_position(), task->name);
     const char *problem = end_native_task(task);
     if (problem) refuse(task, problem);
     forget_task(tid);

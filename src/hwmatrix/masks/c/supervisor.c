@@ -1,12 +1,12 @@
 /* PID 1 of every cell. It follows each fork with ptrace, masks each new program, holds the
- * tree to its limits, and writes down how processes die.
+ * tree to its limits, and writes down what its processes load and how they die.
  *
- *   supervisor [-q QEMU -c MODEL [-f] [-l LOGS] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
+ *   supervisor [-q QEMU -c MODEL [-f] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
  *              [-1 CORE | -e ERRNO | -g PAGE_SIZE]
  *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
  *
  * -q chooses the QEMU mask, and -n the native one, which native.h describes.
- * -f says that the cell is of a foreign architecture, and -l has QEMU log signals, at a high cost.
+ * -f says that the cell is of a foreign architecture.
  * -1, -e and -g apply a quirk, as `struct quirk` describes. -a is the argument that has PROBE look at one.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
  * beside `events`: a line an event, fields apart by tabs. cell/recording.py reads them.
@@ -35,7 +35,7 @@ struct mask mask;
 struct limits limits = {-1, -1, -1, -1};
 struct run current;
 int events = STDERR_FILENO;
-static int report_folder; /* The harness holds a lock on it for as long as it lives. */
+int report_folder;
 
 void die(const char *what) {
     fprintf(stderr, "supervisor: %s: %s\n", what, strerror(errno));
@@ -90,11 +90,12 @@ static pid_t start(char **command, int output) {
             report("no-quirk\t%s", strerror(errno));
             _exit(127);
         }
-        if (mask.native ? trace_code_changes() : !mask.foreign || trace_execve()) execvp(command[0], command);
+        if (enter_record() && (mask.native ? trace_code_changes() : !mask.foreign || trace_execve()))
+            execvp(command[0], command);
         report("unstartable\t%s", strerror(errno));
         _exit(127);
     }
-    bool has_filter = mask.foreign || mask.native || quirk.core >= 0;
+    bool has_filter = RECORDING || mask.foreign || mask.native || quirk.core >= 0;
     if (ptrace(PTRACE_SEIZE, pid, 0,
                PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
                    PTRACE_O_TRACESYSGOOD | (has_filter ? PTRACE_O_TRACESECCOMP : 0)))
@@ -157,14 +158,13 @@ static void set_resource_limits(void) {
 
 int main(int argc, char **argv) {
     char *folder = NULL, *tables = NULL, *stored_scans = NULL, *new_scans = NULL, *probe[] = {NULL, NULL, NULL};
-    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:fl:1:e:g:r:P:a:t:m:p:o:")) != -1;) switch (option) {
+    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:f1:e:g:r:P:a:t:m:p:o:")) != -1;) switch (option) {
         case 'n': tables = optarg, mask.native = true; break;
         case 's': stored_scans = optarg; break;
         case 'S': new_scans = optarg; break;
         case 'q': mask.qemu = optarg; break;
         case 'c': mask.cpu = optarg; break;
         case 'f': mask.foreign = true; break;
-        case 'l': mask.log_folder = optarg; break;
         case '1': quirk.core = atoi(optarg); break;
         case 'e': quirk.refusal = atoi(optarg); break;
         case 'g': quirk.page_size = strtoul(optarg, NULL, 10); break;
@@ -186,6 +186,7 @@ int main(int argc, char **argv) {
     }
     report_folder = open(folder, O_RDONLY | O_CLOEXEC);
     events = create(folder, "events");
+    mask.logs = true;
     run_recorded(probe, create(folder, "proof"), PROBE_TIMEOUT_MS);
     run_recorded(argv + optind, create(folder, "output"), limits.milliseconds);
     return 0;

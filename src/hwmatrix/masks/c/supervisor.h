@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/user.h>
 
 enum { MAX_WORDS = 12, AT_SYSTEM_CALL = SIGTRAP | 0x80 };
 
@@ -20,6 +21,15 @@ struct program {
 /* Why a thread under the native mask is to stop when its system call returns. */
 enum awaited { NOTHING, NEW_PROGRAM, CALL_RESULT };
 
+/* A fault that a thread's own handler is dealing with. */
+struct handling {
+    int signal;
+    uint64_t interrupted_at; /* Its stack pointer when the signal came. */
+    uint64_t frame;          /* Its stack pointer at the start of the handler, or 0 until then. */
+};
+
+enum loader { OTHER_LOADER, MUSL_LOADER, FAILED_LOADER };
+
 /* One traced thread. */
 struct task {
     pid_t tid;
@@ -27,8 +37,13 @@ struct task {
     bool entering_qemu;      /* It was sent to QEMU and has not arrived yet. */
     bool handling_fault;     /* QEMU has made no system call since a fault. It stops at its next. */
     struct program *foreign; /* The Arm program that its execve stands for. */
-    pid_t qemu_log;          /* The process that opened the log that it writes to. */
     char name[256];
+
+    /* These are for the record. */
+    struct load *loads; /* The files that it has mapped, and that the loader has yet to link. */
+    enum loader loader;
+    struct handling handling;
+    uint64_t guest_cpu; /* Where QEMU keeps its guest's registers. */
 
     /* The rest is for the native mask. */
     struct space *space;
@@ -46,8 +61,8 @@ struct mask {
     bool native;
     const char *qemu; /* NULL in a `host` cell, and under the native mask. */
     const char *cpu;
-    bool foreign;           /* The cell's programs are for another architecture. */
-    const char *log_folder; /* If set, QEMU logs system calls and signals there. */
+    bool foreign; /* The cell's programs are for another architecture. */
+    bool logs;    /* QEMU is to write the log that qemu_log.c reads. */
 };
 
 /* What the supervisor does for the cell's quirk. At most one field is set. */
@@ -57,7 +72,7 @@ struct quirk {
     unsigned long page_size; /* The size of page that QEMU is to give. */
 };
 extern struct quirk quirk;
-#define PAGE_LOG "/hwmatrix-page-log" /* No such file is made: quirks.c takes what QEMU writes to it. */
+#define QEMU_LOG "/hwmatrix-qemu-log"
 
 /* A stopped process's memory. `failed` stays set, so that one check covers many accesses. */
 struct memory {
@@ -99,7 +114,35 @@ const char *end_native_task(struct task *task);
 /* quirks.c */
 bool enter_quirk(void);
 void begin_quirky_program(const struct task *task);
-bool answer_for_quirk(const struct task *task);
+void answer_for_quirk(const struct task *task);
+void check_alignment(const struct task *task, const char *call);
+
+/* record.c */
+bool enter_record(void);
+long long test_position(void);
+pid_t process_of(const struct task *task);
+bool replace_control_characters(char *text);
+bool is_followed(const struct task *task);
+void record_event(struct task *task, int event);
+void record_signal(struct task *task, int signal);
+
+/* qemu_log.c */
+bool watch_qemu_log(void);
+void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs);
+uint64_t guest_stack_pointer(const struct task *task);
+
+/* loads.c */
+void note_program(struct task *task);
+void note_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset);
+void note_mprotect(struct task *task, uint64_t address, int protection);
+bool is_loading_unseen(const struct task *task);
+void follow_loads(struct task *task, const struct user_regs_struct *regs);
+void forget_loads(struct task *task);
+
+/* handlers.c */
+void before_signal(struct task *task, int signal, uint64_t stack_pointer);
+void enter_handler(struct task *task, uint64_t frame);
+void follow_handler(struct task *task, const struct user_regs_struct *regs, uint64_t stack_pointer);
 
 /* site.c */
-void report_illegal_instruction(const struct task *task, const struct mask *mask, int events);
+void report_site(const struct task *task, uint64_t address);

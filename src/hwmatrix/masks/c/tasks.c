@@ -27,6 +27,7 @@ struct task *task_for(pid_t tid) {
 void forget_task(pid_t tid) {
     for (size_t i = 0; i < task_count; i++)
         if (tasks[i]->tid == tid) {
+            forget_loads(tasks[i]);
             free(tasks[i]->foreign);
             free(tasks[i]);
             tasks[i] = tasks[--task_count];

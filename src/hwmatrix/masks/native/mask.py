@@ -41,7 +41,7 @@ class NativeMask(Mask):
     def folders(self, workspace: Workspace) -> dict[str, Path]:
         return {paths.STORED_SCANS: scans_folder(workspace)}
 
-    def supervisor_arguments(self, cpu: Cpu, locate: bool) -> list[str]:
+    def supervisor_arguments(self, cpu: Cpu) -> list[str]:
         return ["-n", paths.MASK_TABLES, "-s", paths.STORED_SCANS, "-S", f"{paths.REPORT}/{NEW_SCANS}"]
 
     def keep_work(self, workspace: Workspace, report: Path) -> None:

@@ -1,0 +1,308 @@
+/* Records each program and shared library that the cell loads, as the event `loaded SIZE COPY PATH`.
+ *
+ * Being mapped is not enough. A loader also maps a library that then lacks a dependency or a symbol, and a
+ * program may carry on without it. So a mapped file waits until the loader has linked it and all that it
+ * mapped along with it. The sign of that is the call which makes its relocated data read-only (RELRO). In
+ * a file without such data, it is a change to the last word that the loader has to fill in.
+ *
+ * The harness can read a file of a layer for itself. Any other may be gone by then, so a copy is kept.
+ */
+#include "run.h"
+#include "file.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+
+enum { MAX_SEGMENTS = 64, HEADER_BYTES = sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr) };
+
+/* An ELF file that a thread has mapped, and that is not recorded yet. */
+struct load {
+    int fd;
+    struct stat status;
+    uint64_t start, end;      /* Its place in memory. */
+    uint64_t relro;           /* Where the part begins that becomes read-only, or 0. */
+    uint64_t word, unlinked;  /* Otherwise the address of the word to watch, or 0, and what the file has there. */
+    bool was_unlinked;        /* That word has been seen in memory, so its segment is in place. */
+    bool is_linked;
+    struct load *next;
+};
+
+struct headers {
+    int fd, count;
+    Elf64_Ehdr file;
+    Elf64_Phdr segments[MAX_SEGMENTS];
+};
+#define EACH_SEGMENT(segment, headers) \
+    for (const Elf64_Phdr *segment = (headers)->segments; segment < (headers)->segments + (headers)->count; segment++)
+
+static LIST(struct stat) recorded;
+
+static bool read_at(int fd, uint64_t offset, void *data, size_t size) {
+    return pread(fd, data, size, offset) == (ssize_t)size;
+}
+
+static bool is_recorded(const struct stat *file) {
+    EACH(known, recorded)
+        if (is_same_version(known, file)) return true;
+    return false;
+}
+
+static void keep_copy(int fd, off_t size, const char *name) {
+    int copy = openat(report_folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    ssize_t sent = 1;
+    for (off_t done = 0; copy >= 0 && sent > 0 && done < size;) sent = sendfile(copy, fd, &done, size - done);
+    if (copy < 0 || sent < 0) die("cannot keep a copy of a loaded file");
+    close(copy);
+}
+
+static void record(int fd) {
+    struct stat file;
+    struct statvfs system;
+    if (fstat(fd, &file) || fstatvfs(fd, &system) || is_recorded(&file)) return;
+    APPEND(recorded, file);
+
+    char link[64], path[PATH_MAX] = "", copy[32] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (readlink(link, path, sizeof path - 1) < 0) die("cannot name a loaded file");
+    if (replace_control_characters(path) || !(system.f_flag & ST_RDONLY)) {
+        snprintf(copy, sizeof copy, "loaded-%zu", recorded.count);
+        keep_copy(fd, file.st_size, copy);
+    }
+    report("loaded\t%lld\t%s\t%s", (long long)file.st_size, copy, path);
+}
+
+/* Returns -1 for a file that is recorded already, or is not a regular one. */
+static int open_new_file(const char *path) {
+    struct stat file;
+    if (stat(path, &file) || !S_ISREG(file.st_mode) || is_recorded(&file)) return -1;
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static bool read_headers(int fd, struct headers *headers) {
+    const Elf64_Ehdr *file = &headers->file;
+    if (!read_at(fd, 0, &headers->file, sizeof *file) || memcmp(file->e_ident, ELFMAG, SELFMAG) ||
+        file->e_ident[EI_CLASS] != ELFCLASS64 || file->e_phnum > MAX_SEGMENTS)
+        return false;
+    headers->fd = fd;
+    headers->count = file->e_phnum;
+    return read_at(fd, file->e_phoff, headers->segments, file->e_phnum * sizeof(Elf64_Phdr));
+}
+
+static const Elf64_Phdr *segment_of_type(const struct headers *headers, uint32_t type) {
+    EACH_SEGMENT(segment, headers)
+        if (segment->p_type == type) return segment;
+    return NULL;
+}
+
+/* Reads from the file what its own address stands for. */
+static bool read_address(const struct headers *headers, uint64_t address, void *data, size_t size) {
+    EACH_SEGMENT(segment, headers)
+        if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
+            return read_at(headers->fd, address - segment->p_vaddr + segment->p_offset, data, size);
+    return false;
+}
+
+static uint64_t dynamic_value(const struct headers *headers, int64_t tag) {
+    const Elf64_Phdr *dynamic = segment_of_type(headers, PT_DYNAMIC);
+    Elf64_Dyn entry;
+    for (uint64_t at = 0; dynamic && at < dynamic->p_filesz; at += sizeof entry) {
+        if (!read_at(headers->fd, dynamic->p_offset + at, &entry, sizeof entry) || entry.d_tag == DT_NULL) break;
+        if (entry.d_tag == tag) return entry.d_un.d_val;
+    }
+    return 0;
+}
+
+/* A weak symbol may stay 0, and a call in a program at a fixed address is only filled in when it is made. */
+static bool always_changes_its_word(const struct headers *headers, const Elf64_Rela *relocation) {
+    Elf64_Sym symbol;
+    switch (ELF64_R_TYPE(relocation->r_info)) {
+    case R_X86_64_RELATIVE: case R_AARCH64_RELATIVE: return true;
+    case R_X86_64_JUMP_SLOT: case R_AARCH64_JUMP_SLOT:
+        if (headers->file.e_type == ET_EXEC) return false;
+        break;
+    case R_X86_64_GLOB_DAT: case R_AARCH64_GLOB_DAT: break;
+    default: return false;
+    }
+    uint64_t address = dynamic_value(headers, DT_SYMTAB) + ELF64_R_SYM(relocation->r_info) * sizeof symbol;
+    return read_address(headers, address, &symbol, sizeof symbol) && ELF64_ST_BIND(symbol.st_info) != STB_WEAK;
+}
+
+static uint64_t last_word_of(const struct headers *headers, int64_t table_tag, int64_t size_tag) {
+    uint64_t table = dynamic_value(headers, table_tag);
+    Elf64_Rela relocation;
+    for (uint64_t count = dynamic_value(headers, size_tag) / sizeof relocation; count > 0; count--) {
+        if (!read_address(headers, table + (count - 1) * sizeof relocation, &relocation, sizeof relocation)) break;
+        if (always_changes_its_word(headers, &relocation)) return relocation.r_offset;
+    }
+    return 0;
+}
+
+static uint64_t page_size(void) { return quirk.page_size ? quirk.page_size : PAGE; }
+
+/* `bias` is what the loader adds to the file's own addresses. */
+static void find_sign_of_linking(struct load *load, const struct headers *headers, uint64_t bias) {
+    const Elf64_Phdr *relro = segment_of_type(headers, PT_GNU_RELRO);
+    uint64_t start = relro ? (bias + relro->p_vaddr) & -page_size() : 0;
+    if (relro && start != ((bias + relro->p_vaddr + relro->p_memsz) & -page_size())) {
+        load->relro = start;
+        return;
+    }
+    uint64_t word = last_word_of(headers, DT_JMPREL, DT_PLTRELSZ);
+    if (!word) word = last_word_of(headers, DT_RELA, DT_RELASZ);
+    if (word && read_address(headers, word, &load->unlinked, sizeof load->unlinked))
+        load->word = bias + word;
+    else
+        load->is_linked = true;
+}
+
+static void drop(struct load **place) {
+    struct load *load = *place;
+    *place = load->next;
+    close(load->fd);
+    free(load);
+}
+
+void forget_loads(struct task *task) {
+    while (task->loads) drop(&task->loads);
+}
+
+/* Takes over the file's descriptor. */
+static void begin_load(struct task *task, const struct headers *headers, uint64_t bias) {
+    struct load *load = allocate(sizeof *load);
+    load->fd = headers->fd;
+    fstat(load->fd, &load->status);
+    EACH_SEGMENT(segment, headers) {
+        if (segment->p_type != PT_LOAD) continue;
+        if (!load->end) load->start = bias + segment->p_vaddr - segment->p_offset;
+        load->end = bias + segment->p_vaddr + segment->p_memsz;
+    }
+    find_sign_of_linking(load, headers, bias);
+    for (struct load **other = &task->loads; *other;)
+        if ((*other)->start < load->end && load->start < (*other)->end)
+            drop(other);
+        else
+            other = &(*other)->next;
+    load->next = task->loads;
+    task->loads = load;
+}
+
+static bool is_still_mapped(const struct load *load, int memory) {
+    uint8_t in_file[HEADER_BYTES], in_memory[HEADER_BYTES];
+    return read_at(load->fd, 0, in_file, HEADER_BYTES) && read_at(memory, load->start, in_memory, HEADER_BYTES) &&
+           !memcmp(in_file, in_memory, HEADER_BYTES);
+}
+
+/* Forgets the files that the loader has given up on, and looks at the words of the others. */
+static void look_at_loads(struct task *task) {
+    int memory = open_memory(task->tid).fd;
+    for (struct load **place = &task->loads; *place;) {
+        struct load *load = *place;
+        uint64_t word;
+        if (!is_still_mapped(load, memory)) {
+            drop(place);
+            continue;
+        }
+        if (load->word && read_at(memory, load->word, &word, sizeof word)) {
+            load->was_unlinked |= word == load->unlinked;
+            load->is_linked |= load->was_unlinked && word != load->unlinked;
+        }
+        place = &load->next;
+    }
+    close(memory);
+}
+
+static void record_if_all_are_linked(struct task *task) {
+    for (const struct load *load = task->loads; load; load = load->next)
+        if (!load->is_linked) return;
+    for (const struct load *load = task->loads; load; load = load->next) record(load->fd);
+    forget_loads(task);
+}
+
+static uint64_t entry_address(pid_t pid) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/auxv", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    Elf64_auxv_t entry = {0};
+    while (read(fd, &entry, sizeof entry) == sizeof entry && entry.a_type != AT_ENTRY) continue;
+    close(fd);
+    return entry.a_un.a_val;
+}
+
+/* Under QEMU, a program that has a loader is mapped a little later, as a library is. */
+void note_program(struct task *task) {
+    char path[PATH_MAX] = "";
+    struct headers headers;
+    forget_loads(task);
+    task->loader = OTHER_LOADER;
+    snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
+    int fd = open(task->foreign ? task->foreign->path : path, O_RDONLY | O_CLOEXEC);
+    struct stat file;
+    const Elf64_Phdr *loader = read_headers(fd, &headers) ? segment_of_type(&headers, PT_INTERP) : NULL;
+    if (!loader) {
+        record(fd);
+    } else if (pread(fd, path, sizeof path - 1, loader->p_offset) > 0) {
+        int loader_file = open_new_file(path);
+        record(loader_file);
+        close(loader_file);
+        if (strstr(path, "/ld-musl-")) task->loader = MUSL_LOADER;
+        if (!mask.qemu && !fstat(fd, &file) && !is_recorded(&file))
+            return begin_load(task, &headers, entry_address(task->tid) - headers.file.e_entry);
+    }
+    close(fd);
+}
+
+static bool is_being_loaded(const struct task *task, int fd, uint64_t address) {
+    struct stat file;
+    if (fstat(fd, &file)) return false;
+    for (const struct load *load = task->loads; load; load = load->next)
+        if (is_same_version(&load->status, &file) && load->start <= address && address < load->end) return true;
+    return false;
+}
+
+/* Every loader maps a file's data at a fixed address, which tells where the whole file lies. */
+void note_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset) {
+    if (!(protection & PROT_WRITE) || !(flags & MAP_FIXED) || flags & MAP_ANONYMOUS) return;
+    if (task->loader == FAILED_LOADER) return;
+    char path[64];
+    struct headers headers;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", task->tid, descriptor);
+    int fd = open_new_file(path);
+    if (fd < 0) return;
+    if (task->loads) look_at_loads(task);
+    if (!is_being_loaded(task, fd, address) && read_headers(fd, &headers) && segment_of_type(&headers, PT_DYNAMIC))
+        EACH_SEGMENT(segment, &headers)
+            if (segment->p_type == PT_LOAD && segment->p_flags & PF_W && segment->p_offset - offset < page_size())
+                return begin_load(task, &headers, address + (segment->p_offset - offset) - segment->p_vaddr);
+    close(fd);
+}
+
+void note_mprotect(struct task *task, uint64_t address, int protection) {
+    if (protection != PROT_READ || !task->loads) return;
+    look_at_loads(task);
+    for (struct load *load = task->loads; load; load = load->next) load->is_linked |= load->relro == address;
+    record_if_all_are_linked(task);
+}
+
+/* Says whether the thread must stop at every system call, since no filter stops it at the right one. */
+bool is_loading_unseen(const struct task *task) {
+    for (const struct load *load = task->loads; load; load = load->next)
+        if (!load->relro || task->loader == MUSL_LOADER) return true;
+    return false;
+}
+
+/* musl's loader complains about a program that cannot start, but still links what it can before it exits. */
+void follow_loads(struct task *task, const struct user_regs_struct *regs) {
+    look_at_loads(task);
+    if (task->loads && task->loader == MUSL_LOADER && regs->orig_rax == SYS_writev && regs->rdi == STDERR_FILENO) {
+        task->loader = FAILED_LOADER;
+        forget_loads(task);
+    }
+    record_if_all_are_linked(task);
+}

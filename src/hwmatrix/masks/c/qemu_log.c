@@ -1,0 +1,66 @@
+/* Reads what QEMU logs of its guest's memory and signals. The kernel's view of QEMU shows neither.
+ *
+ * No log file is made. A real descriptor would be within the program's reach, and once that had reused the
+ * number, the log would go into one of its files. So QEMU is told that it has opened its log under a number
+ * that cannot exist, and the supervisor takes each line from the call that would write it.
+ */
+#include "run.h"
+#include "filter.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ptrace.h>
+
+enum { LOG_DESCRIPTOR = 1 << 30 };
+
+/* Where the state of a guest's CPU has two of its registers. QEMU's releases all begin it in the same way. */
+struct register_offsets {
+    uint64_t stack_pointer, program_counter;
+};
+static const struct register_offsets X86_64 = {4 * 8, 16 * 8}, AARCH64 = {16 * 4 + 31 * 8, 16 * 4 + 32 * 8};
+
+bool watch_qemu_log(void) {
+    return INSTALL(UNLESS_64_BIT(ALLOW), WATCH_IF(FOR_THE_RECORD, openat, 2, BPF_JEQ, O_WRONLY | O_CREAT | O_TRUNC),
+                   WATCH_IF(FOR_THE_RECORD, write, 0, BPF_JEQ, LOG_DESCRIPTOR));
+}
+
+static const struct register_offsets *offsets(void) { return mask.foreign ? &AARCH64 : &X86_64; }
+
+static uint64_t guest_register(const struct task *task, uint64_t offset) {
+    return ptrace(PTRACE_PEEKDATA, task->tid, task->guest_cpu + offset, 0);
+}
+
+uint64_t guest_stack_pointer(const struct task *task) { return guest_register(task, offsets()->stack_pointer); }
+
+/* Signals have the same numbers on both architectures. Only one that an instruction raises is queued. */
+static void read_line(struct task *task, const char *line) {
+    uint64_t address, offset;
+    int protection, flags, descriptor, signal;
+    if (quirk.page_size && !strncmp(line, "target_", 7)) check_alignment(task, line + 7);
+    if (sscanf(line, "target_mmap start=%lx len=%*x prot=%x flags=%x fd=%d offset=%lx", &address, &protection, &flags,
+               &descriptor, &offset) == 5)
+        note_mmap(task, address, protection, flags, descriptor, offset);
+    else if (sscanf(line, "target_mprotect start=%lx len=%*x prot=%x", &address, &protection) == 2)
+        note_mprotect(task, address, protection);
+    else if (sscanf(line, "user_queue_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2 && signal == SIGILL)
+        report_site(task, guest_register(task, offsets()->program_counter));
+    else if (sscanf(line, "user_handle_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2)
+        before_signal(task, signal, guest_stack_pointer(task));
+    else if (sscanf(line, "user_setup_%*s env=%*x frame_addr=%lx", &address) == 1)
+        enter_handler(task, address);
+}
+
+/* Handles a call that watch_qemu_log has stopped. */
+void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs) {
+    char text[256] = "";
+    size_t size = regs->orig_rax == SYS_openat ? sizeof QEMU_LOG : regs->rdx;
+    int memory = open_memory(task->tid).fd;
+    if (pread(memory, text, size < sizeof text ? size : sizeof text - 1, regs->rsi) < 0) text[0] = 0;
+    close(memory);
+    if (regs->orig_rax == SYS_openat && strcmp(text, QEMU_LOG)) return;
+    text[strcspn(text, "\n")] = 0;
+    if (regs->orig_rax == SYS_write) read_line(task, text);
+    regs->rax = regs->orig_rax == SYS_openat ? LOG_DESCRIPTOR : regs->rdx;
+    regs->orig_rax = -1;
+    ptrace(PTRACE_SETREGS, task->tid, 0, regs);
+}

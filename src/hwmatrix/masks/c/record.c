@@ -1,0 +1,95 @@
+/* Takes from the stops of a thread what the record of the cell needs: its loads, its faults and its children.
+ *
+ * Under QEMU the kernel sees only the emulator, so there qemu_log.c supplies the same facts.
+ */
+#include "run.h"
+#include "filter.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+
+/* Runs in the new process, before it starts the command. The native mask stops these calls anyway. */
+bool enter_record(void) {
+    if (!RECORDING || mask.native) return true;
+    if (mask.qemu) return watch_qemu_log();
+    return INSTALL(UNLESS_64_BIT(ALLOW), WATCH_IF(FOR_THE_RECORD, mprotect, 2, BPF_JEQ, PROT_READ),
+                   IF(BPF_JEQ, SYS_mmap, 6), LOAD(args[2]), IF(BPF_JSET, PROT_WRITE, 4), LOAD(args[3]),
+                   KEEP_BITS(MAP_FIXED | MAP_ANONYMOUS), IF(BPF_JEQ, MAP_FIXED, 1), STOP(FOR_THE_RECORD));
+}
+
+/* The size of the record that a test runner writes. It tells which test was running at the time of an event. */
+long long test_position(void) {
+    struct stat file;
+    return fstatat(report_folder, "tests", &file, 0) ? 0 : file.st_size;
+}
+
+pid_t process_of(const struct task *task) {
+    char line[256];
+    int pid = task->tid;
+    snprintf(line, sizeof line, "/proc/%d/status", task->tid);
+    FILE *status = task->is_process ? NULL : fopen(line, "re");
+    while (status && fgets(line, sizeof line, status) && sscanf(line, "Tgid: %d", &pid) != 1) continue;
+    if (status) fclose(status);
+    return pid;
+}
+
+/* Makes text fit for a field of an event. Returns whether it had to change. */
+bool replace_control_characters(char *text) {
+    bool has_changed = false;
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ') {
+            *text = '?';
+            has_changed = true;
+        }
+    return has_changed;
+}
+
+static void on_filtered_call(struct task *task, struct user_regs_struct *regs) {
+    if (mask.qemu && (regs->orig_rax == SYS_write || regs->orig_rax == SYS_openat))
+        answer_for_qemu_log(task, regs);
+    else if (regs->orig_rax == SYS_mmap)
+        note_mmap(task, regs->rdi, regs->rdx, regs->r10, regs->r8, regs->r9);
+    else if (regs->orig_rax == SYS_mprotect)
+        note_mprotect(task, regs->rdi, regs->rdx);
+}
+
+/* The thread is made to stop again at once, which is at the first instruction of its handler. */
+static void on_delivery(struct task *task, int signal, const struct user_regs_struct *regs) {
+    siginfo_t info;
+    /* A handler that raises the signal again, as Python's faulthandler does, has a code of 0 or less. */
+    if (signal == SIGILL && !ptrace(PTRACE_GETSIGINFO, task->tid, 0, &info) && info.si_code > 0)
+        report_site(task, (uint64_t)info.si_addr);
+    before_signal(task, signal, regs->rsp);
+    if (task->handling.signal && !task->handling.frame) ptrace(PTRACE_INTERRUPT, task->tid, 0, 0);
+}
+
+/* Says whether the thread must stop at each of its system calls. */
+bool is_followed(const struct task *task) { return task->handling.frame || is_loading_unseen(task); }
+
+/* Handles a stop before the mask has changed its system call. */
+void record_event(struct task *task, int event) {
+    struct user_regs_struct regs;
+    unsigned long child;
+    if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK) {
+        if (!ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &child))
+            report("birth\t%lu\t%d\t%lld", child, process_of(task), test_position());
+    } else if (event == PTRACE_EVENT_SECCOMP) {
+        if (!ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) on_filtered_call(task, &regs);
+    } else if (event == PTRACE_EVENT_STOP && task->handling.signal && !mask.qemu) {
+        if (!ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) enter_handler(task, regs.rsp);
+    }
+}
+
+/* Handles a stop at a system call, or for a signal that the mask has passed on to the program. */
+void record_signal(struct task *task, int signal) {
+    struct user_regs_struct regs;
+    if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return;
+    bool is_skipped = signal == AT_SYSTEM_CALL && (long)regs.orig_rax < 0;
+    if (is_loading_unseen(task)) follow_loads(task, &regs);
+    if (signal != AT_SYSTEM_CALL && !mask.qemu)
+        on_delivery(task, signal, &regs);
+    else if (signal == AT_SYSTEM_CALL && task->handling.frame && !is_skipped)
+        follow_handler(task, &regs, mask.qemu ? guest_stack_pointer(task) : regs.rsp);
+}
