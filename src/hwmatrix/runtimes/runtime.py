@@ -1,7 +1,7 @@
 """The `Runtime` type: what runs a framework's code, such as Python or a JVM."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,6 +31,8 @@ class SuiteRunner(NamedTuple):
     """The files that it looks for in its working folder. If there are any, suites see the whole project."""
     takes_filter: bool = False
     """Whether it applies a `SuiteFilter`."""
+    advice_on_start: Callable[[str], str | None] | None = None
+    """Reads the output of a start that ran no test, and says what the recipe lacks, if that was why."""
 
 
 class SuiteFilter(NamedTuple):

@@ -11,6 +11,7 @@ from hwmatrix.cell.observation import Observation
 from hwmatrix.config.scenario import KnownFailure, ScenarioFile
 from hwmatrix.diagnose.cell import Findings
 from hwmatrix.results import Diagnosis, Kind, SuiteTest, Verdict
+from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.verdict.agreement import Comparison
 from hwmatrix.verdict.checks import Problem, find_problems
 from hwmatrix.verdict.evidence import Evidence
@@ -58,6 +59,8 @@ def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison 
                     _difference(problem, reason) if matching else f": {mismatch(known[0], run.starts[0])}"
                 )
                 reason = f"{reason.rstrip('.')}. That is not the known failure{difference}."
+            if advice := _advice_on_start(run):
+                reason = f"{reason.rstrip('.')}. {advice}"
             return Attempt(Verdict.FAIL, reason, blamed.findings)
     if not problems:
         return Attempt(Verdict.PASS, "", _CLEAN)
@@ -89,6 +92,15 @@ def judge_cell(attempts: Sequence[Attempt], known: Sequence[KnownFailure]) -> tu
         return worst, attempts[shown].reason, shown
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))
     return Verdict.FLAKY, f"Its repeats disagree ({tally}). {attempts[shown].reason}", shown
+
+
+def _advice_on_start(run: Evidence) -> str | None:
+    """Ask the suite's runner what the recipe lacks, if no test began."""
+    if not run.spec.suite or run.suite.not_run < (run.suite.selected or 0):
+        return None
+    runners = (runtime.suite_runner for runtime in RUNTIMES.values() if runtime.suite_runner)
+    advise = next(runner.advice_on_start for runner in runners if runner.name == run.spec.suite.runner)
+    return advise(run.output.visible.content) if advise else None
 
 
 def _difference(problem: Problem, reason: str) -> str:

@@ -1,5 +1,6 @@
 """Finds a project's pytest configuration, and the plugins that it needs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
@@ -37,6 +38,12 @@ _PLUGINS = {
 
 _PLUGIN_MODULES = {"xdist": "pytest-xdist"} | {name.replace("-", "_"): name for name in _PLUGINS}
 
+_UNKNOWN_OPTIONS = re.compile(r"(?m)(?:error: unrecognized arguments|Unknown config option): (.{1,500})")
+_UNKNOWN_MARK = re.compile(r"'(\w{1,80})' not found in `markers`|Unknown pytest\.mark\.(\w{1,80})")
+_REQUIRED_PLUGINS = re.compile(r"Missing required plugins: (.{1,500})")
+_MISSING_MODULE = re.compile(r"No module named '(\w{1,80})'")
+_FAILED_IMPORTS = ("while loading conftest", "Error importing plugin", "while parsing the following warning")
+
 
 def find_pytest_config(folder: Path) -> Setting:
     """Return the section that pytest would read in a folder. It is unset if there is none."""
@@ -56,9 +63,34 @@ def needed_plugins(config: Setting, arguments: Sequence[str]) -> Iterator[str]:
     yield from split_words(config["required_plugins"])
     words = [*split_words(config["addopts"]), *arguments]
     used = [*(word.partition("=")[0] for word in words if word.startswith("-")), *config.table()]
-    for plugin, globs in _PLUGINS.items():
-        if any(fnmatchcase(name, glob) for name in used for glob in globs.split()):
-            yield plugin
+    yield from _plugins_that_add(used)
     for option, value in pairwise(words):
         if option == "-p" and (plugin := _PLUGIN_MODULES.get(value.partition(".")[0], "")):
             yield plugin
+
+
+def _plugins_that_add(names: Sequence[str]) -> Iterator[str]:
+    for plugin, globs in _PLUGINS.items():
+        if any(fnmatchcase(name, glob) for name in names for glob in globs.split()):
+            yield plugin
+
+
+def advice_on_start(output: str) -> str | None:
+    """Say what to add to the recipe, if pytest's output shows that its settings need a missing package."""
+    lacking = [name for line in _REQUIRED_PLUGINS.findall(output) for name in line.split(", ")]
+    words = [word for line in _UNKNOWN_OPTIONS.findall(output) for word in line.split()]
+    options = [word.partition("=")[0] for word in words]
+    lacking += _plugins_that_add(options)
+    if options and not lacking:
+        lacking.append(f"the plugin that has `{options[0]}`")
+    for mark in map("".join, _UNKNOWN_MARK.findall(output)):
+        lacking.append(_PLUGIN_MODULES.get(f"pytest_{mark}", f"the plugin that has the mark `{mark}`"))
+    if any(sign in output for sign in _FAILED_IMPORTS):
+        for module in _MISSING_MODULE.findall(output):
+            lacking.append(_PLUGIN_MODULES.get(module, f"the package that has the module `{module}`"))
+    if not lacking:
+        return None
+    return (
+        "pytest cannot start with the project's settings."
+        f" Add {' and '.join(dict.fromkeys(lacking))} to the framework's recipe, under `pip`."
+    )
