@@ -156,12 +156,13 @@ def test_a_failure_that_is_no_trap_is_confirmed_under_qemu(auto):
     assert "confirm" in cell["mask_reason"]
 
 
-def test_a_failure_that_qemu_does_not_confirm_is_noted_and_kept(auto):
+def test_a_failure_that_qemu_does_not_confirm_stands(auto):
     cell = auto.cell("fails-natively")
-    assert (cell["verdict"], cell["mask"]) == ("pass", "qemu")
-    assert "QEMU did not confirm it" in cell["notes"][0]
-    (kept,) = auto.reports.glob(f"**/{cell['id']}/native/output.log")
-    assert kept.read_text() == "only natively\n"
+    assert (cell["verdict"], cell["mask"]) == ("fail", "native")
+    assert "Under QEMU it went otherwise, with the verdict `pass`" in cell["notes"][0]
+    folder = auto.reports / "cells" / cell["id"]
+    assert (folder / "output.log").read_text() == "only natively\n"
+    assert (folder / "qemu" / "output.log").read_text() == ""
 
 
 def test_the_reports_say_which_mask_ran(auto):

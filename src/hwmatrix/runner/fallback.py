@@ -1,17 +1,17 @@
-"""Runs a cell again under QEMU where its run under the native mask is not to be taken at its word."""
+"""Runs a cell again under QEMU where its run under the native mask leaves a question open."""
 
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from hwmatrix.errors import CellError
+from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.masks.registry import NATIVE, QEMU
 from hwmatrix.plan.cell import Cell
 from hwmatrix.quirks.registry import quirk_of
 from hwmatrix.results import CellResult, SuiteTest, Verdict
 
-_NATIVE_FOLDER = "native"
+_NATIVE_FOLDER, _QEMU_FOLDER = "native", "qemu"
 
 
 def replay_with_fallback(
@@ -19,41 +19,74 @@ def replay_with_fallback(
 ) -> None:
     """Call `replay`, which fills `result` and `folder`, and call it again for QEMU if that is needed.
 
-    A native pass stands, and so does a trap. Any other failure could be the mask's own doing, so QEMU
-    has the last word on it. Under `auto` it also takes a cell for which the native mask does not hold.
+    The native run is the real hardware, so its verdict stands, and QEMU only gives a second opinion on a
+    failure that is no trap. Under `auto`, QEMU also takes a cell for which the native mask does not hold.
     """
     blank = result.model_copy(deep=True)
     cpu = parse_cpu(cell.axes["cpu"])
     has_qemu = not (QEMU.refusal(cpu) or quirk_of(cell.axes).refusal(cpu, QEMU))
-    unconfirmed = None
+
+    def replay_under_qemu(reason: str) -> None:
+        _move_files(folder, folder / _NATIVE_FOLDER)
+        _overwrite(result, blank.model_copy(deep=True))
+        try:
+            replay(dataclasses.replace(cell, mask="qemu"))
+        finally:
+            result.mask_reason = reason
+
     try:
         replay(cell)
     except CellError as error:
         if result.mask != NATIVE.name or cell.mask != "auto" or not has_qemu:
             raise
-        reason = f"the native mask could not run it: {error}"
-    else:
-        if result.mask != NATIVE.name or result.verdict is Verdict.PASS or _is_trap(result):
-            return
-        if not has_qemu:
-            lacks = "emulate this CPU" if QEMU.refusal(cpu) else "provide this quirk"
-            result.notes.append(f"QEMU cannot {lacks}, so the outcome was not confirmed under QEMU.")
-            return
-        unconfirmed = result.verdict
-        reason = f"its native verdict was `{result.verdict}` with no trap, which QEMU has to confirm"
+        stopped = result.model_copy(deep=True)
+        replay_under_qemu(f"the native mask could not run it: {error}")
+        _keep_earlier_failures(stopped, result)
+        return
+    if result.mask != NATIVE.name or result.verdict is Verdict.PASS or _is_trap(result):
+        return
+    if not has_qemu:
+        lacks = "emulate this CPU" if QEMU.refusal(cpu) else "provide this quirk"
+        result.notes.append(f"QEMU cannot {lacks}, so the outcome was not confirmed under QEMU.")
+        return
 
-    _set_files_aside(folder)
-    for name, value in blank:
-        setattr(result, name, value)
+    native = result.model_copy(deep=True)
     try:
-        replay(dataclasses.replace(cell, mask="qemu"))
-    finally:
-        result.mask_reason = reason
-    if unconfirmed not in (None, result.verdict):
-        result.notes.append(
-            f"The verdict under the native mask was `{unconfirmed}`, but QEMU did not confirm it."
-            f" That run's output is in the cell's folder, under {_NATIVE_FOLDER}/."
+        replay_under_qemu(f"its native verdict was `{native.verdict}` with no trap, which QEMU confirmed")
+    except (CellError, UnavailableError) as error:
+        opinion = f"QEMU could not judge it: {error}."
+    else:
+        if _outcome(result) == _outcome(native):
+            return
+        opinion = f"Under QEMU it went otherwise, with the verdict `{result.verdict}`."
+    _move_files(folder, folder / _QEMU_FOLDER)
+    _move_files(folder / _NATIVE_FOLDER, folder)
+    _overwrite(result, native)
+    result.notes.append(
+        f"{opinion} The verdict on the real CPU stands. QEMU's output is in the cell's folder, under"
+        f" {_QEMU_FOLDER}/. If the native mask itself is at fault, use `--mask qemu`."
+    )
+
+
+def _keep_earlier_failures(stopped: CellResult, result: CellResult) -> None:
+    """Fail a cell that is green under QEMU, if something had failed natively before the mask gave up."""
+    lost = sorted(_broken_tests(stopped) - _broken_tests(result))
+    if result.verdict in (Verdict.PASS, Verdict.KNOWN) and (lost or Verdict.FAIL in stopped.repeats):
+        result.reason = (
+            f"{', '.join(lost) or 'A repeat'} failed on the real CPU before the native mask gave up, though"
+            f" not under QEMU. That run's output is in the cell's folder, under {_NATIVE_FOLDER}/."
         )
+        result.verdict = Verdict.FAIL
+
+
+def _broken_tests(result: CellResult) -> set[str]:
+    return {test.name for test in result.tests if test.outcome in ("failed", "crashed")}
+
+
+def _outcome(result: CellResult) -> tuple[object, ...]:
+    """Return what two runs must share to count as the same outcome."""
+    kind = result.diagnosis and result.diagnosis.kind
+    return result.verdict, result.signal, result.exit_code, kind, _broken_tests(result)
 
 
 def _is_trap(result: CellResult) -> bool:
@@ -69,7 +102,16 @@ def _is_trap(result: CellResult) -> bool:
     )
 
 
-def _set_files_aside(folder: Path) -> None:
-    for path in list(folder.iterdir()):
-        (folder / _NATIVE_FOLDER).mkdir(exist_ok=True)
-        path.rename(folder / _NATIVE_FOLDER / path.name)
+def _overwrite(result: CellResult, other: CellResult) -> None:
+    for name, value in other:
+        setattr(result, name, value)
+
+
+def _move_files(source: Path, target: Path) -> None:
+    """Move the files of one run, and leave those of the other where they were set aside."""
+    for path in list(source.glob("*")):
+        if path.name not in (_NATIVE_FOLDER, _QEMU_FOLDER):
+            target.mkdir(exist_ok=True)
+            path.rename(target / path.name)
+    if source.name == _NATIVE_FOLDER and source.exists():
+        source.rmdir()
