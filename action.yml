@@ -22,6 +22,9 @@ inputs:
   engine:
     description: docker, sandbox or podman. By default, the first of these that works.
     default: ""
+  allow-unavailable:
+    description: With `true`, cells that the runner cannot provide do not fail the step.
+    default: "false"
 
 runs:
   using: composite
@@ -61,9 +64,11 @@ runs:
         SHARD: ${{ inputs.shard }}
         OUT: ${{ inputs.out }}
         ENGINE: ${{ inputs.engine }}
+        ALLOW_UNAVAILABLE: ${{ inputs.allow-unavailable == 'true' && 'yes' || '' }}
       run: >
         "$RUNNER_TEMP/hwmatrix/bin/hwmatrix" run --no-cache --file "$FILE" --out "$OUT"
         ${PROFILE:+--profile "$PROFILE"} ${SHARD:+--shard "$SHARD"} ${ENGINE:+--engine "$ENGINE"}
+        ${ALLOW_UNAVAILABLE:+--allow-unavailable}
     - id: upload
       if: always() && inputs.artifact != ''
       continue-on-error: true # GitHub refuses a name that another use of this action has taken.

@@ -72,7 +72,7 @@ def test_of_duplicates_the_worst_is_kept_and_the_conflict_shown(project):
     assert outcome.cell("load", cpu="Nehalem", python="3.11")["verdict"] == "fail"
 
 
-@pytest.mark.parametrize(("verdict", "code"), [("known", 0), ("unavailable", 0), ("fixed", 1), ("error", 3)])
+@pytest.mark.parametrize(("verdict", "code"), [("known", 0), ("unavailable", 3), ("fixed", 1), ("error", 3)])
 def test_the_exit_code_is_that_of_a_run(project, verdict, code):
     assert call_on(project, "report", [make_results(project, {OLD: verdict})]).code == code
 

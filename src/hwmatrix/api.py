@@ -42,14 +42,17 @@ def run(
     jobs: int | None = None,
     out: str | os.PathLike[str] = "reports",
     cache: bool = True,
+    allow_unavailable: bool = False,
 ) -> Results:
     """Run the cells and write the reports, without printing.
 
-    A cell's failure is a verdict, not an exception.
+    A cell's failure is a verdict, not an exception. The results' `exit_code` is that of `hwmatrix run`.
     """
     with withdrawing_if_broken(Path(matrix), Path(out)):
         planned = _plan(matrix, profile, only)
-    results = run_plan(planned, RunOptions(engine, jobs, Path(out), cache), Progress())
+    results = run_plan(
+        planned, RunOptions(engine, jobs, Path(out), cache, allow_unavailable=allow_unavailable), Progress()
+    )
     if not results.finished:
         raise KeyboardInterrupt
     return results

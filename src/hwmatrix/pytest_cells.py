@@ -18,6 +18,7 @@ from hwmatrix.reports.terminal.console import terminal_text
 from hwmatrix.reports.withdrawal import earlier_results, withdraw_reports
 from hwmatrix.results import CellResult, Selection, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
+from hwmatrix.runner.stand_ins import run_as_provided
 from hwmatrix.runner.whole_run import rerun_command, withdrawing_if_broken
 
 _MARK = "hwmatrix"
@@ -31,6 +32,7 @@ class Cells:
         self._engine = option.hwmatrix_engine or os.environ.get("HWMATRIX_ENGINE") or None
         self._file = Path(os.path.normpath(here / option.hwmatrix_file))
         self._out = here / option.hwmatrix_out
+        self._allow_unavailable = option.hwmatrix_allow_unavailable
         self._outcomes: set[str] = set()
         self._resources = ExitStack()
         selection = Selection(
@@ -61,13 +63,13 @@ class Cells:
     def run(self, cell: Cell) -> CellResult:
         """Run a cell. pytest writes no reports, so earlier ones stay only while the cells bear them out."""
         try:
-            result = self._runner.run(cell, self._out / "cells" / cell.id)
+            result = run_as_provided(self._runner, cell, self._out / "cells" / cell.id)
         except Exception:
             withdraw_reports(self._out)
             raise
         if self._earlier_verdicts.get(cell.id) not in (None, result.verdict):
             withdraw_reports(self._out)
-        result.rerun = rerun_command(self._runner, cell.id, self._out, cell.mask)
+        result.rerun = rerun_command(self._runner, cell.id, self._out, self.plan.mask)
         return result
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -78,9 +80,22 @@ class Cells:
             self._outcomes.add("xfailed" if hasattr(report, "wasxfail") else report.outcome)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """Fail the session if every cell was unavailable, as `hwmatrix run` does."""
-        if self._outcomes == {"skipped"} and session.exitstatus == pytest.ExitCode.OK:
+        """Fail the session if cells were unavailable, as `hwmatrix run` does."""
+        if session.exitstatus != pytest.ExitCode.OK or hasattr(session.config, "workerinput"):
+            return
+        if self._outcomes == {"skipped"}:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        elif self._has_untested_cells:
+            session.exitstatus = HwmatrixError.exit_code
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if self._has_untested_cells:
+            message = "Some cells are unavailable. To accept that, give --hwmatrix-allow-unavailable."
+            terminalreporter.write_line(message, red=True)
+
+    @property
+    def _has_untested_cells(self) -> bool:
+        return "skipped" in self._outcomes and not self._allow_unavailable
 
 
 class MatrixFile(pytest.File):

@@ -14,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hwmatrix-only", action="append", default=[], metavar="AXIS=VALUE", help="Only these values.")
     add("--hwmatrix-engine", choices=list(ENGINES), help="The engine.")
     add("--hwmatrix-mask", choices=["qemu", "native", "auto"], help="How CPUs are masked.")
+    add("--hwmatrix-allow-unavailable", action="store_true", help="Accept that some cells are unavailable.")
     add("--hwmatrix-out", default="reports", metavar="DIR", help="Where each cell's folder goes.")
 
 

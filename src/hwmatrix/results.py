@@ -1,6 +1,5 @@
 """The contents of results.json: what a run hands to the reports."""
 
-from collections.abc import Iterable
 from enum import StrEnum
 from typing import Literal
 
@@ -197,6 +196,8 @@ class Run(BaseModel):
     """The git commit of the folder that holds the matrix, with `-dirty` if tracked files differ from it."""
     matrix_hash: str
     selection: Selection
+    allow_unavailable: bool = False
+    """Whether the user accepted that some cells are `unavailable`."""
     durations_hash: str | None = None
     """For a shard, a hash of the durations that the split was balanced by. None if it went by number."""
     inputs: dict[str, str] | None = None
@@ -234,10 +235,15 @@ class Results(Run):
         assigned = None if self.assigned is None else set(self.assigned)
         return [cell for cell in self.plan if assigned is None or cell.id in assigned]
 
+    @property
+    def exit_code(self) -> int:
+        """3 for an error, else 1 for an unexpected verdict, else 3 for an `unavailable` cell, else 0.
 
-def exit_code(cells: Iterable[CellResult]) -> int:
-    """Return 3 for an error or if no cell could run, 1 for an unexpected verdict, and otherwise 0."""
-    verdicts = {cell.verdict for cell in cells}
-    if Verdict.ERROR in verdicts or verdicts == {Verdict.UNAVAILABLE}:
-        return 3
-    return int(any(verdict.fails_the_run for verdict in verdicts))
+        Where those are allowed, it is still 3 if no cell could run.
+        """
+        verdicts = {cell.verdict for cell in self.cells}
+        if Verdict.ERROR in verdicts or verdicts == {Verdict.UNAVAILABLE}:
+            return 3
+        if any(verdict.fails_the_run for verdict in verdicts):
+            return 1
+        return 3 if Verdict.UNAVAILABLE in verdicts and not self.allow_unavailable else 0

@@ -37,6 +37,7 @@ def merge(parts: Sequence[Results]) -> Results:
             "started": min(part.started for part in parts),
             "ended": max((part.ended for part in parts if part.ended), default=None),
             "selection": selections.pop() if len(selections) == 1 else Selection(),
+            "allow_unavailable": all(part.allow_unavailable for part in parts),
             "scenarios": {name: info for part in parts for name, info in part.scenarios.items()},
             "notes": list(dict.fromkeys(note for part in parts for note in part.notes)),
             "cells": cells,

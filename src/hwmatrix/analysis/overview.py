@@ -17,7 +17,7 @@ from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.tested_files import files_run_by
 from hwmatrix.analysis.wording import SIMULATED, clip, first_lines, flags, name_cells
 from hwmatrix.base.text import count
-from hwmatrix.results import BROKE, CellResult, Package, PlannedCell, Results, Verdict, exit_code
+from hwmatrix.results import BROKE, CellResult, Package, PlannedCell, Results, Verdict
 
 MISSING = "missing"
 """It is shown in place of a verdict for a planned cell that has no result."""
@@ -39,7 +39,13 @@ class Overview:
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.problems else exit_code(self.results.cells)
+        return 3 if self.problems else self.results.exit_code
+
+    @property
+    def fails_as_untested(self) -> bool:
+        """Say whether `unavailable` cells are all that keeps the run from being green."""
+        is_unexpected = any(cell.verdict.fails_the_run for cell in self.results.cells)
+        return bool(self.exit_code) and not (self.problems or is_unexpected)
 
     @property
     def tone(self) -> Tone:
@@ -64,6 +70,8 @@ class Overview:
             return "This shard has no cell"
         if unavailable == len(self.cells):
             return "Nothing was tested: this host can provide no cell"
+        if self.fails_as_untested:
+            return f"Not all tested: {unavailable:,} of {total} could not run here"
         if unavailable:
             return f"As expected, but {unavailable:,} of {total} could not run here"
         return f"As expected: no unexpected verdict in {total}"
@@ -72,6 +80,8 @@ class Overview:
     def caveats(self) -> list[str]:
         """What a reader must know before taking the headline for more than it says."""
         results, notes = self.results, list(self.results.notes)
+        if self.fails_as_untested and self.counts.keys() != {Verdict.UNAVAILABLE}:
+            notes.append("To accept that some cells are `unavailable`, give --allow-unavailable.")
         if results.assigned is not None:
             whole = count(len(results.plan), "cell")
             notes.append(f"This is shard {results.selection.shard} alone, of a plan of {whole}.")

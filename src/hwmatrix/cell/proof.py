@@ -17,6 +17,7 @@ from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.masks.mask import Mask
 from hwmatrix.quirks.quirk import Quirk, read_readings
+from hwmatrix.runtimes.registry import runtime_of
 from hwmatrix.runtimes.system_runtime import SYSTEM
 
 Proof = dict[str, JsonValue]
@@ -83,10 +84,20 @@ def prove_software(
     }
 
 
+def is_too_old_for_runtime(axes: Mapping[str, str]) -> bool:
+    """Say whether a cell has conda-forge's Python or JDK on an x86 CPU without SSE3, which those assume."""
+    cpu, runtime = parse_cpu(axes["cpu"]), runtime_of(axes)
+    is_from_conda = runtime.has_versions and runtime.version_in(axes) != SYSTEM
+    return is_from_conda and "sse2" in cpu.features and "pni" not in cpu.features
+
+
 def _prove_runtime(stack: LayerStack, axes: Mapping[str, str], recording: Recording) -> Proof:
     """Hold the running version against the cell's. A letter after it, as in 3.14t, names a kind of build."""
     runtime, output = stack.runtime, recording.observation.output
     asked = runtime.version_in(axes)
+    is_illegal = any(death.signal == "SIGILL" for death in recording.observation.deaths)
+    if is_illegal and not recording.trouble and is_too_old_for_runtime(axes):
+        return {}  # A scenario that does not start the runtime can still run.
     if asked == SYSTEM:  # Its packages were chosen for the version that its layer records.
         (asked,) = (package.version for package in stack.root.runtime.manifest.packages.values())
     found = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)([a-z]\b)?', output, re.MULTILINE)

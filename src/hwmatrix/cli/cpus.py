@@ -38,5 +38,6 @@ def command(as_json: bool) -> int:
         )
         remark = "  (unavailable)" if NATIVE.refusal(cpu) else "  (unavailable under QEMU; use --mask auto)"
         click.echo(f"{cpu.name:15}{year}  {where:36}{features}{remark if cpu.missing else ''}")
-    click.echo('\nSwitch x86 features with "Haswell,-avx2". --json has every feature.')
+    click.echo("\nx86-64-v1 to x86-64-v4 have exactly the features of those levels.")
+    click.echo('Switch x86 features with "Haswell,-avx2". --json has every feature.')
     return 0

@@ -34,6 +34,9 @@ mask = click.option(
     type=click.Choice(["qemu", "native", "auto"]),
     help="Emulate each CPU, run it on the real one, or run it there where possible. Default: qemu.",
 )
+allow_unavailable = click.option(
+    "--allow-unavailable", is_flag=True, help="Do not exit with 3 because some cells are unavailable."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 run_code = click.option(
     "--run",

@@ -17,7 +17,8 @@ from hwmatrix.cli import options
     help="Earlier results to compare with. Repeatable.",
 )
 @options.out
-def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path) -> int:
+@options.allow_unavailable
+def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path, allow_unavailable: bool) -> int:
     """Merge shards and write every report. RESULTS are results.json files, or folders of them."""
     from hwmatrix.analysis.history import remember
     from hwmatrix.analysis.loading import find_earlier_results, find_results, read_results
@@ -31,6 +32,7 @@ def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path) -> in
 
     parts = {path: read_results(path) for path in find_results(paths)}
     results = merge(list(parts.values()))
+    results.allow_unavailable |= allow_unavailable
     results.history = remember(results, [read_results(path) for path in find_earlier_results(history)])
     overview = Overview(results)
     with writing_to(out):

@@ -33,8 +33,9 @@ def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
 @options.mask
 @options.jobs
 @options.out
+@options.allow_unavailable
 @click.option("--no-cache", is_flag=True, help="Run every cell, even if a stored result would do.")
-@click.option("--failed", is_flag=True, help="Only the last run's missing cells and unexpected verdicts.")
+@click.option("--failed", is_flag=True, help="Only the cells that kept the last run from passing.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first unexpected verdict.")
 @click.option("--follow", is_flag=True, help="Show what the cells print, as they run.")
 def command(
@@ -42,6 +43,7 @@ def command(
     engine: str | None,
     jobs: int | None,
     out: Path,
+    allow_unavailable: bool,
     no_cache: bool,
     failed: bool,
     fail_fast: bool,
@@ -53,15 +55,16 @@ def command(
     from hwmatrix.reports.terminal.github import publish_results
     from hwmatrix.reports.terminal.progress import show_progress
     from hwmatrix.reports.terminal.summary import print_summary
-    from hwmatrix.results import exit_code
     from hwmatrix.runner.whole_run import RunOptions, plan_of_failed_cells, run_plan
 
     console = make_console()
-    if failed and not (plan := plan_of_failed_cells(plan, out)).cells:
+    if failed and not (plan := plan_of_failed_cells(plan, out, allow_unavailable)).cells:
         console.print("The last run had no unexpected verdict among these cells")
         return 0
     with show_progress(console, follow) as progress:
-        results = run_plan(plan, RunOptions(engine, jobs, out, not no_cache, fail_fast), progress)
+        results = run_plan(
+            plan, RunOptions(engine, jobs, out, not no_cache, fail_fast, allow_unavailable), progress
+        )
     overview = Overview(results)
     print_summary(console, overview)
     console.print(terminal_text(f"Reports are in {out}"))
@@ -69,4 +72,4 @@ def command(
         publish_results(console, overview, out)
     if not results.finished and not (fail_fast and any(cell.verdict.fails_the_run for cell in results.cells)):
         raise click.Abort
-    return exit_code(results.cells)
+    return results.exit_code

@@ -2,14 +2,26 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hwmatrix.isa.arch import Match
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
 
 MAX_BYTES = 8 << 20
+
+
+class DescribedCpu(NamedTuple):
+    """The CPU of a machine file that has features which QEMU cannot emulate."""
+
+    name: str
+    stand_in: str
+    """The nearest CPU that QEMU can emulate."""
+    in_id: str
+    """Its name in cell ids."""
 
 
 @dataclass
@@ -21,10 +33,7 @@ class CpuFiles:
     @property
     def meanings(self) -> dict[str, str]:
         """Say which CPU stands in for each file, and how the two differ. Results hold a hash of this."""
-        return {
-            name: f"{name} runs as {match.cpu.name}; {'; '.join(match.caveats) or 'every feature matches'}"
-            for name, match in self.matches.items()
-        }
+        return {name: f"{name} runs as {_meaning(match)}" for name, match in self.matches.items()}
 
     @property
     def notes(self) -> list[str]:
@@ -32,13 +41,31 @@ class CpuFiles:
         doubts = (f"{name}: {match.doubt}" for name, match in self.matches.items() if match.doubt)
         return [*self.meanings.values(), *doubts]
 
+    def described_cpus(self, values: Sequence[str]) -> dict[str, DescribedCpu]:
+        """Find those of a matrix's CPUs that come from a file and are beyond QEMU.
+
+        The ids of their cells have the stand-in's name, unless that is another of the matrix's CPUs, or
+        stands in for an earlier one.
+        """
+        stand_ins = {match.whole.name: match.cpu.name for match in self.matches.values() if match.whole}
+        taken, described = set(values), {}
+        for name in filter(stand_ins.__contains__, dict.fromkeys(values)):
+            stand_in = stand_ins[name]
+            described[name] = DescribedCpu(name, stand_in, name if stand_in in taken else stand_in)
+            taken.add(stand_in)
+        return described
+
     def why_a_pass_proves_nothing(self, cpu: str) -> str | None:
-        """Explain it, if this CPU stands in for a machine that lacks some of its features."""
+        """Explain it, if this CPU stands in for a machine with fewer or more features."""
         for name, match in self.matches.items():
-            if match.cpu.name == cpu and match.added:
+            if match.cpu.name == cpu and (match.added or match.lacking):
+                difference = (
+                    f"lacks {' '.join(sorted(match.added))}, which cannot be taken away from the model"
+                    if match.added
+                    else f"has {' '.join(sorted(match.lacking))}, which cannot be added to the model"
+                )
                 return (
-                    f"it passed on {cpu}, but that proves nothing for {name}: that machine lacks"
-                    f" {' '.join(sorted(match.added))}, which cannot be taken away from the model."
+                    f"it passed on {cpu}, but that proves nothing for {name}: that machine {difference}."
                     f" Write `{cpu}` instead of the file to accept the difference"
                 )
         return None
@@ -57,7 +84,18 @@ class CpuFiles:
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot use '{text}' as a CPU: {getattr(error, 'strerror', error)}") from None
         self.matches[text] = match
-        return match.cpu.name
+        return (match.whole or match.cpu).name
+
+
+def _meaning(match: Match) -> str:
+    """Say what a file runs as, in words that are true on every host."""
+    caveats = "; ".join(match.caveats) or "every feature matches"
+    if match.whole:
+        return (
+            f"{match.whole.name}; {caveats}; so it needs the native mask, on a host with those features."
+            f" Elsewhere it runs as {match.cpu.name}, and a pass is `unavailable`"
+        )
+    return f"{match.cpu.name}; {caveats}{'; so a pass is `unavailable`' if match.lacking else ''}"
 
 
 def _is_model(text: str) -> bool:

@@ -137,6 +137,16 @@ class Matrix(Section, frozen=True):
     mask: MaskSetting = "qemu"
     profiles: dict[str, Profile] = {}
 
+    @property
+    def asked_mask(self) -> MaskSetting | None:
+        """Return the mask that the file names, or None if it leaves the choice to hwmatrix."""
+        return self.mask if "mask" in self.model_fields_set else None
+
+    @property
+    def cpus(self) -> list[str]:
+        """List every value of the `cpu` axis that the file names, those under `include` too."""
+        return [cpu for block in (self.matrix, *self.matrix.include) for cpu in block.added.get("cpu", ())]
+
     @model_validator(mode="after")
     def _every_own_axis_has_values(self) -> Self:
         for index, name in enumerate(self.axes):

@@ -79,6 +79,12 @@ class Match(NamedTuple):
     """The features that the CPU has and the machine is known to lack. They could hide a crash."""
     doubt: str = ""
     """Why the description may not be complete, if it may not."""
+    lacking: frozenset[str] = frozenset()
+    """The features that the machine has and no mask can provide. Code for them would go untested."""
+    whole: Cpu | None = None
+    """The machine's CPU with the features that only the native mask provides, if it has any."""
+    is_named: bool = False
+    """Whether the description names this very model."""
 
     @property
     def caveats(self) -> list[str]:

@@ -20,11 +20,12 @@ def match_machine(text: str) -> Match:
     if len(lists) > 1 and any(_starts_with(each, lists[-1]) for each in lists[:-1]):
         lists.pop()
     vendors = " ".join(dict.fromkeys(_VENDOR.findall(re.sub(r"\n\s*", "", text))))
-    match = _only_one(_matches_of_lists(lists, vendors)) or _only_one(_matches_of_crash_logs(text, vendors))
+    match = _only_one(_matches_of_lists(lists, f"{vendors}\n{text}"))
+    match = match or _only_one(_matches_of_crash_logs(text, vendors))
     if not match:
         raise ValueError(
             "it lists no CPU features; it needs the `Flags` line of lscpu, the `flags` or `Features` line of"
-            " /proc/cpuinfo, or the `CPU:` line of an x86 hs_err, in UTF-8"
+            " /proc/cpuinfo, or the `CPU:` line of an hs_err, in UTF-8"
         )
     return match
 
@@ -33,15 +34,17 @@ def _starts_with(whole: FlagList, part: FlagList) -> bool:
     return not part.is_followed and " ".join(whole.words).startswith(" ".join(part.words))
 
 
-def _matches_of_lists(lists: Iterable[FlagList], vendors: str) -> Iterator[Match]:
+def _matches_of_lists(lists: Iterable[FlagList], text: str) -> Iterator[Match]:
     for flags in lists:
         for arch in ARCHES.values():
             state = arch.state_of_flags(flags.words)
-            match = arch.match_flags(frozenset(flags.words), vendors)
+            match = arch.match_flags(frozenset(flags.words), text)
             if (match and flags.is_marked_as_cut) or (state == "cut" and not (match and flags.is_followed)):
                 raise ValueError(_CUT_SHORT)
             if match:
                 is_doubtful = state == "cut" or (state == "unsure" and not flags.is_followed)
+                if match.is_named and not match.added:  # It lists all that its core has.
+                    is_doubtful = False
                 yield match._replace(doubt=f"{_MAY_BE_CUT_SHORT} {flags.words[-1]}" if is_doubtful else "")
                 break
 

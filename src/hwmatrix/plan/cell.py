@@ -3,9 +3,10 @@
 import hashlib
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+from hwmatrix.config.cpu_file import DescribedCpu
 from hwmatrix.config.known_axes import axis_named
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import KnownFailure
@@ -19,6 +20,8 @@ class Cell:
     scenario: Scenario
     axes: dict[str, str]
     mask: MaskSetting = "qemu"
+    described: DescribedCpu | None = None
+    """Its CPU, if that is a machine file's and beyond QEMU. `axes` may then have the stand-in instead."""
 
     def __post_init__(self) -> None:
         """Fill the cell's own values into its scenario, so that no placeholder can reach a run."""
@@ -27,8 +30,14 @@ class Cell:
 
     @property
     def id(self) -> str:
-        parts = filter(None, itertools.starmap(_part_of_id, self.axes.items()))
+        axes = self.axes | {"cpu": self.described.in_id} if self.described else self.axes
+        parts = filter(None, itertools.starmap(_part_of_id, axes.items()))
         return "__".join((slug(self.scenario.name), *parts))
+
+    def with_mask(self, asked: MaskSetting | None) -> "Cell":
+        """Apply the mask that the user asked for. By default it is QEMU, unless a machine file needs more."""
+        mask = asked or ("auto" if self.described else "qemu")
+        return self if mask == self.mask else replace(self, mask=mask)
 
     def planned(self) -> PlannedCell:
         return PlannedCell(id=self.id, scenario=self.scenario.name, axes=self.axes)
@@ -40,6 +49,8 @@ class Cell:
     @property
     def known_failures(self) -> list[KnownFailure]:
         values = {"scenario": self.scenario.name, **self.axes}
+        if self.described:
+            values["cpu"] = self.described.name
         return [known for known in self.scenario.spec.known if known.applies_to(values)]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hwmatrix.base.files import tree_hash
 from hwmatrix.base.text import unknown_name
@@ -24,7 +24,8 @@ class Plan:
     selection: Selection
     cells: list[Cell]
     unsharded: list[Cell]
-    mask: MaskSetting = "qemu"
+    mask: MaskSetting | None = None
+    """The mask that the user asked for, if any."""
     durations_hash: str | None = None
     """A hash of the durations that its shards are balanced by, if they are."""
 
@@ -42,9 +43,8 @@ def make_plan(
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
     cells = select_cells(project, selection)
-    mask = mask or _profile(project, selection.profile).mask or project.matrix.mask
-    if mask != "qemu":
-        cells = [replace(cell, mask=mask) for cell in cells]
+    mask = mask or _profile(project, selection.profile).mask or project.matrix.asked_mask
+    cells = [cell.with_mask(mask) for cell in cells]
     if selection.shard is None:
         return Plan(project, selection, cells, cells, mask)
     durations = expected_milliseconds(cells, seconds_by_id) if seconds_by_id else None
@@ -64,11 +64,12 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
         project,
     )
     cells: list[Cell] = []
+    described = project.cpu_files.described_cpus(project.matrix.cpus)
     for scenario, combinations in _all_combinations(project, expansion):
         kept = [each for each in combinations if profile.keeps(each) and flags.admits(each)]
         for each in kept if selection.cells else expansion.collapse(scenario, kept):
             del each["scenario"]
-            cells.append(Cell(scenario, each))
+            cells.append(Cell(scenario, each, described=described.get(each["cpu"])))
     if not cells:
         raise _nothing_selected(project, selection)
     cells = _named(cells, selection.cells) if selection.cells else cells
@@ -77,10 +78,11 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
 
 def every_cell(project: Project) -> Iterator[Cell]:
     """Yield every cell that some selection can give, on axes that a scenario does not vary too."""
+    described = project.cpu_files.described_cpus(project.matrix.cpus)
     for scenario, combinations in _all_combinations(project, Expansion(project)):
         for each in combinations:
             del each["scenario"]
-            yield Cell(scenario, each)
+            yield Cell(scenario, each, described=described.get(each["cpu"]))
 
 
 def matrix_hash(project: Project) -> str:

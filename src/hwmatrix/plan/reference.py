@@ -17,11 +17,17 @@ def reference_cell(project: Project, cell: Cell) -> Cell:
     agree = cell.scenario.spec.agree
     mask: MaskSetting = "qemu" if cell.mask == "qemu" else "auto"  # The host may not cover the reference.
     ordinary = cell.axes | {axis: value for axis, value in implied_values().items() if axis in cell.axes}
+    described = project.cpu_files.described_cpus(project.matrix.cpus)
+
+    def on(cpu: str) -> Cell:
+        own = described.get(cpu)
+        return Cell(cell.scenario, ordinary | {"cpu": cpu}, "auto" if own else mask, own)
+
     if agree and agree.reference:
-        return Cell(cell.scenario, ordinary | {"cpu": agree.reference}, mask)
+        return on(agree.reference)
     others = {axis: value for axis, value in cell.axes.items() if axis != "cpu"}
     siblings = [
-        Cell(cell.scenario, ordinary | {"cpu": each["cpu"]}, mask)
+        on(each["cpu"])
         for combinations in Expansion(project).combinations(cell.scenario)
         for each in combinations
         if others.items() <= each.items()

@@ -81,6 +81,8 @@ def _cases(overview: Overview) -> Iterator[_Case]:
         if problem.kind not in already_shown:
             reason = "\n".join([problem.summary, *problem.lines])
             yield _Case(problem.kind, "_results", Verdict.ERROR, reason, noun="problem")
+    if overview.fails_as_untested:  # Those cells count as skipped, which would leave the file green.
+        yield _Case("unavailable", "_results", Verdict.ERROR, overview.headline, noun="problem")
 
 
 def _cell_case(cell: PlannedCell) -> _Case:

@@ -17,6 +17,7 @@ from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult
 from hwmatrix.runner.cell_runner import CellRunner
+from hwmatrix.runner.stand_ins import as_provided, run_as_provided
 
 T = TypeVar("T")
 
@@ -79,13 +80,13 @@ def run_cells(
         for rank in to_fetch:
             runner.workspace.check()
             with contextlib.suppress(Exception):  # The cell meets the same error, and reports it.
-                runner.prepare(ordered[rank])
+                runner.prepare(as_provided(ordered[rank]))
             ready.put(rank)
 
     def run() -> None:
         for rank in iter(ready.get, stop):
             runner.workspace.check()
-            done.put(runner.run(ordered[rank], out / "cells" / ordered[rank].id))
+            done.put(run_as_provided(runner, ordered[rank], out / "cells" / ordered[rank].id))
 
     threads = _start([fetch] * _FETCHERS + [run] * min(jobs, len(cells)), done.put)
     try:
@@ -109,7 +110,7 @@ def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) 
     problems = []
     for cell in cells:
         try:
-            action(cell)
+            action(as_provided(cell))
         except UnavailableError:
             continue
         except CellError as error:

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,11 +18,12 @@ from hwmatrix.errors import CellError, InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
 from hwmatrix.reports.files import writing_to
 from hwmatrix.reports.withdrawal import own_paths, withdraw_reports
-from hwmatrix.results import MaskSetting, Results, ScenarioInfo, Selection
+from hwmatrix.results import MaskSetting, Results, ScenarioInfo, Selection, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.report_updater import ReportUpdater
 from hwmatrix.runner.schedule import default_jobs, run_cells
+from hwmatrix.runner.stand_ins import as_provided
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class RunOptions:
     out: Path = Path("reports")
     reuse: bool = True
     fail_fast: bool = False
+    allow_unavailable: bool = False
 
 
 @contextmanager
@@ -59,8 +61,9 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
     with open_cell_runner(plan.project, options.engine, progress, options.reuse) as runner:
         for cell in {cell.axes["framework"]: cell for cell in reversed(plan.cells)}.values():
             with suppress(CellError, OSError):  # Each of its cells reports that as its own error.
-                build_own_files(runner.layers, plan.project, cell)
+                build_own_files(runner.layers, plan.project, as_provided(cell))
         record = _empty_results(plan, runner, options.out)
+        record.allow_unavailable = options.allow_unavailable
         reports = ReportUpdater(record, options.out)
         progress.begin(len(plan.cells), f"{runner.engine.name} engine ({runner.engine.version})")
         jobs = options.jobs or default_jobs(plan.cells)
@@ -76,21 +79,23 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
         return reports.close()
 
 
-def plan_of_failed_cells(plan: Plan, out: Path) -> Plan:
-    """Plan the cells that the last run missed or that went unexpectedly.
+def plan_of_failed_cells(plan: Plan, out: Path, allow_unavailable: bool = False) -> Plan:
+    """Plan the cells that the last run missed, that went unexpectedly, or that were unavailable.
 
     Selection flags narrow them, but the default profile does not.
     """
     last = read_earlier_results(out)
     settled = {cell.id for cell in last.cells if not cell.verdict.fails_the_run}
+    if not allow_unavailable:
+        settled -= {cell.id for cell in last.cells if cell.verdict is Verdict.UNAVAILABLE}
     unsettled = {cell.id for cell in last.due} - settled
     by_hand = plan.selection.model_dump(exclude_defaults=True) not in ({}, {"profile": "default"})
     candidates = plan.cells if by_hand else every_cell(plan.project)
-    cells = [replace(cell, mask=plan.mask) for cell in candidates if cell.id in unsettled]
+    cells = [cell.with_mask(plan.mask) for cell in candidates if cell.id in unsettled]
     return Plan(plan.project, Selection(cells=tuple(cell.id for cell in cells)), cells, cells, plan.mask)
 
 
-def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting) -> str:
+def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting | None) -> str:
     """Write the command that runs one cell afresh, and puts its reports apart from those in `out`.
 
     The nox sessions set HWMATRIX_RERUN to what their user typed.
@@ -98,7 +103,7 @@ def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting
     path = runner.project.document.path
     file = [] if path == Path("matrix.yaml") else ["-f", str(path)]
     apart = ["--no-cache", "--out", str(out / "rerun")]
-    own_mask = [] if mask == runner.project.matrix.mask else ["--mask", mask]
+    own_mask = [] if mask is None or mask == runner.project.matrix.asked_mask else ["--mask", mask]
     arguments = shlex.join([*file, "--engine", runner.engine.name, *own_mask, "--cell", cell_id, *apart])
     return f"{os.environ.get('HWMATRIX_RERUN', 'hwmatrix run')} {arguments}"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from hwmatrix.base.progress import Progress
+from hwmatrix.config.cpu_file import DescribedCpu
 from hwmatrix.config.known_axes import axes_for, default_values, own_values
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.engines.base import Engine
@@ -18,6 +19,7 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult, MaskSetting, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_store
 from hwmatrix.runner.schedule import default_jobs
+from hwmatrix.runner.stand_ins import run_as_provided
 from hwmatrix.runtimes.runtime import Runtime
 
 Item = TypeVar("Item")
@@ -32,7 +34,7 @@ class Harness:
     engine: Engine
     jobs: int | None = None
     """How many cells run at a time. By default, this is fitted to the host."""
-    mask: MaskSetting = "qemu"
+    mask: MaskSetting | None = None
 
     def temporary_folder(self) -> Path:
         """Make a temporary folder that is deleted with the workspace."""
@@ -57,7 +59,7 @@ def open_harness(
         open_store(progress, engine=engine) as layers,
         closing(open_engine(engine, layers, Path.cwd())) as opened,
     ):
-        yield Harness(layers, opened, jobs, mask or Harness.mask)
+        yield Harness(layers, opened, jobs, mask)
 
 
 @dataclass(frozen=True)
@@ -80,14 +82,16 @@ class CellTemplate:
     def with_axes(self, changes: Mapping[str, str]) -> Self:
         return replace(self, axes={**self.axes, **changes})
 
-    def cell(self, machine: Mapping[str, str]) -> Cell:
+    def cell(self, machine: Mapping[str, str], described: DescribedCpu | None = None) -> Cell:
         values = default_values(self.runtime) | dict(self.axes) | dict(machine)
         axes = {axis: values[axis] for axis in axes_for(self.runtime) if axis in values}
-        return Cell(self.scenario, axes | own_values(values), self.harness.mask)
+        return Cell(self.scenario, axes | own_values(values), described=described).with_mask(
+            self.harness.mask
+        )
 
-    def run(self, machine: Mapping[str, str]) -> CellResult:
+    def run(self, machine: Mapping[str, str], described: DescribedCpu | None = None) -> CellResult:
         folder = self.harness.temporary_folder()
-        result = self.runner.run(self.cell(machine), folder)
+        result = run_as_provided(self.runner, self.cell(machine, described), folder)
         self._folders[result.id] = folder
         self.harness.layers.progress.finished(result)
         return result

@@ -15,6 +15,7 @@ from hwmatrix.commands.check.native_files import NativeFiles, survey
 from hwmatrix.commands.check.needs import oldest_working_cpu
 from hwmatrix.errors import HwmatrixError
 from hwmatrix.results import CellResult
+from hwmatrix.runner.stand_ins import fails_for_lack_of
 
 
 class Outcome(StrEnum):
@@ -76,7 +77,8 @@ def run_gate(
         or candidate.prepared.platform.arch.generations
     ]
     cells: list[list[CellResult]] = [[] for _ in asked]
-    results = harness.in_parallel(lambda job: job[1].run({"cpu": job[2]}), jobs)
+    described = {machine.cpu: machine.described for machine in machines if machine.described}
+    results = harness.in_parallel(lambda job: job[1].run({"cpu": job[2]}, described.get(job[2])), jobs)
     for (number, _, _), result in zip(jobs, results, strict=True):
         cells[number].append(result)
     rows = [judge_row(each, own, machines, import_only) for each, own in zip(asked, cells, strict=True)]
@@ -135,6 +137,9 @@ def worst(answers: Iterable[Answer]) -> Answer:
 def _judge_cell(cell: CellResult, machine: Machine | None = None) -> Answer:
     if not answered(cell):
         return Answer(outcome=Outcome.NOT_TRIED, reason=cell.reason)
+    if machine and machine.lacking and (passed(cell) or fails_for_lack_of(frozenset(machine.lacking), cell)):
+        reason = f"{machine.cpu} lacks {' '.join(machine.lacking)}, which the machine has"
+        return Answer(outcome=Outcome.NOT_TRIED, reason=reason)
     if not passed(cell):
         return Answer(outcome=Outcome.FAIL, reason=explain(cell))
     if machine and machine.added:

@@ -44,7 +44,7 @@ def _paragraph(lines: Sequence[str]) -> list[str]:
 def _columns(machines: Sequence[Machine]) -> Columns:
     groups: dict[tuple[str, ...], list[Machine]] = {}
     for machine in machines:
-        groups.setdefault((machine.cpu, *machine.added), []).append(machine)
+        groups.setdefault((machine.cpu, *machine.added, *machine.lacking), []).append(machine)
     names_differ = len({Path(machine.name).name for machine in machines}) == len(machines)
     return {
         (Path(first.name).name if names_differ else first.name) + (f" +{len(rest)}" if rest else ""): [

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from hwmatrix.config.cpu_file import CpuFiles
+from hwmatrix.config.cpu_file import CpuFiles, DescribedCpu
 from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.cpu import parse_cpu
@@ -22,6 +22,9 @@ class Machine(BaseModel):
     """How that CPU differs from the machine."""
     added: list[str] = []
     """The features that the CPU has and the machine lacks. A pass with them proves nothing."""
+    lacking: list[str] = []
+    """The features that the machine has and no mask provides. A pass without them proves nothing."""
+    described: DescribedCpu | None = Field(default=None, exclude=True)
 
     @property
     def arch(self) -> Arch:
@@ -38,5 +41,8 @@ def read_machines(values: Sequence[str]) -> list[Machine]:
         if match := files.matches.get(value):
             machine.caveats = [*match.caveats, *filter(None, [match.doubt])]
             machine.added = sorted(match.added)
+            machine.lacking = sorted(match.lacking)
+            if match.whole:
+                machine.described = DescribedCpu(machine.cpu, match.cpu.name, machine.cpu)
         machines.append(machine)
     return machines

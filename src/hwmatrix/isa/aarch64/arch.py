@@ -8,12 +8,17 @@ from functools import cache
 from pathlib import Path
 
 from hwmatrix.isa.aarch64 import decoding
+from hwmatrix.isa.aarch64.cores import named_cores
 from hwmatrix.isa.aarch64.features import ARM_FEATURES, OTHER_SPELLINGS, decode_hwcaps
 from hwmatrix.isa.arch import Arch, CodeDump, Cpu, FlagsState, Identity, Instruction, LinkTable, Match, Step
 
 _REGISTER = re.compile(r"(?<![\w%])(?:[wxvzphsdq]\d+|[wx]zr)\b")
 _FOR_THE_KERNEL = frozenset({"evtstrm", "ssbs"})
 """QEMU never reports these, and no program needs them."""
+_HINTS = frozenset({"dgh"})
+"""A CPU without these runs their instructions as no-ops."""
+_KNOWN_TO_A_JVM = {"aes": "aes", "sha1": "sha1", "sha2": "sha256", "crc32": "crc(32)?", "atomics": "lse"}
+"""Every JVM names these if the CPU has them, with this pattern."""
 
 
 @cache
@@ -96,11 +101,29 @@ class Aarch64(Arch):
         return "whole" if flags[-1] == "cpuid" and "atomics" not in flags else "unsure"
 
     def match_flags(self, flags: frozenset[str], text: str) -> Match | None:
-        """Find the nearest model. Extra features would hide a crash, so they count before missing ones."""
+        """Take the core that the text names, or else the nearest model.
+
+        Extra features would hide a crash, so they count before missing ones.
+        """
         if "asimd" not in flags:
             return None
         present = flags.intersection(ARM_FEATURES) - _FOR_THE_KERNEL
-        cpus = (self.cpu(model, {}) for model in _measured_models())
+        named = named_cores(text)
+        cpus = (self.cpu(model, {}) for model in named or _measured_models())
         cpu = min(cpus, key=lambda each: (len(each.features - present), len(present - each.features)))
-        added = cpu.features - present
-        return Match(cpu, {"the mask lacks": present - cpu.features, "the mask adds": added}, added)
+        added, lacking = cpu.features - present, present - cpu.features
+        differences = {"the mask lacks": lacking, "the mask adds": added}
+        return Match(cpu, differences, added, lacking=lacking - _HINTS, is_named=bool(named))
+
+    def match_crash_log(self, text: str) -> Match | None:
+        """Take the core that the log names. Its few features are not enough to choose another by."""
+        if not (named := named_cores(text)):
+            return None
+        cpu = self.cpu(named[0], {})
+        absent = {name for name, word in _KNOWN_TO_A_JVM.items() if not re.search(rf"\b{word}\b", text)}
+        added, silent = cpu.features & absent, cpu.features.difference(_KNOWN_TO_A_JVM)
+        differences = {
+            "the mask adds": added,
+            f"the log is silent on these, which follow {cpu.name}:": silent,
+        }
+        return Match(cpu, differences, added, is_named=True)

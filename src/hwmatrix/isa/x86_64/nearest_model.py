@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence, Set
 
-from hwmatrix.isa.arch import Arch, FlagsState, Match
+from hwmatrix.isa.arch import Arch, Cpu, FlagsState, Match
 from hwmatrix.isa.x86_64.features import NEEDLESS, OTHER_SPELLINGS, X86_FEATURES
 from hwmatrix.isa.x86_64.models import measured_models
 
@@ -77,11 +77,30 @@ def match_crash_log(arch: Arch, text: str) -> Match | None:
 
 def _nearest(arch: Arch, text: str, present: Set[str], covered: Set[str]) -> Match:
     """Match a machine that has the `present` features, and lacks the rest of those that are `covered`."""
+    emulated = arch.cpu("max", {}).features
+    cpu = _with_features(arch, text, present & emulated, covered, emulated)
+    silent = (cpu.features & _INSTRUCTIONS) - covered
+    whole = None
+    if present - emulated:
+        whole = _with_features(arch, text, present, covered | (_INSTRUCTIONS - emulated), emulated)
+        silent = (whole.features & _INSTRUCTIONS) - covered
+    differences = {
+        "QEMU cannot emulate": present - emulated,
+        f"the log is silent on these, which follow {(whole or cpu).name.partition(',')[0]}:": silent,
+    }
+    return Match(cpu, differences, whole=whole)
+
+
+def _with_features(arch: Arch, text: str, wanted: Set[str], covered: Set[str], emulated: Set[str]) -> Cpu:
+    """Take the nearest model, and switch those of the `covered` features that differ.
+
+    A feature that QEMU cannot emulate is always spelled out, so the name is never that of a plain model.
+    """
     models = measured_models()
-    wanted = present & arch.cpu("max", {}).features
     vendor = re.search("GenuineIntel|AuthenticAMD", text)
     candidates = [name for name in models if not re.search(r"-v\d|IB|TSX|max|kvm", name)]
-    candidates = [name for name in candidates if not models[name].missing]
+    if wanted <= emulated:
+        candidates = [name for name in candidates if not models[name].missing]
 
     def distance(name: str) -> tuple[int, bool]:
         other_vendor = vendor is not None and models[name].vendor != vendor[0]
@@ -89,9 +108,5 @@ def _nearest(arch: Arch, text: str, present: Set[str], covered: Set[str]) -> Mat
 
     base = arch.cpu(min(candidates, key=distance), {})
     switches = {name: False for name in X86_FEATURES if name in (base.features & covered) - wanted}
-    switches |= {name: True for name in X86_FEATURES if name in wanted - base.features}
-    differences = {
-        "QEMU cannot emulate": present - wanted,
-        f"the log is silent on these, which follow {base.name}:": (base.features & _INSTRUCTIONS) - covered,
-    }
-    return Match(arch.cpu(base.name, switches), differences)
+    switches |= {name: True for name in X86_FEATURES if name in wanted - (base.features & emulated)}
+    return arch.cpu(base.name, switches)

@@ -23,14 +23,15 @@ Note = tuple[str, str]
 
 
 def publish_results(console: Console, overview: Overview, out: Path) -> None:
-    errors, warnings = problem_notes(overview.problems), []
+    errors = problem_notes(overview.problems)
+    warnings: list[Note] = []
     for cause in overview.causes:
         lines = [clip(cause.reason, 600), *first_lines([cell.id for cell in cause.cells], 5)]
         note = f"{cause.verdict} in {count(len(cause.cells), 'cell')}", "\n".join(lines)
         if cause.verdict.fails_the_run:
             errors.append(note)
         elif cause.verdict is Verdict.UNAVAILABLE:
-            warnings.append(note)
+            (errors if overview.fails_as_untested else warnings).append(note)
     publish(console, errors, warnings, out / SUMMARY)
 
 
