@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 from support import HWMATRIX, compile_c, run, write_project
@@ -14,6 +15,8 @@ from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.suite import join_records, read_suite_record
 from hwmatrix.cell.supervision import Job
 from hwmatrix.cell.watching import Watcher
+from hwmatrix.config.scenario import ScenarioFile
+from hwmatrix.verdict.judge import judge_attempt
 
 PYTEST = {"py": {"pip": "pytest"}}
 AFTER = "def test_after(): pass\n"
@@ -26,6 +29,10 @@ if not os.path.exists(os.environ['HWMATRIX_TEST_RECORD'] + '.chosen'):
     def test_first_time_only(): pass
 """
 ALWAYS = "@pytest.mark.parametrize('n', range(5000))\ndef test_crash(n): ctypes.string_at(0)\n"
+HANG = "def test_hang(): __import__('time').sleep(600)\n"
+HOG = "def test_hog():\n    kept = b'x' * (600 << 20)\n    __import__('time').sleep(600)\n"
+HUNG = {"known": {"kind": "timeout", "tests": "*::test_hang"}, "timeout": 12}
+FULL = {"known": {"kind": "out-of-memory", "tests": "*::test_hog"}, "limits": {"memory": "400MiB"}}
 
 # Each case has a verdict, the first letters of its tests' outcomes, and its scenario.
 CASES = {
@@ -45,6 +52,11 @@ CASES = {
     "exit-needs-a-cause": ("fail", "cp", suite("def test_a(): os._exit(1)\n" + OK, known={"tests": "*_a"})),
     "on-import": ("known", "cp", suite(OK, files=ON_IMPORT, known=SEGV, min_passed=9)),
     "named-by-id": ("known", "c", suite(OK, "tests/test_a.py::test_a", files=ON_IMPORT, known=SEGV)),
+    "time-out-hides-a-failure": ("fail", "pcf", suite(OK + HANG + OLD, **HUNG)),
+    "time-out-hides-nothing": ("known", "cp", suite(HANG + OK, **HUNG)),
+    "memory-hides-a-failure": ("fail", "pcf", suite(OK + HOG + OLD, **FULL)),
+    "memory-hides-nothing": ("known", "cp", suite(HOG + OK, **FULL)),
+    "unknown-limit": ("fail", "c", suite(HOG + OK, limits=FULL["limits"])),
     "vanishing": ("fail", "pc", suite(OK + CRASH + VANISHING, known=SEGV)),
 }
 
@@ -151,6 +163,19 @@ def test_when_the_runner_is_not_started_again():
     after = restarts._job_after(job, crashed("x", seconds=7))
     assert after.timeout == job.timeout - 7
     assert "cannot leave out" in restarts._reason_to_give_up(after, [crashed("x")])
+
+
+def test_time_outs_are_bounded_and_the_tests_that_they_leave_are_not_excused():
+    hung = [
+        replace(crashed(str(n)), exit_code=None, limit="timeout") for n in range(restarts.MAX_TIMEOUTS + 1)
+    ]
+    job = Job(None, None, [])
+    assert restarts._reason_to_give_up(job, hung[1:]) is None
+    whole = replace(restarts._join(hung), gave_up=restarts._reason_to_give_up(job, hung))
+    keys = {"suite": {"runner": "pytest", "paths": "."}, "known": {"kind": "timeout"}}
+    spec = ScenarioFile(frameworks="py", **keys)
+    attempt = judge_attempt(whole, spec, spec.known)
+    assert (attempt.verdict, "met its time-out 6 times" in attempt.reason) == ("fail", True)
 
 
 def test_names_stay_distinct_over_starts():

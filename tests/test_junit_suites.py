@@ -40,6 +40,14 @@ INVOCATIONS = f"""@RepeatedTest(5) void many(RepetitionInfo info) {{
     return new DynamicNode[] {{group, ok}};
 }}"""
 TWO = "@Test void one() {} @Test void two() {}"
+CHILD = """@Test void %s() throws Exception {
+    new ProcessBuilder("sh", "-c", "kill -SEGV $$").start().waitFor();
+}"""
+OLD_CHILD = {"known": {"signal": "SIGSEGV", "tests": "*::old"}}
+CHILD_AND_FAILS = (CHILD % "old").replace("waitFor();", "waitFor(); Assertions.fail();")
+GONE = "static class Gone {}"
+"""Its class file is left out of the suite."""
+ORPHAN = f"{OK} {GONE} static class Orphan extends Gone {{ {NEW} }}"
 
 # Each case has a verdict, the counts of its tests, the body of its class, and more keys of its scenario.
 CASES = {
@@ -95,6 +103,29 @@ CASES = {
     "ByNameAndNew": ("fail", {"passed": 1, "failed": 2}, OK + OLD + NEW, {"known": {"tests": "*::old()"}}),
     "ByOutput": ("known", {"passed": 1, "failed": 1}, OK + OLD, {"known": BY_OUTPUT}),
     "ByOutputAndNew": ("fail", {"passed": 1, "failed": 2}, OK + OLD + NEW, {"known": BY_OUTPUT}),
+    "ByExitCode": ("fail", {"passed": 1, "failed": 1}, OK + NEW, {"known": {"exit_code": 1}}),
+    "OwnChild": ("known", {"passed": 1, "failed": 1}, OK + CHILD_AND_FAILS, OLD_CHILD),
+    "OthersChild": ("fail", {"passed": 1, "failed": 1}, CHILD % "recent" + CHILD_AND_FAILS, OLD_CHILD),
+    "LacksItsParent": ("fail", {"passed": 1, "failed": 1}, ORPHAN, {}),
+    "LacksAKnownParent": ("known", {"passed": 1, "failed": 1}, ORPHAN, {"known": {"tests": "*$Orphan"}}),
+    "LacksAType": (
+        "fail",
+        {"passed": 1, "failed": 1},
+        f"{OK} {GONE} static class Uses {{ void take(Gone gone) {{}} {NEW} }}",
+        {},
+    ),
+    "HelperLacksAType": (
+        "pass",
+        {"passed": 1},
+        f"{OK} {GONE} static class Uses {{ void take(Gone g) {{}} }}",
+        {},
+    ),
+    "GoesOnAfterATimeOut": (
+        "fail",
+        {"crashed": 1, "failed": 1, "passed": 1},
+        "@Test void a() throws Exception { Thread.sleep(600000); }" + OK + OLD,
+        {"known": {"kind": "timeout", "tests": "*::a"}, "timeout": 15},
+    ),
     "CannotLoad": (
         "known",
         {"failed": 1, "skipped": 1},
@@ -119,6 +150,8 @@ def outcome(tmp_path_factory):
     write_files(folder, sources)
     javac = [stack.root.runtime.files / "bin" / "javac", "-cp", jar]
     subprocess.run([*javac, *sources], cwd=folder, check=True, timeout=300)
+    for path in folder.glob("*/*$Gone.class"):
+        path.unlink()
 
     scenarios = {
         name: {

@@ -84,6 +84,8 @@ CASES = {
     ),
     "by-message": ("known", suite(OK + OLD, known={"output": "^E .*the old bug"})),
     "by-summary": ("known", suite(OK + OLD, known={"exit_code": 1, "output": "1 failed, 1 passed"})),
+    "by-exit-code": ("fail", suite(OK + NEW, known={"exit_code": 1})),
+    "by-a-vague-kind": ("fail", suite(OK + NEW, known={"exit_code": 1, "kind": ["exception", "segfault"]})),
     "by-exit-code-and-new": ("fail", suite(OK + OLD + NEW, known={"exit_code": 1})),
     "by-a-passing-name": ("fail", suite(OK + NEW, "-v", known={"exit_code": 1, "output": "test_ok"})),
     "two-entries": ("known", suite(OK + OLD + NEW, known=[BY_OUTPUT, {"output": "a new bug"}])),
@@ -132,6 +134,7 @@ def test_verdict(outcome, name):
         ("too-few", "only 1 test passed, and `min_passed` is 2"),
         ("exit-hides-a-failure", "1 test failed: tests/test_it.py::test_old"),
         ("by-output-and-new", "That is not the known failure: tests/test_it.py::test_new failed"),
+        ("by-exit-code", "list the test under `tests`"),
         ("known-and-stops", "1 test never ran"),
     ],
 )

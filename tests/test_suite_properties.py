@@ -96,6 +96,27 @@ def test_an_intermittent_entry_covers_only_its_own_test(repeats, expected):
     assert verdict([observed(each, int("failed" in each)) for each in repeats], known) == expected
 
 
+@given(st.lists(st.text("aé€", min_size=1), min_size=1, max_size=5, unique=True), st.booleans(), st.data())
+def test_a_death_is_tied_to_the_tests_of_its_birth_and_its_end(names, in_worker, data):
+    names = [f"t.py::{name}" for name in names]
+    record, during = "", []
+    for name in names:
+        begin, end = (
+            (["worker", 7, name], ["worker", 7, ""])
+            if in_worker
+            else (["start", name, name, ""], ["finish", name])
+        )
+        record += f"{json.dumps(begin, ensure_ascii=False)}\n"
+        during.append(len(record.encode()))
+        record += f'["worker", 8, "t.py::elsewhere"]\n{json.dumps(end, ensure_ascii=False)}\n'
+    born, died = sorted(data.draw(st.integers(0, len(names) - 1)) for _ in range(2))
+    timeline, after = read_suite_record(record).timeline, len(record.encode())
+    lineage = [(9, during[born]), (7, 0), (2, 0)]
+    assert set(timeline.suspects(during[died], lineage)) == {names[born], names[died]}
+    assert timeline.suspects(after, lineage) == [names[born]]
+    assert timeline.suspects(after, lineage[1:]) == []
+
+
 def test_a_damaged_record_is_an_error_and_a_cut_one_is_unfinished():
     with pytest.raises(CellError, match="damaged"):
         read_suite_record('junk\n["end", 0, 0]\n')

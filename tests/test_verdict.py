@@ -33,6 +33,11 @@ QUIET_JVM_CRASH = Observation(0, "", crash_files={"hs_err_pid9.log": HS_ERR})
 SEGFAULT = Observation(139, "oops\n", [Death(2, "SIGSEGV", "python", True)])
 TWO_FAULTS = Observation(132, "", [Death(3, "SIGSEGV", "child"), Death(2, "SIGILL", "python", True)])
 KILLED = Observation(137, "oops\n", [Death(2, "SIGKILL", "python", True)])
+CAUGHT = Observation(2, "SIGILL: oops\n", [Death(2, "SIGILL", "go", True, was_caught=True)])
+CAUGHT_IN_CHILD = Observation(2, "SIGILL: oops\n", [Death(3, "SIGILL", "go", was_caught=True)])
+JVM_WITHOUT_CORE = Observation(
+    1, "oops\n", [Death(9, "SIGILL", "java", True, was_caught=True)], crash_files={"hs_err_pid9.log": HS_ERR}
+)
 
 
 def judged(*observations, **keys):
@@ -56,6 +61,16 @@ def verdict(*observations, **known):
         (JVM_CRASH, {"signal": "SIGILL", "output": "other"}, "fail"),
         (JVM_CRASH, {"output": "oops"}, "fail"),
         (QUIET_JVM_CRASH, {}, "fail"),
+        (CAUGHT, {"exit_code": 2, "output": "oops"}, "known"),
+        (CAUGHT, {"output": "SIGILL"}, "known"),
+        (CAUGHT, {"signal": "SIGILL"}, "known"),
+        (CAUGHT, {"exit_code": 2}, "fail"),
+        (CAUGHT, {"output": "oops"}, "fail"),
+        (CAUGHT_IN_CHILD, {"exit_code": 2, "output": "SIGILL"}, "known"),
+        (CAUGHT_IN_CHILD, {"exit_code": 2, "output": "oops"}, "fail"),
+        (CAUGHT_IN_CHILD, {"exit_code": [2, 132]}, "fail"),
+        (JVM_WITHOUT_CORE, {"exit_code": 1, "output": "oops"}, "fail"),
+        (JVM_WITHOUT_CORE, {"signal": "SIGILL", "library": "libfoo_core"}, "known"),
         (RAISED, {"output": ["other", "^oops$"]}, "known"),
         (RAISED, {"signal": "SIGILL"}, "fail"),
         (SEGFAULT, {"signal": ["SIGABRT", "11"]}, "known"),

@@ -1,10 +1,10 @@
-"""Starts a test runner again after a test has crashed it, so that the remaining tests run.
+"""Starts a test runner again after a crash or a known limit, so that the remaining tests run.
 
 Each start is a launch of its own. Its output, deaths and crash files therefore belong to its crash alone.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -19,12 +19,23 @@ from hwmatrix.engines.base import Engine
 
 MAX_CRASHES_IN_A_ROW = 50
 """The runner is not started again after this many crashes with no passed test between them."""
+MAX_TIMEOUTS = 5
+"""The runner is started again after this many known time-outs, each time with the whole `timeout`."""
 
 _logger = logging.getLogger(__name__)
 
 
-def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
-    """Run a job, and go on with a suite after each crash. The job's limits cover all the starts together."""
+def run_to_the_end(
+    engine: Engine,
+    workspace: Workspace,
+    job: Job,
+    is_known_limit: Callable[[Observation], bool] = lambda _: False,
+) -> Recording:
+    """Run a job, and go on with a suite after each crash, and after each limit that is a known failure.
+
+    The job's limits cover all the starts together, except that a time-out sets the clock back.
+    """
+    whole_timeout = job.timeout
     recordings: list[Recording] = []
     gave_up = None
     while True:
@@ -32,12 +43,14 @@ def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         recordings.append(recording)
 
         last = recording.observation
-        if recording.trouble or last.limit or last.suite.status is not None or not last.suite.crashed_ids:
+        if recording.trouble or not _may_go_on(last, is_known_limit):
             break
         if gave_up := _reason_to_give_up(job, [each.observation for each in recordings]):
             break
-        _logger.debug("Starting the test runner again after a crash in %s", last.suite.names("crashed"))
+        _logger.debug("Starting the test runner again after it ended in %s", last.suite.names("crashed"))
         job = _job_after(job, last)
+        if last.limit == "timeout":
+            job = replace(job, timeout=whole_timeout)
 
     for later in recordings[1:]:
         proof.prove_launch(job, later.probe)
@@ -46,12 +59,24 @@ def run_to_the_end(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     return Recording(recordings[0].probe, whole, recordings[-1].trouble, leak)
 
 
+def _may_go_on(last: Observation, is_known_limit: Callable[[Observation], bool]) -> bool:
+    suite = last.suite
+    if suite.status is not None:
+        return False
+    if last.limit:  # It can also strike between two tests.
+        return bool(suite.crashed_ids or suite.not_run) and is_known_limit(last)
+    return bool(suite.crashed_ids)
+
+
 def _reason_to_give_up(job: Job, processes: Sequence[Observation]) -> str | None:
     last, recent = processes[-1], processes[-MAX_CRASHES_IN_A_ROW:]
     if not set(last.suite.crashed_ids).isdisjoint(job.tests.crashed):
         return "it cannot leave out the test that crashed"
     if len(recent) == MAX_CRASHES_IN_A_ROW and not any(each.suite.names("passed") for each in recent[1:]):
         return f"{count(len(recent), 'test')} crashed with no pass between them"
+    if last.limit == "timeout":
+        timeouts = sum(each.limit == "timeout" for each in processes)
+        return f"it met its time-out {timeouts} times" if timeouts > MAX_TIMEOUTS else None
     # Being stopped at the time-out would hide that the suite does nothing but crash.
     time_needed = 0 if last.suite.names("passed") else 2 * last.seconds
     if job.timeout - last.seconds <= time_needed:

@@ -6,16 +6,18 @@ The record has one JSON list on each line, written as the step happens, so that 
     ["start group", id, name, id of the parent]    for a module's import, a class or another container
     ["result", id, name, outcome, seconds, message, report]
     ["finish", id]
+    ["worker", process id, name]                   what a worker process turns to now; "" for nothing
     ["count", number of tests done, number of tests selected]
     ["end", the runner's own exit status, number of selected tests that never ran]
 
 An outcome is `passed`, `skipped`, `failed`, `error` (in set-up or tear-down), `unloadable` (a whole module or
 class failed) or `crashed`. One test can have several results. Ids are unique, and names need not be.
 
-After a crash, the recorder finds a file beside the record, with `.chosen` added to its name. It holds ids,
-each ended by NUL and marked with `-` (done), `!` (crashed) or `+` (run only these).
+After a crash or a limit, the recorder finds a file beside the record, with `.chosen` added to its name.
+It holds ids, each ended by NUL and marked with `-` (done) or `!` (crashed).
 """
 
+import itertools
 import json
 import re
 from collections import Counter
@@ -24,6 +26,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hwmatrix.cell.timeline import Timeline
 from hwmatrix.errors import CellError
 from hwmatrix.results import SuiteTest
 
@@ -39,10 +42,9 @@ class ChosenTests:
 
     done: Sequence[str] = ()
     crashed: Sequence[str] = ()
-    only: Sequence[str] = ()
 
     def write(self, report: Path) -> None:
-        marked = {"-": self.done, "!": self.crashed, "+": self.only}
+        marked = {"-": self.done, "!": self.crashed}
         if text := "".join(f"{mark}{each}\0" for mark, ids in marked.items() for each in ids):
             (report / f"{RECORD_FILE}.chosen").write_bytes(text.encode(errors="replace"))
 
@@ -80,6 +82,10 @@ class SuiteRecord:
     crashed_ids: Sequence[str] = ()
     crashed_in_group: bool = False
     """Whether it crashed in a module's import or around a class, which loses an unknown number of tests."""
+    crashed_names: Sequence[str] = ()
+    """The whole name for each of `crashed_ids`."""
+    timeline: Timeline = field(default_factory=Timeline)
+    """It is empty in the joined record of several starts."""
 
     @property
     def tests(self) -> list[SuiteTest]:
@@ -94,8 +100,10 @@ class SuiteRecord:
 
 
 def read_suite_record(record: str) -> SuiteRecord:
+    lines = record.split("\n")[:-1]
+    ends = itertools.accumulate(len(line.encode()) + 1 for line in lines)
     try:
-        return _replay([json.loads(line) for line in record.split("\n")[:-1]])
+        return _replay(zip(ends, map(json.loads, lines), strict=True))
     except (ValueError, TypeError) as error:
         raise CellError(
             f"the record of the suite's tests is damaged ({error}); a test may have written to it"
@@ -122,10 +130,15 @@ def join_records(records: Sequence[SuiteRecord]) -> SuiteRecord:
     _make_names_distinct(tests.values())
     failures = list(dict.fromkeys(failure for record in records for failure in record.failures))
     crashed_ids = [key for record in records for key in record.crashed_ids]
-    return SuiteRecord(tests, failures, records[-1].status, lost + left_over, crashed_ids=crashed_ids)
+    names = [name for record in records for name in record.crashed_names]
+    return SuiteRecord(
+        tests, failures, records[-1].status, lost + left_over, crashed_ids=crashed_ids, crashed_names=names
+    )
 
 
-def _replay(steps: list[Any]) -> SuiteRecord:
+def _replay(steps: Iterable[tuple[int, Any]]) -> SuiteRecord:
+    """Follow the steps. Each comes with the size that the record had once it was written."""
+    timeline = Timeline()
     tests: dict[str, SuiteTest] = {}
     failures: list[Failure] = []
     running: dict[str, tuple[str, str]] = {}
@@ -133,18 +146,23 @@ def _replay(steps: list[Any]) -> SuiteRecord:
     finished: list[str] = []
     selected: int | None = None
     status, not_run, done = None, 0, 0
-    for step in steps:
+    for position, step in steps:
         match step:
             case ["start", str(key), str(name), str(parent)]:
                 running[key] = name, parent
+                timeline.start(position, key, name, parent)
             case ["start group", str(key), str(name), str(parent)]:
                 running[key] = name, parent
                 groups.add(key)
+                timeline.start(position, key, name, parent, is_group=True)
+            case ["worker", int(pid), str(name)]:
+                timeline.turn_worker(position, pid, name)
             case ["count", int(done), int(total)]:
                 selected = total
             case ["finish", str(key)]:
                 running.pop(key, None)
                 finished.append(key)
+                timeline.finish(position, key)
             case ["result", str(key), str(name), str(outcome), seconds, str(message), str(traceback)]:
                 if outcome not in ("passed", "skipped"):
                     failures.append(Failure(name, outcome, message, traceback))
@@ -168,9 +186,12 @@ def _replay(steps: list[Any]) -> SuiteRecord:
     if status is None:
         not_run = max(0, (selected or 0) - done - len(running.keys() - groups))
     finished += tests.keys() - {*finished, *crashed}  # A skipped test may never start.
+    names = [tests[key].name for key in crashed]
     _make_names_distinct(tests.values())
     in_group = not groups.isdisjoint(crashed)
-    return SuiteRecord(tests, failures, status, not_run, selected, finished, crashed, in_group)
+    return SuiteRecord(
+        tests, failures, status, not_run, selected, finished, crashed, in_group, names, timeline
+    )
 
 
 def _make_names_distinct(tests: Iterable[SuiteTest]) -> None:

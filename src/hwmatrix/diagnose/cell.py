@@ -36,6 +36,11 @@ class Fault:
     ended_by: str | None
     """The signal that the process died of, if any."""
     diagnosis: Diagnosis
+    tests: Sequence[str] = ()
+    """The tests of a suite that may have caused it."""
+    is_main: bool = False
+    is_disguised: bool = False
+    """Whether the process caught it and exited with no crash file, so that it looks like a plain exit."""
 
 
 @dataclass(frozen=True)
@@ -100,10 +105,10 @@ def _refined(diagnosis: Diagnosis, general: Diagnosis) -> Diagnosis:
 def _findings(observation: Observation, text: str, signs: Sequence[Sign]) -> Findings:
     reports = {_pid(text) or name: text for name, text in observation.crash_files.items()}
     deaths = sorted(observation.deaths, key=lambda death: not death.is_main)
-    faults = [_fault(death, reports.pop(death.pid, ""), text, signs, observation.arch) for death in deaths]
+    faults = [_fault(death, reports.pop(death.pid, ""), text, signs, observation) for death in deaths]
     # A runtime that is told not to dump core exits with 1 after it has written its crash file.
     faults += [
-        _fault(None, report, text, signs, observation.arch)
+        _fault(None, report, text, signs, observation)
         for report in reports.values()
         if (header := _header(report)) and header.signal
     ]
@@ -131,8 +136,10 @@ def _header(report: str) -> Sign | None:
     return next((sign for sign in signs if sign.role == "death"), None)
 
 
-def _fault(death: Death | None, report: str, text: str, signs: Sequence[Sign], arch: str) -> Fault:
-    header = _header(report)
+def _fault(
+    death: Death | None, report: str, text: str, signs: Sequence[Sign], observation: Observation
+) -> Fault:
+    header, arch = _header(report), observation.arch
     signal = (header and header.signal) or (death.signal if death else "SIGABRT")
     if header and not header.signal:
         cause = cause_of_sign(header)
@@ -140,7 +147,16 @@ def _fault(death: Death | None, report: str, text: str, signs: Sequence[Sign], a
         crash = read_crash(report, 0, len(report), arch) if header else _crash_at(death, arch)
         program = file_name(death.program) if death else header.rule.program if header else None
         cause = cause_of_death(signal, crash, weighing.last_words(signs, text, signal, len(text)), program)
-    return Fault(signal, death.signal if death else None, _diagnosis(cause))
+    if not death:
+        return Fault(signal, None, _diagnosis(cause))
+    return Fault(
+        signal,
+        ended_by=None if death.was_caught else death.signal,
+        diagnosis=_diagnosis(cause),
+        tests=observation.suite.timeline.suspects(death.position, death.lineage),
+        is_main=death.is_main,
+        is_disguised=death.was_caught and not report,
+    )
 
 
 def _crash_at(death: Death | None, arch: str) -> Crash:

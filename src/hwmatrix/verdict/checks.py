@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hwmatrix.base.text import count
+from hwmatrix.cell.restarts import MAX_CRASHES_IN_A_ROW
 from hwmatrix.config.scenario import KnownFailure
+from hwmatrix.diagnose.cell import Fault
 from hwmatrix.verdict import known
 from hwmatrix.verdict.agreement import Comparison
 from hwmatrix.verdict.evidence import Evidence
@@ -68,11 +70,29 @@ def _crashes(run: Evidence, entries: Entries) -> Iterator[Problem]:
     if not (observation.deaths or observation.crash_files):
         return
     for fault in run.findings.faults:
-        excusing = _one_of(entry for entry in entries if known.names_fault(entry, fault))
-        yield Problem(f"the entry does not account for {fault.signal}", excusing)
+        yield from _fault_in_each_test(fault, run, entries)
     if not run.findings.faults:
         excusing = _one_of(entry for entry in entries if entry.has_diagnosis or not entry.tests)
         yield Problem(f"a JVM left the crash file {min(observation.crash_files)}", excusing)
+
+
+def _fault_in_each_test(fault: Fault, run: Evidence, entries: Entries) -> Iterator[Problem]:
+    """Yield the fault once for each test that may have caused it, since each of them needs an entry."""
+    is_described = any(known.describes_fault(entry, fault) for entry in entries)
+    for test in fault.tests or [""]:
+        description, remedy = f"the entry does not account for {fault.signal}", "list that test under `tests`"
+        if len(fault.tests) > 1:
+            description += f", which may come from {' or '.join(name[:300] for name in fault.tests)}"
+            remedy = "list each of these tests under `tests`"
+        elif test:
+            description += f" in {test[:300]}"
+        elif run.spec.suite:
+            description += " outside any test"
+            remedy = "give it an entry that names no test"
+        if not is_described:
+            remedy = f"add `signal: {fault.signal}`" if fault.is_disguised else ""
+        excusing = _one_of(entry for entry in entries if known.names_fault_in(entry, fault, test, run))
+        yield Problem(description, excusing, remedy)
 
 
 def _failed_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
@@ -97,9 +117,13 @@ def _early_end(start: Evidence, entries: Entries) -> Problem:
 def _missing_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
     suite, last = run.suite, run.starts[-1]
     entries = _entries_of(last, run, entries)
-    if run.observation.gave_up:  # An entry that lists tests says nothing of those that never ran.
+    if run.observation.gave_up and not _did_nothing_but_crash(run):
+        yield Problem("the test runner was not started again", (), "raise `timeout`, or deselect such tests")
+    elif run.observation.gave_up:  # An entry that lists tests says nothing of those that never ran.
         general = _entries_that_stopped_the_suite(last, [entry for entry in entries if not entry.tests])
         yield Problem("the test runner was not started again", general, "give its cause without `tests`")
+    elif last.observation.limit and last.suite.not_run:
+        yield Problem(f"{count(suite.not_run, 'test')} never ran")
     elif suite.status is None:
         yield _early_end(last, entries)
     elif last.suite.not_run:
@@ -110,6 +134,12 @@ def _missing_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
         )
     if suite.status is not None and (lost := suite.not_run - last.suite.not_run):
         yield Problem(f"{count(lost, 'test')} never ran, since the runner no longer found them after a crash")
+
+
+def _did_nothing_but_crash(run: Evidence) -> bool:
+    """Tell whether the whole suite, or its last long stretch, had no pass and met no limit."""
+    recent = run.starts[1 - MAX_CRASHES_IN_A_ROW :]
+    return not any(start.observation.limit or start.suite.names("passed") for start in recent)
 
 
 def _too_few_passes(run: Evidence, entries: Entries, min_passed: int) -> Iterator[Problem]:

@@ -1,12 +1,13 @@
 """One run of a scenario, with what is worked out from it for the checks that judge it."""
 
 import dataclasses
+from collections.abc import Iterable
 from functools import cached_property
 
 from hwmatrix.cell.observation import Death, Observation
 from hwmatrix.cell.suite import Failure
 from hwmatrix.config.scenario import ScenarioFile
-from hwmatrix.diagnose.cell import Findings, diagnose
+from hwmatrix.diagnose.cell import Fault, Findings, diagnose
 from hwmatrix.results import Diagnosis, SuiteTest
 from hwmatrix.verdict.matching import Output
 
@@ -39,6 +40,10 @@ class Evidence:
         return Output(self.observation.output)
 
     @cached_property
+    def mentions_of_tests(self) -> Output:
+        return mentions_of(test.name for test in self.suite.tests)
+
+    @cached_property
     def findings(self) -> Findings:
         if not self._starts:
             return diagnose(self.observation)
@@ -50,17 +55,24 @@ class Evidence:
         """List the tests of a suite, each crashed one with the diagnosis of its own crash."""
         tests = dict(self.suite.tests_by_id)
         for start in self.starts:
-            for key in start.suite.crashed_ids:
-                if start.has_one_cause:
-                    signal, diagnosis = start.findings.signal, start.findings.diagnosis
+            for key, name in zip(start.suite.crashed_ids, start.suite.crashed_names, strict=True):
+                if cause := start._cause_of_crash(name):
+                    signal, diagnosis = cause.signal, cause.diagnosis
                     changes = {"signal": signal, "diagnosis": diagnosis, "message": diagnosis.summary}
                     tests[key] = tests[key].model_copy(update=changes)
         return list(tests.values())
 
-    @property
-    def has_one_cause(self) -> bool:
-        """Whether one diagnosis fits every crashed test. Nothing pairs a dead worker with its test."""
-        return self.suite.status is None or len({fault.diagnosis for fault in self.findings.faults}) == 1
+    def faults_of(self, test: str) -> list[Fault]:
+        """List the faults that a test may have caused."""
+        return [fault for fault in self.findings.faults if test in fault.tests]
+
+    def _cause_of_crash(self, test: str) -> Findings | None:
+        """Find what cut a test short. If the runner lived on, that is the test's last fault: its worker's."""
+        faults, runner_ended = self.faults_of(test), self.suite.status is None
+        if runner_ended and (self.observation.limit or len(faults) == len(self.findings.faults)):
+            return Findings(faults, self.findings.diagnosis)
+        faults = faults[:1] if runner_ended else faults[-1:]
+        return Findings(faults, faults[0].diagnosis) if faults else None
 
     @property
     def reached_its_end(self) -> bool:
@@ -74,6 +86,12 @@ class Evidence:
         if failure not in self._diagnoses:
             self._diagnoses[failure] = diagnose(Observation(1, failure.traceback)).diagnosis
         return self._diagnoses[failure]
+
+
+def mentions_of(tests: Iterable[str]) -> Output:
+    """Write the lines with which runners and stack traces name these tests when they go wrong."""
+    lines = (f"FAILED {test}\n{test} FAILED\n in {test.rpartition('::')[2]}\n" for test in tests)
+    return Output("".join(lines))
 
 
 def _without_allowed_deaths(observation: Observation, allowed: list[str]) -> Observation:

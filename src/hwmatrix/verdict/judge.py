@@ -15,7 +15,7 @@ from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.verdict.agreement import Comparison
 from hwmatrix.verdict.checks import Problem, find_problems
 from hwmatrix.verdict.evidence import Evidence
-from hwmatrix.verdict.known import mismatch
+from hwmatrix.verdict.known import mismatch, names_limit
 
 _CLEAN = Findings((), Diagnosis(kind=Kind.NONE, summary="It ran as expected."))
 _TESTS_LISTED = 5
@@ -44,6 +44,12 @@ def judge_attempt(
     """Judge one repeat. `known` are the entries that apply to the cell."""
     run = Evidence(observation, spec)
     return replace(_judge(run, known, comparison), tests=run.tests, notes=list(_tests_not_run(run)))
+
+
+def is_known_limit(observation: Observation, spec: ScenarioFile, known: Sequence[KnownFailure]) -> bool:
+    """Tell whether a known entry describes the limit at which one start of a test runner was stopped."""
+    run = Evidence(observation, spec)
+    return any(names_limit(entry, run) and not mismatch(entry, run) for entry in known)
 
 
 def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison | None) -> Attempt:
@@ -152,4 +158,8 @@ def _reason(run: Evidence, first: Problem) -> str:
         reason = f"{first.description}." if first.stands_alone else clause
     else:
         reason = run.findings.diagnosis.summary
-    return f"{reason.rstrip('.')}. It happened in {crashed[0]}." if crashed else reason
+    faults = () if observation.limit else run.findings.faults
+    places = next((fault.tests for fault in faults if fault.diagnosis.summary == reason), crashed[:1])
+    return (
+        f"{reason.rstrip('.')}. It happened in {' or '.join(places[:_TESTS_LISTED])}." if places else reason
+    )

@@ -10,7 +10,7 @@ from hwmatrix.cell.suite import Failure
 from hwmatrix.config.scenario import KnownFailure
 from hwmatrix.diagnose.cell import Fault, general_diagnosis
 from hwmatrix.results import Diagnosis, Kind
-from hwmatrix.verdict.evidence import Evidence
+from hwmatrix.verdict.evidence import Evidence, mentions_of
 from hwmatrix.verdict.matching import Output, Text, line_ranges
 
 _KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
@@ -29,7 +29,9 @@ def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
     outputs = (run.output, *(Output(failure.report) for failure in unreported))
     if entry.output and not any(output.contains(*entry.output) for output in outputs):
         return f"the output lacks {_either([f'/{pattern.pattern}/' for pattern in entry.output])}"
-    if entry.tests and not any(_lists_test(entry, failure.test) for failure in run.suite.failures):
+    troubled = [failure.test for failure in run.suite.failures]
+    troubled += [test for fault in run.findings.faults for test in fault.tests]
+    if entry.tests and not any(_lists_test(entry, test) for test in troubled):
         return f"no test that failed is {_either(entry.tests)}"
     differences = (_diagnosis_difference(entry, *cause) for cause in _causes(run, not entry.signal))
     first = next(differences)
@@ -52,19 +54,49 @@ def gives_a_cause(entry: KnownFailure) -> bool:
 
 
 def names_limit(entry: KnownFailure, run: Evidence) -> bool:
-    return _KIND_OF_LIMIT.get(run.observation.limit or "") in entry.kind
+    """Tell whether the entry describes the limit that stopped the run, in a test that was then running."""
+    if _KIND_OF_LIMIT.get(run.observation.limit or "") not in entry.kind:
+        return False
+    return any(_covers(entry, test, run) for test in run.suite.crashed_names or [""])
 
 
-def names_fault(entry: KnownFailure, fault: Fault) -> bool:
-    """Tell whether the entry describes the fault. `output` and `tests` alone describe none."""
+def describes_fault(entry: KnownFailure, fault: Fault) -> bool:
+    """Tell whether the entry describes such a fault, in whichever test. `tests` alone describes none.
+
+    Nor does `output`, unless the process exited by itself, and so left only its words and its exit code.
+    """
     as_exit_code = 128 + getattr(signal, fault.ended_by or "", 1000)
     describes_one = entry.has_diagnosis or as_exit_code in entry.exit_code
+    if fault.is_disguised and entry.output:
+        spells_signal = any(fault.signal in pattern.pattern for pattern in entry.output)
+        describes_one = describes_one or spells_signal or (fault.is_main and bool(entry.exit_code))
     return describes_one and not _diagnosis_difference(entry, fault.signal, fault.diagnosis)
+
+
+def names_fault_in(entry: KnownFailure, fault: Fault, test: str, run: Evidence) -> bool:
+    """Tell whether the entry describes the fault, as one of this test. "" stands for no test."""
+    return describes_fault(entry, fault) and _covers(entry, test, run)
+
+
+def _covers(entry: KnownFailure, test: str, run: Evidence) -> bool:
+    """Tell whether the entry is about this test, or about none in particular.
+
+    An entry without `tests` is about those whose names its `output` matches, if there are any.
+    """
+    if entry.tests:
+        return bool(test) and _lists_test(entry, test)
+    if not entry.output or mentions_of([test]).contains(*entry.output):
+        return True
+    return not run.mentions_of_tests.contains(*entry.output)
 
 
 def names_crash(entry: KnownFailure, run: Evidence) -> bool:
     """Tell whether the entry describes the limit that stopped the run, or one of its faults."""
-    return names_limit(entry, run) or any(names_fault(entry, fault) for fault in run.findings.faults)
+    return names_limit(entry, run) or any(
+        names_fault_in(entry, fault, test, run)
+        for fault in run.findings.faults
+        for test in fault.tests or [""]
+    )
 
 
 def names_early_end(entry: KnownFailure, run: Evidence) -> bool:
@@ -87,18 +119,23 @@ def names_test(entry: KnownFailure, failure: Failure, run: Evidence) -> bool:
     if entry.tests:
         return _lists_test(entry, failure.test)
     if failure.outcome == "crashed":
-        return _names_crashed_test(entry, run)
+        return _names_crashed_test(entry, failure.test, run)
     if entry.signal:  # A test fails, without crashing, when its child dies.
         return any(name in failure.report for name in entry.signal)
     return _describes_report(entry, failure, run) or _describes_only_failure(entry, run)
 
 
-def _names_crashed_test(entry: KnownFailure, run: Evidence) -> bool:
+def _names_crashed_test(entry: KnownFailure, test: str, run: Evidence) -> bool:
     """Tell whether the entry describes what cut a test short: a fault, a limit, or a call of `exit`."""
-    crashes = [failure for failure in run.suite.failures if failure.outcome == "crashed"]
-    if run.suite.status is not None:  # Only a worker died, so each crash needs a fault of its own.
-        return sum(names_fault(entry, fault) for fault in run.findings.faults) >= len(crashes)
-    return names_crash(entry, run) or (len(run.suite.failures) == 1 and names_early_end(entry, run))
+    if any(names_fault_in(entry, fault, test, run) for fault in run.faults_of(test)):
+        return True
+    if run.suite.status is not None:  # Only a worker died.
+        return False
+    if run.observation.limit:
+        return names_limit(entry, run) and _covers(entry, test, run)
+    if any(describes_fault(entry, fault) for fault in run.findings.faults):  # That was another test's.
+        return False
+    return len(run.suite.failures) == 1 and names_early_end(entry, run)
 
 
 def _describes_report(entry: KnownFailure, failure: Failure, run: Evidence) -> bool:
@@ -116,9 +153,14 @@ def _describes_report(entry: KnownFailure, failure: Failure, run: Evidence) -> b
 def _describes_only_failure(entry: KnownFailure, run: Evidence) -> bool:
     """Tell whether just one thing failed, so that an entry for the suite's exit code or kind is about it.
 
-    An entry whose `output` matches the name of a test that did not fail is about that other test.
+    Any failed test gives exit code 1 and a vague kind, so the entry must say more than those. One whose
+    `output` matches the name of a test that did not fail is about that other test.
     """
     if len(run.suite.failures) != 1 or run.observation.exit_code != 1 or run.findings.faults:
+        return False
+    diagnoses = (run.findings.diagnosis, general_diagnosis(run.findings.diagnosis))
+    telling = [each for each in diagnoses if entry.has_diagnosis and each.kind not in _VAGUE_KINDS]
+    if not entry.output and all(_difference(entry, None, each) for each in telling):
         return False
     others = (test for test in run.suite.tests if test.outcome != "failed")
     lines = "\n".join(f"{test.name} {test.outcome.upper()}" for test in others)

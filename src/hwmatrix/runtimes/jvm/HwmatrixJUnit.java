@@ -44,8 +44,18 @@ public class HwmatrixJUnit implements TestExecutionListener {
             roots.add(Paths.get(path));
         }
         HwmatrixJUnit listener = new HwmatrixJUnit();
-        listener.execute(HwmatrixSelection.request(roots).build());
+        listener.execute(HwmatrixSelection.request(roots, listener::cannotLoad).build());
         System.exit(listener.end());
+    }
+
+    /** Records a class that cannot be loaded as a failure, unless an earlier start has done so. */
+    private void cannotLoad(String name, Throwable error) {
+        if (!restart.isSettled(name)) {
+            failures++;
+            System.err.print("The class " + name + " cannot be loaded. Add what it needs to the recipe or, if it has no"
+                    + " tests, list it under the suite's `exclude_classes`.\n" + stackTrace(error));
+            writeResult(name, name, "unloadable", 0, error.toString(), stackTrace(error));
+        }
     }
 
     /** Runs the tests of the request or, after a crash, those of them that are left. */
@@ -147,13 +157,17 @@ public class HwmatrixJUnit implements TestExecutionListener {
 
     private void writeResult(TestIdentifier test, String outcome, double seconds, String message, String trace) {
         done += reported.add(test.getUniqueId()) && test.isTest() ? 1 : 0;
+        writeResult(test.getUniqueId(), name(test), outcome, seconds, message, trace);
+        write("count", done, total);
+    }
+
+    private void writeResult(String id, String name, String outcome, double seconds, String message, String trace) {
         String line = message.substring(0, Math.min(message.length(), MESSAGE_CHARACTERS)).replaceAll("\\R", " ");
         int half = TRACE_CHARACTERS / 2;
         String ends = trace.length() <= TRACE_CHARACTERS
                 ? trace
                 : trace.substring(0, half) + "\n" + trace.substring(trace.length() - half);
-        write("result", test.getUniqueId(), name(test), outcome, seconds, line, ends);
-        write("count", done, total);
+        write("result", id, name, outcome, seconds, line, ends);
     }
 
     private void write(Object... fields) {

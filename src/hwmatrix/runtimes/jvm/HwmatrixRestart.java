@@ -27,7 +27,6 @@ class HwmatrixRestart {
 
     private final Set<String> done = new HashSet<>();
     private final Set<String> crashed = new HashSet<>();
-    private final List<String> only = new ArrayList<>();
     /** The last segments of the ids below each ancestor of what is done or crashed. */
     private final Map<String, Set<String>> children = new HashMap<>();
     private final List<String> chosen = new ArrayList<>();
@@ -42,9 +41,7 @@ class HwmatrixRestart {
         Path file = Paths.get(record + ".chosen");
         String text = Files.exists(file) ? new String(Files.readAllBytes(file), StandardCharsets.UTF_8) : "";
         for (String entry : text.split("\0")) {
-            if (entry.startsWith("+")) {
-                only.add(entry.substring(1));
-            } else if (!entry.isEmpty()) {
+            if (!entry.isEmpty()) {
                 (entry.startsWith("!") ? crashed : done).add(entry.substring(1));
                 noteAncestors(entry.substring(1));
             }
@@ -59,14 +56,14 @@ class HwmatrixRestart {
     }
 
     boolean isRestart() {
-        return !crashed.isEmpty() || !only.isEmpty();
+        return !crashed.isEmpty() || !done.isEmpty();
     }
 
     /** Returns the same request, with selectors for just the tests of its plan that are left. */
     LauncherDiscoveryRequest narrowed(LauncherDiscoveryRequest request, TestPlan plan) {
         plan.getRoots().forEach(root -> choose(plan, root));
         List<DiscoverySelector> selectors = new ArrayList<>();
-        (only.isEmpty() ? chosen : only).forEach(id -> selectors.add(DiscoverySelectors.selectUniqueId(id)));
+        chosen.forEach(id -> selectors.add(DiscoverySelectors.selectUniqueId(id)));
         // A proxy keeps the request's filters and configuration, whichever version of JUnit defines them.
         Class<?>[] type = {LauncherDiscoveryRequest.class};
         return (LauncherDiscoveryRequest) Proxy.newProxyInstance(type[0].getClassLoader(), type,
@@ -132,7 +129,7 @@ class HwmatrixRestart {
         }
     }
 
-    private boolean isSettled(String id) {
+    boolean isSettled(String id) {
         return done.contains(id) || crashed.contains(id);
     }
 }

@@ -1,10 +1,14 @@
 import java.io.IOException;
+import java.io.InputStream;
+import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Scanner;
 import java.util.Set;
+import java.util.function.BiConsumer;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.junit.platform.engine.FilterResult;
@@ -20,8 +24,12 @@ import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 
 /** Tells JUnit which tests to find. selection.py writes the file that says so. */
 class HwmatrixSelection {
-    /** Starts a request for the tests in these class-path roots that the file selects. */
-    static LauncherDiscoveryRequestBuilder request(Set<Path> roots) throws IOException {
+    /**
+     * Starts a request for the tests in these class-path roots that the file selects.
+     * JUnit's search passes over a class that it cannot load, so each of those is given to `unloadable`.
+     */
+    static LauncherDiscoveryRequestBuilder request(Set<Path> roots, BiConsumer<String, Throwable> unloadable)
+            throws IOException {
         LauncherDiscoveryRequestBuilder request = LauncherDiscoveryRequestBuilder.request();
         boolean listsClasses = false;
         for (String line : Files.readAllLines(Paths.get(System.getenv("HWMATRIX_TEST_SELECTION")))) {
@@ -30,8 +38,10 @@ class HwmatrixSelection {
             switch (fields.get(0)) {
                 case "classes":
                     listsClasses = true;
-                    values.forEach(name -> request.selectors(DiscoverySelectors.selectClass(name)));
+                    values.stream().filter(name -> loads(name, unloadable))
+                            .forEach(name -> request.selectors(DiscoverySelectors.selectClass(name)));
                     break;
+                case "searched-classes": values.forEach(name -> loads(name, unloadable)); break;
                 case "tests": request.filters(byName(values, true)); break;
                 case "exclude-tests": request.filters(byName(values, false)); break;
                 case "tags": request.filters(TagFilter.includeTags(values)); break;
@@ -42,6 +52,37 @@ class HwmatrixSelection {
             }
         }
         return listsClasses ? request : request.selectors(DiscoverySelectors.selectClasspathRoots(roots));
+    }
+
+    /** Loads a class as far as JUnit would, which runs none of its code. */
+    private static boolean loads(String name, BiConsumer<String, Throwable> unloadable) {
+        Class<?> type = null;
+        try {
+            type = Class.forName(name, false, Thread.currentThread().getContextClassLoader());
+            if ((type.getModifiers() & (Modifier.ABSTRACT | Modifier.PRIVATE)) == 0) {
+                type.getMethods();
+                for (Class<?> each = type; each != null; each = each.getSuperclass()) {
+                    each.getDeclaredMethods();
+                }
+            }
+            return true;
+        } catch (ClassNotFoundException | LinkageError | SecurityException error) {
+            if (type == null || mayHaveTests(type)) {
+                unloadable.accept(name, error);
+            }
+            return false;
+        }
+    }
+
+    /** Says whether a class whose methods cannot be listed inherits anything, or has any annotation. */
+    private static boolean mayHaveTests(Class<?> type) {
+        InputStream file = type.getResourceAsStream("/" + type.getName().replace('.', '/') + ".class");
+        if (file == null || type.getSuperclass() != Object.class || type.getInterfaces().length > 0) {
+            return true;
+        }
+        try (Scanner bytes = new Scanner(file, "ISO-8859-1")) {
+            return bytes.findWithinHorizon("RuntimeVisibleAnnotations|junit/", 0) != null;
+        }
     }
 
     private static PostDiscoveryFilter byName(List<String> expressions, boolean keepsMatches) {

@@ -60,10 +60,12 @@ def selection_text(roots: Sequence[Path], of_build: Selection | None, of_suite: 
         ("exclude-engines", build.exclude_engines),
     ]
     lines = [(kind, values) for kind, values in lines if values]
+    paths = (path for path in _class_files(roots) if build.takes_class(path))
+    names = [path.removesuffix(".class").replace("/", ".") for path in dict.fromkeys(paths)]
     if of_build or of_suite.classes or of_suite.exclude_classes:
-        paths = (path for path in _class_files(roots) if build.takes_class(path))
-        names = [path.removesuffix(".class").replace("/", ".") for path in dict.fromkeys(paths)]
         lines.append(("classes", _narrow(names, of_suite)))
+    else:
+        lines.append(("searched-classes", names))
     cleaned = ([kind, *(re.sub(r"[\t\r\n]", " ", value) for value in values)] for kind, values in lines)
     return "".join("\t".join(fields) + "\n" for fields in cleaned)
 

@@ -20,8 +20,8 @@ _NO_TESTS = 5
 _record = os.fdopen(
     os.open(os.environ["HWMATRIX_TEST_RECORD"], os.O_WRONLY | os.O_APPEND | os.O_CREAT), "ab", buffering=0
 )
-# Only the main process writes. It hears the reports of pytest-xdist's workers and of forked tests.
-_writer = None if "PYTEST_XDIST_WORKER" in os.environ else getpid()
+# The main process writes the outcomes. It hears the reports of pytest-xdist's workers and of forked tests.
+_writer, _worker = (None, getpid()) if "PYTEST_XDIST_WORKER" in os.environ else (getpid(), None)
 _waiting: Counter[str] = Counter()
 _repeated: set[str] = set()
 _count = {"done": 0, "total": 0}
@@ -37,7 +37,7 @@ def _chosen(mark: str) -> Counter[str]:
     return Counter(entry[1:] for entry in entries if entry.startswith(mark))
 
 
-_done, _crashed, _only = _chosen("-"), _chosen("!"), _chosen("+")
+_done, _crashed = _chosen("-"), _chosen("!")
 
 
 def _as_recorded(text: str) -> str:
@@ -48,6 +48,12 @@ def _write(*fields: object) -> None:
     if getpid() == _writer:
         whole = [_as_recorded(f) if isinstance(f, str) else f for f in fields]
         _record.write(f"{dumps(whole)}\n".encode())
+
+
+def _turn_to(name: str) -> None:
+    """Record what a worker does next, so that a fault in it or in its children can be tied to that."""
+    if getpid() == _worker:
+        _record.write(f"{dumps(['worker', _worker, _as_recorded(name)])}\n".encode())
 
 
 def _write_result(report: Any, outcome: str) -> None:
@@ -87,8 +93,10 @@ def pytest_make_collect_report(collector: Any) -> Iterator[None]:
         collector.collect = list  # Its import has crashed an earlier start.
     if is_module:
         _write("start group", collector.nodeid, collector.nodeid, "")
+        _turn_to(collector.nodeid)
     yield
     if is_module:
+        _turn_to("")
         _write("finish", collector.nodeid)
 
 
@@ -101,13 +109,13 @@ def pytest_collectreport(report: Any) -> None:
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Iterator[None]:
     """Leave out the tests that an earlier start has dealt with, once other plugins have made their choice."""
     yield
-    if _crashed or _only:
+    if _crashed or _done:
         settled = _done + _crashed
         kept: list[Any] = []
         dropped: list[Any] = []
         for item in items:
             name = _as_recorded(item.nodeid)
-            is_wanted = name in _only if _only else settled[name] <= 0
+            is_wanted = settled[name] <= 0
             settled[name] -= 1
             (kept if is_wanted else dropped).append(item)
         items[:] = kept
@@ -133,6 +141,7 @@ def pytest_xdist_node_collection_finished(ids: list[str]) -> None:
 
 def pytest_runtest_logstart(nodeid: str) -> None:
     _write("start", nodeid, nodeid, "")
+    _turn_to(nodeid)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -151,6 +160,7 @@ def pytest_runtest_logreport(report: Any) -> None:
 def pytest_runtest_logfinish(nodeid: str) -> None:
     _count["done"] += _waiting[nodeid] > 0
     _waiting[nodeid] -= 1
+    _turn_to("")
     _write("finish", nodeid)
     _write("count", _count["done"], _count["total"])
 
@@ -158,7 +168,7 @@ def pytest_runtest_logfinish(nodeid: str) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_sessionfinish(session: Any) -> Iterator[None]:
     """Record the end both before and after other plugins, which may change the status or end the process."""
-    if _crashed and session.exitstatus == _NO_TESTS:  # The crash was in the last test.
+    if (_crashed or _done) and session.exitstatus == _NO_TESTS:  # The crash was in the last test.
         session.exitstatus = 0
     not_run = sum((+_waiting).values())
     _write("end", int(session.exitstatus), not_run)
