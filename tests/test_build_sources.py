@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -40,6 +41,32 @@ def test_a_build_starts_clean_and_leaves_the_checkout_clean(tmp_path):
     doubts = notes(hwmatrix("signoff", cwd=tmp_path))
     assert "Built before this commit was made, and so perhaps from other sources: dist/all." in doubts
     assert "Not in the commit, though the build may have used them: forgotten.c." in doubts
+
+
+@pytest.mark.engine
+def test_a_build_follows_the_whole_checkout_wherever_that_is_moved(tmp_path):
+    log, checkout = tmp_path / "builds", tmp_path / "first"
+    script = f"echo >> {log}; mkdir -p dist; cat ../src/* > dist/all"
+    recipes = {"py": {"files": "dist/all", "build": ["sh", "-ec", script]}}
+    write_project(checkout / "ci", {"s": shell("cat $HWMATRIX_FILES/dist/all")}, recipes)
+    write_files(checkout, {"src/a": "one ", ".gitignore": "dist\n"})
+    for arguments in (["init"], ["add", "--all"], ["commit", "--message", "A change"]):
+        git(checkout, *arguments)
+
+    def after(files):
+        write_files(checkout, files)
+        cell = hwmatrix("run", "--engine", "sandbox", cwd=checkout / "ci").cell("s")
+        return cell["output"], len(log.read_text())
+
+    assert [after({}), after({})] == [("one ", 1), ("one ", 1)]
+    assert after({"src/a": "two "}) == ("two ", 2)
+    assert after({"src/b": "untracked"}) == ("two untracked", 3)
+    checkout = checkout.rename(tmp_path / "renamed")
+    assert after({}) == ("two untracked", 3)
+    assert after({"src/b": "renamed"}) == ("two renamed", 4)
+    checkout = shutil.copytree(checkout, tmp_path / "copied")
+    assert after({"src/b": "copied"}) == ("two copied", 5)
+    assert after({"src/b": "later", "ci/dist/all": "by hand"}) == ("by hand", 5)
 
 
 def test_a_signoff_points_out_a_suite_that_hardly_ran(tmp_path):

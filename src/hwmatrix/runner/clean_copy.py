@@ -1,8 +1,10 @@
 """Copies a project without what earlier builds left in it, so that a build starts from the sources alone."""
 
+import glob
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from hwmatrix.base.logs import log_command
@@ -11,16 +13,27 @@ from hwmatrix.config.project_files import project_files
 from hwmatrix.errors import CellError
 
 
+def source_files(project: Project) -> list[Path]:
+    """List the files of the project and, if it is in git, those of the rest of its checkout."""
+    folder = project.folder.resolve()
+    matrix = folder / project.document.path.name
+    files = project_files(folder, matrix, is_limited=False)
+    if (top := _checkout_of(folder)) and top != folder:
+        around = project_files(top, matrix, [glob.escape(str(folder.relative_to(top)))], is_limited=False)
+        return [*files, *around]
+    return files
+
+
 def copy_sources(project: Project, destination: Path) -> Path:
     """Copy the project into an empty folder, and return the copy of the folder that holds the matrix.
 
     A project in git is copied with its whole checkout and a repository of its own, since builds read
     files above the project and take their version from the tags.
     """
-    folder = top = project.folder.resolve()
-    files = project_files(folder, folder / project.document.path.name, is_limited=False)
-    if _is_tracked(folder):
-        top = Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+    folder, files = project.folder.resolve(), source_files(project)
+    checkout = _checkout_of(folder)
+    top = checkout or folder
+    if checkout:
         _git(top, "clone", "--quiet", "--shared", "--no-checkout", ".", str(destination))
         _git(destination, "reset", "--quiet")
         tracked = _git(top, "ls-files", "-z", "--recurse-submodules").split("\0")
@@ -38,11 +51,12 @@ def copy_sources(project: Project, destination: Path) -> Path:
     return destination / folder.relative_to(top)
 
 
-def _is_tracked(folder: Path) -> bool:
-    try:
-        return bool(_git(folder, "ls-tree", "HEAD"))
-    except CellError:
-        return False
+def _checkout_of(folder: Path) -> Path | None:
+    """Return the top of the checkout whose last commit has files in this folder."""
+    with suppress(CellError):
+        if _git(folder, "ls-tree", "HEAD"):
+            return Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+    return None
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -7,17 +7,14 @@ import logging
 import os
 import shlex
 import shutil
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from hwmatrix.base.files import files_under, write_atomically
+from hwmatrix.base.files import file_hash, files_under, write_atomically
 from hwmatrix.cell.stack import host_version, machine_stack
 from hwmatrix.config.project import Project
-from hwmatrix.config.project_files import files_digest, project_files
+from hwmatrix.config.project_files import files_digest
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.errors import CellError
 from hwmatrix.layers.build import TOOL_TIMEOUT
@@ -25,20 +22,13 @@ from hwmatrix.layers.fetch.local import find_matches
 from hwmatrix.layers.origins import file_stamp
 from hwmatrix.layers.store import LayerStore, digest
 from hwmatrix.plan.cell import Cell
-from hwmatrix.runner.clean_copy import copy_sources
+from hwmatrix.runner.clean_copy import copy_sources, source_files
 from hwmatrix.runtimes.package import uncached_build
 from hwmatrix.runtimes.system_runtime import SYSTEM
 
 _logger = logging.getLogger(__name__)
 _LINES_SHOWN = 30
 _Stamps = dict[str, list[int]]
-
-
-class _LastBuild(BaseModel):
-    inputs: str = ""
-    """A digest of the commands and of the project's files as the build left them."""
-    made: _Stamps = {}
-    """The stamp of each file that it made."""
 
 
 def build_own_files(layers: LayerStore, project: Project, cell: Cell) -> None:
@@ -50,15 +40,13 @@ def build_own_files(layers: LayerStore, project: Project, cell: Cell) -> None:
 
 
 def _bring_up_to_date(layers: LayerStore, project: Project, cell: Cell, recipe: Recipe, key: str) -> None:
-    framework, record = cell.axes["framework"], layers.workspace.cache / "builds" / f"{key}.json"
+    framework, folder = cell.axes["framework"], project.folder.resolve()
     with layers.exclusively(f"build-{key}"):
-        last = _LastBuild()
-        with suppress(OSError, ValueError):
-            last = _LastBuild.model_validate_json(record.read_bytes())
-        before = _stamps(project.folder, recipe.local_patterns)
-        ours = [name for name, stamp in before.items() if last.made.get(name) == stamp]
-        is_complete = all(_stamps(project.folder, [pattern]) for pattern in recipe.local_patterns)
-        if is_complete and (not ours or last.inputs == _inputs(project, recipe, ours)):
+        before = _stamps(folder, recipe.local_patterns)
+        records = {name: _record_of(layers, Path(name)) for name in before}
+        ours = {name: record.read_bytes() for name, record in records.items() if record.is_file()}
+        is_complete = all(_stamps(folder, [pattern]) for pattern in recipe.local_patterns)
+        if is_complete and (not ours or {*ours.values()} == {_inputs(recipe, _sources(project), ours)}):
             why = "the project has not changed" if ours else "its files were built by other means"
             _logger.debug("Not building %s: %s", framework, why)
             return
@@ -66,15 +54,27 @@ def _bring_up_to_date(layers: LayerStore, project: Project, cell: Cell, recipe: 
         # An old file must not be tested if the build fails, or gives the new one another name.
         for name in ours:
             Path(name).unlink()
-        inputs = ""
+        sources = _sources(project)  # An edit during the build must cause another.
+        version = _version_to_build_with(layers, project, cell, recipe)
+        is_built = False
         try:
-            _build_in_a_copy(
-                layers, project, framework, recipe, _version_to_build_with(layers, project, cell, recipe)
-            )
-            inputs = _inputs(project, recipe, _made_since(before, project, recipe))
+            _build_in_a_copy(layers, project, framework, recipe, version)
+            is_built = True
         finally:  # What a failed build leaves is ours too, and so is replaced by the next one.
-            last = _LastBuild(inputs=inputs, made=_made_since(before, project, recipe))
-            write_atomically(record, last.model_dump_json().encode())
+            now = _stamps(folder, recipe.local_patterns)
+            made = [name for name, stamp in now.items() if name in ours or before.get(name) != stamp]
+            inputs = _inputs(recipe, sources, made) if is_built else b""
+            for name in made:
+                write_atomically(_record_of(layers, Path(name)), inputs)
+
+
+def _record_of(layers: LayerStore, file: Path) -> Path:
+    """Return the file that says what hwmatrix built this one from, and that exists only if it did.
+
+    The key leaves out where the file lies, since a checkout may be renamed, moved or copied.
+    """
+    key = digest([file.name, file_hash(file), int(file.stat().st_mtime)])
+    return layers.workspace.cache / "builds" / key
 
 
 def _version_to_build_with(layers: LayerStore, project: Project, cell: Cell, recipe: Recipe) -> str:
@@ -108,15 +108,14 @@ def _stamps(folder: Path, patterns: Sequence[str]) -> _Stamps:
     return {os.path.normpath(file): file_stamp(file) for file in files if file.is_file()}
 
 
-def _made_since(before: _Stamps, project: Project, recipe: Recipe) -> _Stamps:
-    now = _stamps(project.folder, recipe.local_patterns)
-    return {name: stamp for name, stamp in now.items() if before.get(name) != stamp}
+def _sources(project: Project) -> dict[str, str]:
+    """Return a digest of each file that a build may read, by its path."""
+    folder = project.folder.resolve()
+    return {str(file): files_digest(folder, [file]) for file in source_files(project)}
 
 
-def _inputs(project: Project, recipe: Recipe, made: Collection[str]) -> str:
-    folder = Path(os.path.normpath(project.folder))
-    files = project_files(folder, folder / project.document.path.name, is_limited=False)
-    return digest([recipe.build, files_digest(folder, [file for file in files if str(file) not in made])])
+def _inputs(recipe: Recipe, sources: Mapping[str, str], made: Collection[str]) -> bytes:
+    return digest([recipe.build, [sources[name] for name in sorted(sources.keys() - set(made))]]).encode()
 
 
 def _run_commands(layers: LayerStore, folder: Path, framework: str, recipe: Recipe, version: str) -> None:
