@@ -21,6 +21,8 @@ from hwmatrix.runtimes.runtime import Reproducer
 TEST_FILE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 _TEST_FOLDER = re.compile(r"_?(unit_?)?tests?")
 _MODULE_FILE = re.compile(r"([^\W\d]\w*)\.(py|(?:(?:cpython|abi3)[\w-]*\.)?so)")
+_IMPORTED = re.compile(r"(?:from (?=[\w.]+ +import\b)|import )([\w., ]+)")
+_NAME_IN_A_STRING = re.compile(r"""["'](\w+)["'.:]""")
 _USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
 _SEARCH_DEPTH = 3
 _UNSHIPPED = (
@@ -52,7 +54,7 @@ class SourceTrees:
             self._tests |= self._tests_in(tree, name)
             self._replace_tree(tree, name)
         regular = {name for name in self._own_names if not self._is_namespace((name,))}
-        named = [path for path in self._named if path not in (self._copy, self._start)]
+        imported, spelt_out = self._wanted_by_the_wheel(folders, regular)
         return {
             "top": paths.WORKING_FOLDER,
             "site": self._in_cell(self._site),
@@ -65,9 +67,26 @@ class SourceTrees:
                 if not self._is_installed(name) and path not in self._helpers
             ],
             "test_paths": list(map(self._in_cell, self._tests)),
-            "source_folders": [self._in_cell(f) for f in folders if self._has_project and self._is_usual(f)],
-            "named": list(map(self._in_cell, [*named, *self._helpers])),
+            "source_folders": list(map(self._in_cell, folders)),
+            "imported_by_the_wheel": sorted(imported | spelt_out),
+            "spelt_out_by_the_wheel": sorted(spelt_out),
         }
+
+    def _wanted_by_the_wheel(self, folders: list[Path], regular: set[str]) -> tuple[set[str], set[str]]:
+        """Find the modules of the copy that the installed project names: in imports, and in strings."""
+        places = {path: name for f in folders for path in f.iterdir() if (name := _module_name(path.name))}
+        places = {path: name for path, name in places.items() if not self._is_installed((name,))}
+        own = {*regular, *map("/".join, self._trees.values())}
+        files = [file for name in own for file in (self._site / name).rglob("*.py")]
+        files += filter(Path.is_file, (self._site / f"{name}.py" for name in own))
+        imported, strings = set(), set()
+        for text in (file.read_text(encoding="utf-8", errors="replace") for file in files if places):
+            imported.update(re.findall(r"\w+", " ".join(_IMPORTED.findall(text))))
+            strings.update(_NAME_IN_A_STRING.findall(text))
+        # A string such as "tasks" may be the default name of a module that the project's user has to write.
+        packages = {name for path, name in places.items() if path.is_dir() and path not in self._helpers}
+        by_call = {name for name in places.values() if any(map(name.startswith, self._own_names))}
+        return imported & set(places.values()), strings & (packages | by_call) - NOT_THE_PRODUCT
 
     def _top_level_names(self) -> Iterator[str]:
         """Yield the top-level modules and packages of the user's own wheels."""
