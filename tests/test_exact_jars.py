@@ -121,11 +121,14 @@ def test_a_jar_staged_again_in_a_repository_is_fetched_again(tmp_path, local):
         assert rerun(tmp_path)["cached"]
     unreachable = rerun(tmp_path)
     assert unreachable["resolved"][MINE]["sha256"] == sha256(jar)
-    assert "stays as last resolved" in unreachable["notes"][0]
+    assert (unreachable["verdict"], "stays as last resolved" in unreachable["reason"]) == (
+        "unavailable",
+        True,
+    )
 
 
 @pytest.mark.slow
-def test_mavens_own_fallback_to_an_old_list_of_versions_is_noted(tmp_path, local):
+def test_mavens_own_fallback_to_an_old_list_of_versions_is_unavailable(tmp_path, local):
     jvm_project(tmp_path, {"maven": f"{MINE}:{{version}}"}, "mine@latest")
     publish_jar(local, "mine")
     versions = "<metadata><versioning><release>1.0</release></versioning></metadata>"
@@ -137,7 +140,7 @@ def test_mavens_own_fallback_to_an_old_list_of_versions_is_noted(tmp_path, local
         }
     write_files(tmp_path, files)
     cell = rerun(tmp_path)
-    assert (cell["verdict"], "stays as last resolved" in str(cell.get("notes"))) == ("pass", True), cell
+    assert (cell["verdict"], "stays as last resolved" in cell["reason"]) == ("unavailable", True), cell
 
 
 @pytest.mark.slow

@@ -123,14 +123,15 @@ def test_a_fallback_is_noted_in_each_run_that_it_happens_in_and_in_no_other(tmp_
         assert rerun(tmp_path, UV_DEFAULT_INDEX=gone)["output"] == "one\n"
     offline = {"UV_DEFAULT_INDEX": gone, "UV_HTTP_RETRIES": "0"}
     restored = rerun(tmp_path, **offline)
-    assert (restored["cached"], "stays as last resolved" in str(restored.get("notes"))) == (True, True)
+    assert (restored["cached"], restored["verdict"]) == (True, "unavailable")
+    assert "stays as last resolved" in restored["reason"]
 
     pip_project(tmp_path, "mine=={version}", "mine@latest", python("pass", frameworks="mine"))
     stored = rerun(tmp_path, **offline)
     assert (stored["cached"], len(stored["notes"])) == (False, 1)
     with serving(tmp_path / "index") as back:
         restored = rerun(tmp_path, UV_DEFAULT_INDEX=back)
-    assert (restored["cached"], restored["notes"]) == (True, [])
+    assert (restored["cached"], restored["verdict"], restored["notes"]) == (True, "pass", [])
 
 
 def test_a_new_release_that_will_not_install_is_no_reason_to_fall_back(tmp_path):

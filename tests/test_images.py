@@ -88,6 +88,13 @@ def test_without_a_lock_a_tag_is_followed_for_as_long_as_the_registry_answers(re
         build_system("ubuntu-24.04", tmp_path)
 
 
+def test_a_named_system_is_in_no_doubt_without_its_registry(registry, tmp_path):
+    registry.push("library/ubuntu:22.04", {"etc/os-release": b'ID=ubuntu\nVERSION_ID="22.04"\n'})
+    online = build_system("ubuntu-22.04", tmp_path)
+    registry.stop()
+    assert build_system("ubuntu-22.04", tmp_path) == online
+
+
 def test_a_named_system_comes_from_the_mirror_and_must_be_what_it_is_called(registry, tmp_path):
     releases = {"ubuntu:22.04": ("ubuntu", "22.04"), "ubuntu:24.04": ("ubuntu", "22.04")}
     releases |= {"amazonlinux:2023": ("amzn", "2023"), "almalinux:9": ("almalinux", "9.6")}

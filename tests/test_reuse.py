@@ -118,7 +118,8 @@ def test_with_its_layers_present_a_run_needs_no_network(tmp_path, cache):
     assert run(tmp_path, "sandbox").code == 0
     offline = ["unshare", "--map-root-user", "--net"]
     outcome = run(tmp_path, "sandbox", through=offline, env={"UV_HTTP_RETRIES": "0"})
-    assert outcome.code == 0, outcome
+    verdicts = {cell["axes"]["framework"]: cell["verdict"] for cell in outcome.cells}
+    assert verdicts == {"six@1.16.0": "pass", "six@latest": "unavailable"}, outcome
     assert "stays as last resolved" in outcome.stdout
 
 

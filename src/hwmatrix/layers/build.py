@@ -79,7 +79,9 @@ class Build:
     """The pins of the lock file, if it has this layer."""
     origins: Origins = field(default_factory=Origins)
     notes: list[str] = field(default_factory=list)
-    """What the cells of this run should say about this build. They are not stored with the layer."""
+    """Why what it fetched may be out of date. They are not stored with the layer."""
+    is_repair: bool = False
+    """Whether it replaces a damaged layer. What damaged that one may have damaged the downloads too."""
 
     def pins(self, registry: str) -> dict[str, str]:
         prefix = f"{registry}:"

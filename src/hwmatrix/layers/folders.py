@@ -50,6 +50,9 @@ class LayerFolders:
             return stored
         return None
 
+    def has_damage(self) -> bool:
+        return any(not _load(folder) or find_damage(folder) for folder in self._newest_first()[:1])
+
     def publish(self, staged: Path, manifest: Manifest, origins: Origins) -> StoredLayer:
         """Move a build into the cache, unless the same is there. The caller holds the lock of the layer."""
         builds = {folder: _load(folder) for folder in self._newest_first()}

@@ -47,7 +47,7 @@ class Layer:
     digest: str
     """A hash of what was asked for and of what was received."""
     notes: tuple[str, ...] = ()
-    """What the cells of this run should say about how it was obtained."""
+    """Why it may be out of date. In this run, no cell that uses it is green."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,10 @@ class _Order:
     recheck: Recheck | None
 
     def layer(self, stored: StoredLayer, notes: Sequence[str] = ()) -> Layer:
+        """Return a stored build as a layer. Files that the lock holds by their hashes are never in doubt."""
         files = stored.folder / "files"
+        if self.locked and all(map(self.locked.hashes.get, stored.manifest.published_hashes)):
+            notes = ()
         return Layer(self.name, files, stored.manifest, digest(stored.folder.name), tuple(notes))
 
 
@@ -191,6 +194,7 @@ class LayerStore:
             staged = scratch / "layer"
             pins = order.locked.pins if order.locked else {}
             build = Build(order.name, staged / "files", scratch, Manifest(), self.workspace, detail, pins)
+            build.is_repair = order.folders.has_damage()
             try:
                 build.files.mkdir(parents=True)
                 order.fill(build)

@@ -177,7 +177,7 @@ def _compile(
         or "{ local: *; };"
     )
     major, minor, *_ = (*re.findall(r"\d+", soname.partition(".so")[2]), "0", "0")
-    cache = str(build.workspace.cache / "downloads" / "zig")
+    cache = str((build.scratch if build.is_repair else build.workspace.cache / "downloads") / "zig")
     build.run(
         "the C compiler",
         [

@@ -45,8 +45,12 @@ def install_records(
     arch: Arch = HOST_ARCH,
     drop: Sequence[str] = (),
     glibc: str | None = None,
+    ask_anew: bool = False,
 ) -> list[dict[str, Any]]:
-    """Install as `install` does, and return conda's whole record of each package."""
+    """Install as `install` does, and return conda's whole record of each package.
+
+    With `ask_anew`, the channel must answer even if its last list of packages has not expired.
+    """
     request = build.scratch / "request.json"
     request.write_text(
         json.dumps(
@@ -54,6 +58,7 @@ def install_records(
                 "specs": specs,
                 "constraints": [f"{name} {pin}" for name, pin in build.pins("conda").items()],
                 "glibcs": [glibc] if glibc else _OLDEST_GLIBCS,
+                "cache_action": "no-cache" if ask_anew else "cache-or-fetch",
                 "keep": keep,
                 "drop": drop,
                 "platform": arch.conda_platform,

@@ -4,6 +4,7 @@ python -m hwmatrix.layers.fetch.conda_install REQUEST.json
 """
 
 import asyncio
+import fcntl
 import json
 import os
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 
 import rattler
 from rattler.exceptions import SolverError
+
+from hwmatrix.base.files import file_hash, remove_tree
 
 _OWN_COPIES = "allow-hard-links = false"
 """With hard links, damage to a layer's file would reach the download cache, and from there the next build."""
@@ -37,11 +40,39 @@ async def solve(
     )
 
 
+def discard_damaged(packages: Path, records: list[rattler.RepoDataRecord]) -> None:
+    """Have rattler download again each package that is damaged in its cache, which it never checks."""
+    for record in records:
+        folder = packages / f"{record.name.normalized}-{record.version}-{record.build}"
+        if folder.exists() and not is_whole(folder):
+            with (packages / ".cache.lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # rattler holds this while it uses the cache.
+                if not is_whole(folder):
+                    remove_tree(folder)
+
+
+def is_whole(package: Path) -> bool:
+    """Hold an unpacked package against its own list of files."""
+
+    def is_as_listed(entry: dict[str, Any]) -> bool:
+        file = package / entry["_path"]
+        if entry["path_type"] == "hardlink" and "sha256" in entry:
+            return bool(file_hash(file) == entry["sha256"])
+        return os.path.lexists(file)
+
+    try:
+        json.loads((package / "info" / "index.json").read_bytes())
+        return all(map(is_as_listed, json.loads((package / "info" / "paths.json").read_bytes())["paths"]))
+    except (OSError, ValueError, KeyError):
+        return False
+
+
 async def install(request: dict[str, Any]) -> None:
     cache = Path(request["cache"])
     # Only the client gets the user's configuration, and it takes just mirrors, proxies and credentials.
     client = rattler.Client.from_config(rattler.Config.load_from_default_locations("hwmatrix"))
-    gateway = rattler.Gateway(cache_dir=cache / "repodata", client=client)
+    source = rattler.SourceConfig(cache_action=request["cache_action"])
+    gateway = rattler.Gateway(cache_dir=cache / "repodata", default_config=source, client=client)
     print("resolving", *request["specs"], flush=True)
     try:
         records = await solve(request, gateway, request["glibcs"][0])
@@ -51,6 +82,7 @@ async def install(request: dict[str, Any]) -> None:
     records = [record for record in records if record.name.normalized.startswith(tuple(request["keep"]))]
     megabytes = sum(record.size or 0 for record in records) >> 20
     print(f"fetching {len(records)} packages, {megabytes} MB", flush=True)
+    discard_damaged(cache / "packages", records)
     await rattler.install(
         records,
         request["folder"],

@@ -1,7 +1,7 @@
 """Runs uv, which comes with hwmatrix, with only those of the user's settings that reach a registry."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import tomli_w
@@ -9,8 +9,9 @@ from uv import find_uv_bin
 
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build
+from hwmatrix.layers.build import Build, ToolError
 from hwmatrix.layers.fetch.uv_settings import read_uv_settings
+from hwmatrix.layers.fetch.wheel_records import damaged_wheels
 
 
 def uv(build: Build, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
@@ -29,11 +30,29 @@ def constraints(build: Build) -> list[str]:
     return ["--constraints", path.as_uri()] if build.pins("pypi") else []
 
 
+def install_undamaged(build: Build, site: Path, install: Callable[[list[str]], None]) -> None:
+    """Install wheels into `site`, going past uv's cache for those that it has damaged or outdated.
+
+    `install` runs uv with the options that it is given. uv checks a wheel only while it downloads it.
+    """
+    if build.is_repair and not read_uv_settings().is_offline:
+        install(["--no-cache"])
+        return
+    try:
+        install([])
+    except ToolError:
+        install(["--no-cache", "--reinstall"])
+        return
+    if damaged := damaged_wheels(site):
+        install(["--no-cache", *(f"--reinstall-package={name}" for name in damaged)])
+
+
 def unpack_wheel(build: Build, requirement: str, folder: Path, arch: Arch = HOST_ARCH) -> str:
     """Unpack a wheel that only carries files, and return its version."""
     options = ["--no-deps", "--only-binary=:all:", "--python", sys.executable, *constraints(build)]
     options += ["--python-platform", f"{arch}-manylinux_2_28", "--link-mode=copy"]
-    uv(build, "pip", "install", *options, "--target", folder, requirement)
+    options += ["--target", str(folder), requirement]
+    install_undamaged(build, folder, lambda more: uv(build, "pip", "install", *more, *options))
     (metadata,) = folder.glob("*.dist-info")
     name, _, version = metadata.stem.rpartition("-")
     build.manifest.pins[f"pypi:{name}"] = version

@@ -22,7 +22,7 @@ class Contents:
     place: str = ""
     """Where those files are on this host, if they are."""
     notes: tuple[str, ...] = ()
-    """What the cells of this run should say about how it was found."""
+    """Why it may be out of date."""
 
 
 @dataclass(frozen=True)

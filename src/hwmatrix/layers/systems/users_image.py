@@ -1,7 +1,7 @@
 """Systems from images: `image:NAME` and `dockerfile:PATH`. Docker's library is loaded on first use."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hwmatrix.errors import CellError
@@ -39,6 +39,10 @@ class Image(System):
 @dataclass(frozen=True)
 class Distribution(Image):
     """A Linux distribution, as its official image has it."""
+
+    def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
+        """Any image of the release is what the name says, so the last one will do without a registry."""
+        return replace(super().contents(layers, arch, project_folder), notes=())
 
     def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         """Also check that the image is what its name says, since a mirror or a daemon may hold anything."""

@@ -7,9 +7,10 @@ from pathlib import Path, PurePosixPath
 from hwmatrix.base.document import OneOrMany
 from hwmatrix.base.files import file_hash
 from hwmatrix.layers import paths
-from hwmatrix.layers.build import Build, require_unchanged
+from hwmatrix.layers.build import Build, Manifest, require_unchanged
 from hwmatrix.layers.fetch.local import relative_path
 from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.jvm.hidden_files import ALL_CODE, ClassPath
 from hwmatrix.runtimes.jvm.rival_jars import distinct_jars
 from hwmatrix.runtimes.source import PathPattern, Request, Source, Target
 
@@ -28,8 +29,11 @@ class LocalJars(Source, frozen=True):
         found = {jar: (relative_path(target.folder, jar), file_hash(jar)) for jar in jars}
 
         def fill(build: Build) -> None:
+            class_path = ClassPath()
             for number, (jar, (path, sha256)) in enumerate(found.items()):
                 require_unchanged(jar, sha256, add_jar(build, jar, f"local-{number}"))
+                class_path.require_visible(jar, path, ALL_CODE)
+                class_path.add(jar, path)
                 name = path if jar.name in build.manifest.packages else jar.name
                 build.record(name, "local", sha256, jar.name, path)
                 build.manifest.local.append(name)
@@ -47,11 +51,14 @@ def add_jar(build: Build, jar: Path, group: str) -> str:
 
 def installed_jars(layer: Layer) -> Iterator[tuple[str, Path]]:
     """Yield each jar of a layer's class path, in order, with the name of its package."""
-    local = {f"local-{number}": name for number, name in enumerate(layer.manifest.local)}
-    published = {
-        (name.split(":")[0], package.file): name for name, package in layer.manifest.packages.items()
-    }
-    for entry in layer.manifest.class_path:
-        jar = layer.files / PurePosixPath(entry).relative_to(paths.FRAMEWORK)
+    return jars_in(layer.files, layer.manifest)
+
+
+def jars_in(files: Path, manifest: Manifest) -> Iterator[tuple[str, Path]]:
+    """Do as `installed_jars` does, for a layer that may still be under construction."""
+    local = {f"local-{number}": name for number, name in enumerate(manifest.local)}
+    published = {(name.split(":")[0], package.file): name for name, package in manifest.packages.items()}
+    for entry in manifest.class_path:
+        jar = files / PurePosixPath(entry).relative_to(paths.FRAMEWORK)
         if name := local.get(jar.parent.name) or published.get((jar.parent.name, jar.name)):
             yield name, jar

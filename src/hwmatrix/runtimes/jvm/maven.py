@@ -3,7 +3,7 @@
 import re
 import shutil
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Self
 from xml.etree import ElementTree
@@ -14,13 +14,20 @@ from hwmatrix.base.document import OneOrMany, Section
 from hwmatrix.base.files import file_hash
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build, Manifest, fallback_note, refusal_in
+from hwmatrix.layers.build import Build, Manifest, ToolError, fallback_note, refusal_in
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.store import LayerStore
-from hwmatrix.runtimes.jvm.jars import add_jar
+from hwmatrix.runtimes.jvm.hidden_files import NATIVE_LIBRARIES, ClassPath
+from hwmatrix.runtimes.jvm.jars import add_jar, jars_in
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
 from hwmatrix.runtimes.jvm.maven_settings import MavenSettings, read_maven_settings
-from hwmatrix.runtimes.jvm.staged_artifacts import is_staged, without_staged_versions
+from hwmatrix.runtimes.jvm.staged_artifacts import (
+    is_damaged,
+    is_installed,
+    is_staged,
+    staged_versions,
+    without_versions,
+)
 from hwmatrix.runtimes.source import Request, Source, Target, with_examples
 
 _LIST_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:list"
@@ -29,8 +36,10 @@ _LISTED_JAR = re.compile(
     r":(?:compile|runtime):(?P<file>/.*?\.jar)(?: |$)",
     re.MULTILINE,
 )
+_UNREAD_METADATA = re.compile(r"Could not transfer metadata ([\w.-]+:[\w.-]+)")
 _OWN_JDK = "21"
 _FLOATING = {"latest": "RELEASE", "pre": "LATEST"}
+_KEYWORDS = (*_FLOATING, *_FLOATING.values())
 
 
 def check_coordinate(text: str) -> str:
@@ -71,8 +80,7 @@ class Maven(Source, frozen=True):
     def request(self, layers: LayerStore, target: Target) -> Request:
         self._require_natives_for(target)
 
-        versions = [entry.split(":")[2] for entry in self.entries()]
-        floating = any(version in _FLOATING or version.endswith("-SNAPSHOT") for version in versions)
+        floating = any(map(_floats, self.entries()))
 
         def fill(build: Build) -> None:
             for listed in resolve_jars(layers, build, self.maven):
@@ -82,14 +90,15 @@ class Maven(Source, frozen=True):
                 build.manifest.pins[f"maven:{coordinate}"] = listed["version"]
                 _watch(build, jar, sha256)
             self._require_asked_versions(build.manifest)
-            if not floating or build.locked:
-                build.notes.clear()
+            self._require_visible_libraries(build)
 
         def recheck(errand: Build, stored: Manifest) -> bool:
             settings = layers.once(MavenSettings, read_maven_settings)
             if errand.origins.registries.get("maven") == settings.locations and not errand.origins.is_staged:
                 return True
             listing = resolve_jars(layers, errand, self.maven)
+            if errand.notes:
+                raise ToolError(errand.notes[0])
             return {
                 _coordinate(each): file_hash(Path(each["file"])) for each in listing
             } == stored.published_hashes
@@ -104,9 +113,18 @@ class Maven(Source, frozen=True):
         for entry in self.entries():
             names = entry.split(":")
             asked, installed = names.pop(2), manifest.packages.get(":".join(names))
-            is_exact = asked not in (*_FLOATING, *_FLOATING.values()) and not asked.startswith(("[", "("))
+            is_exact = asked not in _KEYWORDS and not asked.startswith(("[", "("))
             if installed and is_exact and installed.version != asked and "SNAPSHOT" not in installed.version:
                 raise CellError(f"the recipe asks for {entry}, but Maven chose {installed.version}")
+
+    def _require_visible_libraries(self, build: Build) -> None:
+        """Refuse a class path that hides a native library of an artifact that the recipe names."""
+        named = {":".join(names[:2] + names[3:]) for names in (each.split(":") for each in self.entries())}
+        class_path = ClassPath()
+        for name, jar in jars_in(build.files, build.manifest):
+            if name in named:
+                class_path.require_visible(jar, jar.name, NATIVE_LIBRARIES)
+            class_path.add(jar, jar.name)
 
     def _require_natives_for(self, target: Target) -> None:
         """Refuse a foreign architecture if the classifiers name native jars for the host's alone."""
@@ -134,19 +152,56 @@ def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArti
         *(f"-DoutputFile={listing}", *settings.write_arguments(build.scratch)),
     ]
     with layers.exclusively("maven"):  # Its local repository does not bear two writers.
-        repository = without_staged_versions(settings.local_repository, settings.staging_ids, build.scratch)
-        command.append(f"-Dmaven.repo.local={repository}")
-        output = build.run("Maven", command, env, inherited=settings.environment)
-    # Maven goes on with the list of versions that it has, and only warns.
-    unread = [line for line in output.splitlines() if "Could not transfer metadata" in line]
-    if refusal := refusal_in(unread):
-        build.notes.append(f"{build.name} may be out of date, because {refusal}")
-    elif settings.is_offline or unread:
-        build.notes.append(fallback_note(build.name))
-    jars = list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
+        hidden = staged_versions(settings.local_repository, settings.staging_ids)
+        while True:
+            view = without_versions(settings.local_repository, hidden, build.scratch)
+            option = f"-Dmaven.repo.local={view}"
+            output = build.run("Maven", [*command, option], env, inherited=settings.environment)
+            jars = list(_LISTED_JAR.finditer(listing.read_text(encoding="utf-8")))
+            damaged = {settings.local_repository / folder for folder in _damaged_versions(jars, view)}
+            if damaged <= hidden:
+                break
+            hidden |= damaged
+    build.notes += _doubts(build.name, artifacts, jars, output, settings)
     build.origins.registries["maven"] = settings.locations
     build.origins.is_staged = any(is_staged(Path(jar["file"]).parent, settings.staging_ids) for jar in jars)
     return jars
+
+
+def _floats(entry: str) -> bool:
+    version = entry.split(":")[2]
+    return version in _KEYWORDS or version.endswith("-SNAPSHOT")
+
+
+def _damaged_versions(jars: Sequence[re.Match[str]], repository: Path) -> Iterator[Path]:
+    """Yield the folder of each jar that is damaged, or whose POM is, relative to the repository."""
+    for jar in (Path(listed["file"]) for listed in jars):
+        if jar.is_relative_to(repository) and any(map(is_damaged, [jar, *jar.parent.glob("*.pom")])):
+            yield jar.parent.relative_to(repository)
+
+
+def _doubts(
+    name: str,
+    artifacts: Sequence[MavenArtifact],
+    jars: Sequence[re.Match[str]],
+    output: str,
+    settings: MavenSettings,
+) -> list[str]:
+    """Say why a floating version may be out of date. Maven only warns if it cannot ask for versions."""
+    asked = (each.artifact.split(":") for each in artifacts)
+    floating = {f"{group}:{artifact}" for group, artifact, version, *_ in asked if version in _KEYWORDS}
+    for listed in jars:
+        jar = Path(listed["file"])
+        if jar.parent.name.endswith("-SNAPSHOT") and (settings.staging_ids or not is_installed(jar)):
+            floating.add(f"{listed['group']}:{listed['artifact']}")
+    unread = [
+        line
+        for line in output.splitlines()
+        if (found := _UNREAD_METADATA.search(line)) and found[1] in floating
+    ]
+    if refusal := refusal_in(unread):
+        return [f"{name} may be out of date, because {refusal}"]
+    return [fallback_note(name)] if unread or (floating and settings.is_offline) else []
 
 
 def _coordinate(listed: re.Match[str]) -> str:

@@ -14,8 +14,6 @@ TEMPORARY_FOLDER_OPTION = "-Djava.io.tmpdir="
 class SuiteSettings(BaseModel):
     """All paths are those inside a cell."""
 
-    jar: str | None
-    """The module's own jar."""
     test_classes: list[str]
     folders_before_jars: list[str]
     folders_after_jars: list[str]

@@ -1,13 +1,12 @@
 """Writes the files with which a JUnit suite starts in its cell."""
 
 import shlex
-import zipfile
-from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from hwmatrix.errors import CellError
 from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer
+from hwmatrix.runtimes.jvm.class_copies import give_way_to_own_jars
 from hwmatrix.runtimes.jvm.selection import selection_text
 from hwmatrix.runtimes.jvm.suite_settings import SuiteSettings, read_suite_settings
 from hwmatrix.runtimes.runtime import Reproducer
@@ -42,20 +41,8 @@ def write_start_files(files: Path, support: Path, framework: Layer, reproducer: 
     roots = [on_host(path) for path in reproducer.suite_paths]
     selection = selection_text(roots, settings.selection if settings else None, reproducer.suite_filter)
     (support / PurePosixPath(SELECTION).name).write_text(selection, encoding="utf-8")
-    if settings and settings.jar:
-        _remove_copies(roots, framework.files / PurePosixPath(settings.jar).relative_to(paths.FRAMEWORK))
-
-
-def _remove_copies(roots: Sequence[Path], jar: Path) -> None:
-    """Remove the classes that the jar has from the cell's copy of the tests, where they would hide it."""
-    try:
-        with zipfile.ZipFile(jar) as archive:
-            shipped = {name for name in archive.namelist() if name.endswith(".class") and "-" not in name}
-    except zipfile.BadZipFile:
-        raise CellError(f"{jar.name} is damaged; build it again") from None
-    for root in roots:
-        for file in [file for file in root.rglob("*.class") if file.relative_to(root).as_posix() in shipped]:
-            file.unlink()
+    others = map(on_host, settings.folders_after_jars if settings else ())
+    give_way_to_own_jars([*roots, *others], framework)
 
 
 def _require(is_there: bool, folder: str, key: str) -> None:

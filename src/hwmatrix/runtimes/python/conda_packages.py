@@ -1,5 +1,7 @@
 """The `conda` source: packages from conda-forge, which run on the cell's own Python."""
 
+import json
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -18,6 +20,7 @@ from hwmatrix.layers.build import Build, ToolError
 from hwmatrix.layers.fetch.conda import install_records
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.python.interpreter import python_layer
+from hwmatrix.runtimes.python.shared_paths import CONDA_PREFIX, CONDA_RECORDS, conda_writers, require_separate
 from hwmatrix.runtimes.source import Request, Source, Target, with_examples
 
 _SPEC = re.compile(r"(?:conda-forge::)?(\w[\w.-]*)(?:\s*[=<>!~ ][\w\s.*+!,|=<>~-]+)?", re.ASCII)
@@ -47,14 +50,20 @@ class Conda(Source, frozen=True):
             )
         python = python_layer(layers, target.runtime_version, target.arch)
         glibc = target.libc.version if target.libc else None
+        floating = parse_framework(target.framework).version in FLOATING
 
         def fill(build: Build) -> None:
             specs = [_FLOATING_PIN.sub("", spec).removeprefix("conda-forge::") for spec in self.conda]
-            prefix, pin = build.scratch / "conda", {"conda:python": python.manifest.pins["conda:python"]}
+            prefix, pin = build.scratch / CONDA_PREFIX, {"conda:python": python.manifest.pins["conda:python"]}
             pinned = replace(build, locked={**build.locked, **pin})
-            records = install_records(pinned, specs, prefix, paths.FRAMEWORK, arch=target.arch, glibc=glibc)
-            for record in _needed(records, specs):
-                _move_files(record["files"], prefix, build.files)
+            records = install_records(
+                pinned, specs, prefix, paths.FRAMEWORK, arch=target.arch, glibc=glibc, ask_anew=floating
+            )
+            needed = _needed(records, specs)
+            (build.scratch / CONDA_RECORDS).write_text(json.dumps(needed), encoding="utf-8")
+            require_separate(conda_writers(build))
+            for record in needed:
+                _copy_files(record["files"], prefix, build.files)
                 build.record(record["name"], record["version"], record["sha256"], record["fn"])
             _add_libpython(records, prefix, build.files)
             _compile(build, python_layer(layers, target.runtime_version).files / "bin" / "python")
@@ -63,7 +72,7 @@ class Conda(Source, frozen=True):
             fill,
             published=[{"conda": self.conda}],
             local=[python.digest, glibc],
-            floating=parse_framework(target.framework).version in FLOATING,
+            floating=floating,
         )
 
 
@@ -85,14 +94,14 @@ def _needed(records: Sequence[Record], specs: Sequence[str]) -> list[Record]:
 def _add_libpython(records: Sequence[Record], prefix: Path, environment: Path) -> None:
     """Keep Python's shared library, since a package that links to it looks in its own prefix."""
     files = (file for record in records if record["name"] == "python" for file in record["files"])
-    _move_files([file for file in files if file.startswith("lib/libpython")], prefix, environment)
+    _copy_files([file for file in files if file.startswith("lib/libpython")], prefix, environment)
 
 
-def _move_files(files: Sequence[str], prefix: Path, environment: Path) -> None:
+def _copy_files(files: Sequence[str], prefix: Path, environment: Path) -> None:
     for source, target in ((prefix / file, environment / file) for file in files):
-        if source.is_symlink() or source.exists():  # Another package may have had the same file.
+        if os.path.lexists(source) and not os.path.lexists(target):  # Two packages may have one file.
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(source, target)
+            shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _compile(build: Build, python: Path) -> None:

@@ -1,8 +1,10 @@
 """Installs a recipe's requirements into a virtual environment, and checks what it then holds."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -10,11 +12,14 @@ from packaging.utils import canonicalize_name
 
 from hwmatrix.errors import CellError
 from hwmatrix.layers.build import require_unchanged
+from hwmatrix.layers.fetch.uv import uv
+from hwmatrix.layers.fetch.wheel_records import RecordedFile, recorded_files
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.python.index import published_wheels
 from hwmatrix.runtimes.python.requirement_files import Listed
-from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver
+from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver, site_packages
 from hwmatrix.runtimes.python.restaging import record_origins
+from hwmatrix.runtimes.python.shared_paths import Writer, conda_writers, require_separate
 from hwmatrix.runtimes.python.source_builds import native_code_error
 
 
@@ -49,6 +54,25 @@ class Installation:
         self._record(files)
         self.resolver.install(files)
         _require_installed(build.files, [*requirements, *(f"{f.package}=={f.version}" for f in files)])
+        require_separate([*conda_writers(build), *map(self._writer, files)])
+
+    def _writer(self, file: ResolvedFile) -> Writer:
+        build = self.resolver.build
+
+        @cache
+        def installed_alone() -> Path:
+            environment = build.scratch / "alone" / file.package
+            python = build.files / "bin" / "python"
+            uv(build, "venv", "--no-project", "--relocatable", "--python", python, environment)
+            replace(self.resolver, python=environment).install([file])
+            return environment
+
+        paths = [os.path.relpath(each.path, build.files) for each in self._recorded.get(file.package, ())]
+        return Writer(file.package, file.name, paths, lambda path: installed_alone() / path)
+
+    @cached_property
+    def _recorded(self) -> dict[str, list[RecordedFile]]:
+        return dict(recorded_files(site_packages(self.resolver.build.files)))
 
     def _refuse_native_release(self, sdist: ResolvedFile) -> None:
         """Refuse, without running any of it, an sdist whose release has wheels for other platforms."""

@@ -13,11 +13,12 @@ import tomli_w
 
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.layers.build import Build, ToolError
-from hwmatrix.layers.fetch.uv import constraints, uv
+from hwmatrix.layers.fetch.uv import constraints, install_undamaged, uv
 from hwmatrix.layers.fetch.uv_settings import read_uv_settings
 from hwmatrix.runtimes.python.source_builds import packages_without_wheels, require_pure, without_compilers
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 
+_PYPI = re.compile(r"https://pypi\.(python\.)?org/")
 _SDIST_URL = re.compile(r"([\w.-]+)[^@]*@\s*\S+\.(?:tar\.gz|zip)\b")
 
 
@@ -52,6 +53,10 @@ def local_path(location: str) -> Path | None:
     return None if "://" in location else Path(location)
 
 
+def site_packages(environment: Path) -> Path:
+    return next(environment.glob("lib/python*/site-packages"))
+
+
 @dataclass(frozen=True)
 class Resolver:
     build: Build
@@ -71,6 +76,11 @@ class Resolver:
         """List the indexes and find-links places that the user has set or that the recipe names."""
         named = [value for option, value in self.index_options if option.endswith(("-url", "-links"))]
         return [*named, *read_uv_settings().locations]
+
+    @property
+    def may_be_restaged(self) -> bool:
+        """Say whether uv looks on a server that can replace a file, which PyPI cannot."""
+        return any(not local_path(place) and not _PYPI.match(place) for place in self.locations)
 
     def resolve_allowing_sdists(
         self, requirements: Sequence[str], options: Sequence[str], vet: Callable[[ResolvedFile], None]
@@ -116,13 +126,8 @@ class Resolver:
             raise CellError(str(error)) from None
 
     def _install_wheels(self, wheels: Sequence[ResolvedFile]) -> None:
-        try:
-            self._uv("install", self._installing(wheels))
-        except ToolError as error:
-            if "Hash mismatch" not in str(error):
-                raise
-            # The cache had an earlier file of the same URL.
-            self._uv("install", ["--no-cache", *self._installing(wheels)])
+        site, arguments = site_packages(self.python), self._installing(wheels)
+        install_undamaged(self.build, site, lambda options: self._uv("install", [*options, *arguments]))
 
     def _installing(self, files: Sequence[ResolvedFile]) -> list[str]:
         """Write a lock file for these files alone, and return the arguments that install it."""

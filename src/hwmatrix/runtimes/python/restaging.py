@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hwmatrix.layers.build import Manifest
+from hwmatrix.layers.build import Manifest, ToolError
+from hwmatrix.layers.fetch.uv_settings import read_uv_settings
 from hwmatrix.layers.origins import file_stamp
 from hwmatrix.layers.store import digest
 from hwmatrix.runtimes.python.resolution import ResolvedFile, Resolver, local_path
@@ -32,9 +33,11 @@ def is_still_published(resolver: Resolver, stored: Manifest) -> bool:
     errand = resolver.build
     pins, urls = errand.pins(_REGISTRY), errand.origins.direct_urls
     state = _state_of_locations(resolver.locations, pins)
-    is_remote = urls or not all(map(local_path, resolver.locations))
+    is_remote = urls or resolver.may_be_restaged
     if not pins or (state == errand.origins.registries.get(_REGISTRY) and not is_remote):
         return True
+    if is_remote and read_uv_settings().is_offline:
+        raise ToolError("uv is set to work offline")
     requirements = [f"{name} @ {urls[name]}" if name in urls else f"{name}=={pins[name]}" for name in pins]
     resolver.from_source.update(name for name in pins if not str(stored.packages[name].file).endswith(".whl"))
     files = resolver.resolve(requirements, ["--no-deps"])

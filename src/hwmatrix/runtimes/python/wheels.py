@@ -102,7 +102,8 @@ class Pip(Source, frozen=True):
             held = facts_of(target.system_runtime.layer).packages if target.system_runtime else {}
             in_system = {name: package.version for name, package in held.items()}
             Installation(layers, resolver, listed, own_files, in_system).run(wanted, options)
-            if version in FLOATING and not build.locked and read_uv_settings().is_offline:
+            may_change = version in FLOATING or build.origins.direct_urls or resolver.may_be_restaged
+            if may_change and build.manifest.pins and read_uv_settings().is_offline:
                 build.notes.append(fallback_note(build.name))
 
         def recheck(errand: Build, stored: Manifest) -> bool:

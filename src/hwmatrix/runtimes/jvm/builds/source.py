@@ -21,7 +21,9 @@ from hwmatrix.runtimes.jvm.builds.gradle_tool import GradleTool
 from hwmatrix.runtimes.jvm.builds.maven_tool import MavenTool
 from hwmatrix.runtimes.jvm.builds.module import ClassPathEntry, Module
 from hwmatrix.runtimes.jvm.builds.tool import BuildTool
+from hwmatrix.runtimes.jvm.hidden_files import ALL_CODE, ClassPath
 from hwmatrix.runtimes.jvm.jars import add_jar
+from hwmatrix.runtimes.jvm.staged_artifacts import is_damaged
 from hwmatrix.runtimes.jvm.suite_settings import SETTINGS_FILE, SuiteSettings
 from hwmatrix.runtimes.source import PathPattern, Request, Source, Target
 
@@ -116,15 +118,20 @@ def _request(tool: BuildTool, module: Module) -> Request:
             raise CellError(
                 "`java_build` decides the whole class path; take out `jars` and `maven` beside it"
             )
+        dependencies = ClassPath()
         for entry in (*jars, *map(ClassPathEntry, others)):
             jar, sha256 = entry.path, hashes[entry.path]
             require_unchanged(jar, sha256, add_jar(build, jar, groups[jar]))
             if jar in own:
                 path = relative_path(tool.folder, jar)
+                dependencies.require_visible(jar, path, ALL_CODE)
                 name = path if jar.name in build.manifest.packages else jar.name
                 build.record(name, "local", sha256, jar.name, path)
                 build.manifest.local.append(name)
+            elif is_damaged(jar):
+                raise CellError(f"{jar} is damaged; delete it, and {tool.title} will download it again")
             else:
+                dependencies.add(jar, jar.name)
                 name = entry.package or f"{_OTHER_JARS}:{jar.name}"
                 build.record(name, entry.version or "unknown", sha256, jar.name)
             if jar in others:
@@ -153,9 +160,7 @@ def _settings(module: Module, in_cell: Callable[[str], str]) -> SuiteSettings:
     folders = class_path_folders(module)
     others = [path for path in folders if path not in module.test_classes]
     with_classes = [path for path in others if any(path.rglob("*.class"))]
-    jars = [each.path for each in class_path_jars(module)]
     return SuiteSettings(
-        jar=in_cell(str(module.jar)) if module.jar in jars else None,
         test_classes=[place(path) for path in folders if path in module.test_classes],
         folders_before_jars=[place(path) for path in others if path not in with_classes],
         folders_after_jars=list(map(place, with_classes)),
