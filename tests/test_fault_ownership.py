@@ -1,7 +1,7 @@
 """A known entry excuses a fault only in the tests that it names."""
 
 import pytest
-from support import compile_c, run, write_project
+from support import compile_c, run, shell, write_project
 from test_pytest_suites import OK, SEGV, suite, with_plugins
 
 pytestmark = pytest.mark.engine
@@ -99,3 +99,27 @@ def test_a_crashed_test_is_diagnosed_from_its_own_fault(outcome):
 def test_a_fault_that_a_child_catches_names_its_test_and_can_be_allowed(outcome):
     assert "It happened in tests/test_it.py::test_it" in outcome.cell("caught")["reason"]
     assert outcome.cell("caught-and-allowed")["verdict"] == "pass"
+
+
+JAVA = """
+    public class Crash {
+        public static void main(String[] words) throws Exception {
+            java.lang.reflect.Field field = sun.misc.Unsafe.class.getDeclaredField("theUnsafe");
+            field.setAccessible(true);
+            ((sun.misc.Unsafe) field.get(null)).putAddress(0, 0);
+        }
+    }
+"""
+
+
+def test_a_jvm_that_exits_after_its_crash_file_has_one_fault(tmp_path):
+    command = "java -XX:-CreateCoredumpOnCrash Crash.java"
+    keys = {"frameworks": "jvm", "files": {"Crash.java": JAVA}}
+    scenarios = {
+        # Only the crash file names the library, so a second fault would be left over.
+        "known": shell(f"exec {command}", known=SEGV | {"exit_code": 1, "library": "libjvm"}, **keys),
+        "by-exit-code": shell(f"exec {command}", known={"exit_code": [1, 139], "output": "fatal"}, **keys),
+        "allowed": shell(f"{command}; true", allow_child_signals="SIGSEGV", **keys),
+    }
+    outcome = run(write_project(tmp_path, scenarios, framework="jvm", jdk=21), "sandbox")
+    assert [outcome.cell(name)["verdict"] for name in scenarios] == ["known", "fail", "pass"], outcome
