@@ -79,6 +79,15 @@ class Elf:
     def _tag(self, name: str) -> int:
         return next((int(tag["d_val"]) for tag in self._tags if tag["d_tag"] == name), 0)
 
+    def offsets_of_tag(self, name: str) -> list[int]:
+        """List where in the file the entries of the dynamic section with this tag begin."""
+        return [
+            segment["p_offset"] + number * self._file.structs.Elf_Dyn.sizeof()
+            for segment in self._file.iter_segments("PT_DYNAMIC")
+            for number, tag in enumerate(segment.iter_tags())
+            if tag["d_tag"] == name
+        ]
+
     @property
     def needed(self) -> list[str]:
         return [tag.needed for tag in self._tags if tag["d_tag"] == "DT_NEEDED"]

@@ -15,6 +15,7 @@ from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
 from hwmatrix.layers.paths import HOME, REPORT, WORKING_FOLDER
 from hwmatrix.layers.root_paths import inside
+from hwmatrix.runtimes.private_libraries import private_name
 from hwmatrix.runtimes.runtime import Runtime
 
 _OTHER_USERS = "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
@@ -33,6 +34,9 @@ def lay_out_files(
     quirk, writable = stack.quirk, ("/cell", *paths.TEMPORARY_FOLDERS)
     for folder in (*writable, WORKING_FOLDER, HOME, REPORT):
         on_host(scratch, folder).mkdir(parents=True)
+    for name, library in _replacing_the_runtimes(stack).items():
+        on_host(scratch, paths.OWN_LIBRARIES).mkdir(exist_ok=True)
+        on_host(scratch, f"{paths.OWN_LIBRARIES}/{name}").symlink_to(library)
     if scenario:
         _copy_scenario(scenario, scratch)
     if scenario and scenario.layout:
@@ -86,10 +90,7 @@ def environment(stack: LayerStack, own: Mapping[str, str]) -> dict[str, str]:
         "USER": "cell",
     }
     env |= stack.runtime.environment(stack.root.runtime, stack.layers)
-    libraries = [paths.CUDA] if paths.CUDA in stack.mounted else []
-    libraries += [folder for layer in stack.layers for folder in layer.manifest.library_path]
-    if stack.quirk.restricts_folders:  # A library that is found ready would never be unpacked.
-        libraries = [folder for folder in libraries if folder not in stack.runtime.unpacked_ahead]
+    libraries = _library_path(stack) + ([paths.OWN_LIBRARIES] if _replacing_the_runtimes(stack) else [])
     if libraries:
         env["LD_LIBRARY_PATH"] = ":".join(libraries)
     if programs := [folder for layer in stack.layers for folder in layer.manifest.program_path]:
@@ -97,6 +98,29 @@ def environment(stack: LayerStack, own: Mapping[str, str]) -> dict[str, str]:
     env |= {name: value for layer in stack.mounted.values() for name, value in layer.manifest.env.items()}
     image = stack.root.system.manifest.env
     return _overlay(_overlay(image, env), own)
+
+
+def _library_path(stack: LayerStack) -> list[str]:
+    folders = [paths.CUDA] if paths.CUDA in stack.mounted else []
+    folders += [folder for layer in stack.layers for folder in layer.manifest.library_path]
+    if stack.quirk.restricts_folders:  # A library that is found ready would never be unpacked.
+        return [folder for folder in folders if folder not in stack.runtime.unpacked_ahead]
+    return folders
+
+
+def _replacing_the_runtimes(stack: LayerStack) -> dict[str, str]:
+    """Map the runtime's private name of each library that the framework brings too, to the framework's.
+
+    On a real machine the runtime's own modules would take the one on LD_LIBRARY_PATH as well.
+    """
+    found: dict[str, str] = {}
+    for folder in _library_path(stack):
+        if folder.startswith(f"{paths.FRAMEWORK}/"):
+            on_the_host = stack.mounted[paths.FRAMEWORK].files / folder.removeprefix(f"{paths.FRAMEWORK}/")
+            for file in on_the_host.glob("lib*.so*"):
+                if (stack.root.runtime.files / "lib" / private_name(file.name)).exists():
+                    found.setdefault(private_name(file.name), f"{folder}/{file.name}")
+    return found
 
 
 def _overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:

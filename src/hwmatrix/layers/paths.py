@@ -10,6 +10,8 @@ HELPERS = "/opt/hwmatrix"
 WORKING_FOLDER = "/cell/scenario"
 SUITE_SUPPORT = "/cell/support"
 """A runtime may put files here that adapt its test runner to one suite."""
+OWN_LIBRARIES = "/cell/libraries"
+"""It has links through which a runtime uses the framework's libraries in place of its private ones."""
 HOME = "/cell/home"
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 MASK_TABLES = "/cell/mask"
