@@ -16,7 +16,6 @@ from hwmatrix.diagnose.logs.cause import cause_of_death
 from hwmatrix.diagnose.logs.crash import Crash
 from hwmatrix.isa.instruction import decode
 from hwmatrix.results import CellResult, Diagnosis
-from hwmatrix.runtimes.jvm.native_files import members_loaded_as
 from hwmatrix.runtimes.jvm.runtime import Jvm
 
 AVX2 = "vpbroadcastq %%xmm0, %%ymm0"
@@ -59,7 +58,7 @@ def unloaded(requires=(), contains=(), scanned=True):
         ([needs(rest=unloaded())], "Oldest CPU: not shown: none of its native files was loaded"),
         (
             [needs(rest=unloaded(), recorded=False)],
-            "Oldest CPU: not shown: it left no record of which native files were loaded",
+            "Oldest CPU: not shown: no cell passed, so none of its native files counts as loaded",
         ),
         (
             [needs(loaded=["b.so"]), needs(rest=unloaded(["avx2"]))],
@@ -110,31 +109,6 @@ def test_against_names_a_cause_that_is_not_the_cpu():
     assert ("GLIBC_2.23" in need, "Haswell" in need) == (True, False)
 
 
-@pytest.mark.parametrize(
-    ("mapped", "member"),
-    [
-        ("/tmp/libdb_java8812.so (deleted)", "libdb_java.so_linux_amd64"),
-        ("/tmp/tool-1.2-libfast_avx2.so", "libfast_avx2.so"),
-        ("/cell/home/.cache/libfast.so", "libfast.so"),
-        ("/cell/scenario/libraries/libtwin.so", "plain/libtwin.so"),
-        ("/tmp/libtwin.so", None),
-        ("/opt/cuda/libfast.so", None),
-        ("/opt/framework/local-0/libfast-1.0.jar", None),
-        ("", None),
-    ],
-)
-def test_a_file_that_a_jvm_loaded_stands_for_one_member_at_most(mapped, member):
-    names = (
-        "libdb_java.so_linux_amd64",
-        "libfast.so",
-        "libfast_avx2.so",
-        "avx2/libtwin.so",
-        "plain/libtwin.so",
-    )
-    found = members_loaded_as(mapped, [f"a.jar!/{name}" for name in names])
-    assert found == ([f"a.jar!/{member}"] if member else [])
-
-
 def lazy_wheel(folder, name="lazy", start=""):
     return make_wheel(
         folder, name, {f"{name}/__init__.py": start, f"{name}/libcore.so": library(folder, AVX2)}
@@ -168,11 +142,41 @@ def test_a_gate_says_what_each_import_loaded_and_scans_the_rest(tmp_path):
 
 
 @pytest.mark.engine
-def test_code_from_run_counts_even_if_it_ends_with_exit(tmp_path):
-    code = "from __future__ import annotations\nimport lazy, sys\nlazy.load()\nsys.exit(0)"
+def test_code_from_run_counts_even_in_a_child_that_ends_abruptly(tmp_path):
+    code = "import lazy, os\nif not os.fork(): lazy.load()\nelse: os.wait()\nos._exit(0)"
     wheel = lazy_wheel(tmp_path, start=f"def load(): {LOADER}")
     (row,) = answer(tmp_path, "check", wheel, "--cpu", "Haswell", "--run", code)["rows"]
     assert (row["native_files"]["loaded"], row["native_files"]["not_loaded"]) == (["lazy/libcore.so"], [])
+
+
+@pytest.mark.engine
+def test_code_from_run_that_loads_none_of_the_native_files_is_no_pass(tmp_path):
+    lines = text(tmp_path, lazy_wheel(tmp_path), "--cpu", "host", "--run", "import lazy", code=3)
+    assert any("none of its native files was loaded" in line for line in lines)
+    lines = text(tmp_path, program(tmp_path), "--run", "true", code=3)
+    assert lines[1] == "Oldest CPU not shown: none of its native files was loaded"
+
+
+@pytest.mark.engine
+def test_a_library_of_a_dependency_does_not_stand_for_the_packages_own(tmp_path):
+    helper = shared("int used;", tmp_path / "libused.so")
+    other = compile_c(
+        "int main(void) { return 1 - 1; } int other;", tmp_path / "other", "-Wl,--no-as-needed", helper
+    )
+    files = (program(tmp_path), "--with", other, "--with", helper)
+    text(tmp_path, *files, "--cpu", "host", "--run", "other", code=3)
+
+
+@pytest.mark.engine
+def test_bisect_takes_no_pass_from_a_package_that_falls_back(tmp_path):
+    start = f"def load(): {LOADER}\nif 'avx' not in open('/proc/cpuinfo').read(): raise SystemExit('no AVX')"
+    wheel = make_wheel(
+        tmp_path, "lazy", {"lazy/__init__.py": start, "lazy/libcore.so": library(tmp_path, "nop")}
+    )
+    ends = ("--axis", "cpu", "--good", "SandyBridge", "--bad", "Westmere", "--engine", "sandbox")
+    outcome = hwmatrix("bisect", wheel, *ends, "--run", "import lazy", cwd=tmp_path)
+    assert (outcome.code, "without loading any of its native code" in outcome.stderr) == (3, True), outcome
+    assert hwmatrix("bisect", wheel, *ends, "--run", "import lazy; lazy.load()", cwd=tmp_path).code == 0
 
 
 @pytest.mark.engine
@@ -202,7 +206,6 @@ def program(folder, *flags):
         ([], ["--run", "tool | cat"], ["tool"]),
         pytest.param(["-static"], [], ["tool"], marks=pytest.mark.slow),
         pytest.param(["-static"], ["--run", "tool"], ["tool"], marks=pytest.mark.slow),
-        ([], ["--run", "true"], []),
     ],
 )
 def test_the_files_that_an_executable_loaded(tmp_path, flags, run, loaded):

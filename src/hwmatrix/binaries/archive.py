@@ -1,6 +1,8 @@
 """Walks a wheel or a jar, and the jars inside it, within fixed limits."""
 
+import hashlib
 import lzma
+import math
 import shutil
 import tempfile
 import zipfile
@@ -8,9 +10,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import IO
+from io import BufferedIOBase
+from typing import IO, cast
 
 from hwmatrix.binaries import class_file
+from hwmatrix.binaries.native_kinds import HEAD_BYTES
 from hwmatrix.errors import InputError
 
 MAX_UNPACKED = 4 << 30
@@ -50,6 +54,10 @@ class Member:
     def unpacked(self) -> AbstractContextManager[IO[bytes]]:
         return unpacked(self._archive, self._entry.filename)
 
+    def sha256(self) -> str:
+        with _reading(self.path), self._archive.open(self._entry) as stream:
+            return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
+
 
 @contextmanager
 def unpacked(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
@@ -61,15 +69,21 @@ def unpacked(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def members(stream: IO[bytes], name: str) -> Iterator[Member]:
+def is_archive(name: str, head: bytes) -> bool:
+    return head.startswith(ZIP_MAGIC) and name.endswith((".jar", ".war", ".whl"))
+
+
+def members(stream: IO[bytes], name: str, is_limited: bool = True) -> Iterator[Member]:
     """Yield the files in an archive and its nested ones. Each can be unpacked until the next is yielded."""
-    return _Walk(name, stream.seek(0, 2)).members(stream, "", 1)
+    most_bytes = min(MAX_UNPACKED, max(_RATIO_FROM, MAX_RATIO * stream.seek(0, 2)))
+    limits = (most_bytes, MAX_MEMBERS) if is_limited else (math.inf, math.inf)
+    return _Walk(name, *limits).members(stream, "", 1)
 
 
 class _Walk:
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, most_bytes: float, most_members: float) -> None:
         self._name = name
-        self._limit = min(MAX_UNPACKED, max(_RATIO_FROM, MAX_RATIO * size))
+        self._most_bytes, self._most_members = most_bytes, most_members
         self._unpacked = self._members = 0
 
     def members(self, stream: IO[bytes], prefix: str, depth: int) -> Iterator[Member]:
@@ -80,8 +94,8 @@ class _Walk:
         self._count(archive.infolist())
         for entry in archive.infolist():
             with _reading(self._name), archive.open(entry) as content:
-                member = Member(prefix + entry.filename, content.read(8), archive, entry)
-            if member.head.startswith(ZIP_MAGIC) and member.path.endswith((".jar", ".war", ".whl")):
+                member = Member(prefix + entry.filename, content.read(HEAD_BYTES), archive, entry)
+            if is_archive(member.path, member.head):
                 with member.unpacked() as nested:
                     yield from self.members(nested, f"{member.path}!/", depth + 1)
             else:
@@ -91,9 +105,9 @@ class _Walk:
         """Enforce the limits on the sizes that the archive declares. zipfile never reads beyond those."""
         self._unpacked += sum(entry.file_size for entry in entries)
         self._members += len(entries)
-        if self._members > MAX_MEMBERS:
+        if self._members > self._most_members:
             raise InputError(f"{self._name} holds more than the limit of {MAX_MEMBERS:,} files")
-        if self._unpacked > self._limit:
+        if self._unpacked > self._most_bytes:
             raise InputError(
                 f"{self._name} unpacks to {self._unpacked >> 20:,} MiB, past the limit of"
                 f" {MAX_UNPACKED >> 30} GiB or {MAX_RATIO} times its own size; scan its libraries one by one"

@@ -29,7 +29,7 @@ def run_to_the_end(
     engine: Engine,
     workspace: Workspace,
     job: Job,
-    is_known_limit: Callable[[Observation], bool] = lambda _: False,
+    is_known_limit: Callable[[Observation], bool],
 ) -> Recording:
     """Run a job, and go on with a suite after each crash, and after each limit that is a known failure.
 

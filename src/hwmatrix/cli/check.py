@@ -8,7 +8,7 @@ import click
 
 from hwmatrix.base.text import safe_for_terminal
 from hwmatrix.cli import options
-from hwmatrix.errors import InputError
+from hwmatrix.errors import HwmatrixError, InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 
@@ -178,4 +178,7 @@ def _needs(installation: "Installation", packages: Sequence["NamedPackage"], arc
         if not more and new.summary.native_files.not_loaded:
             verdict += " for what was run; `hwmatrix scan --against` compares the files that were not loaded"
         lines += ["", f"{new.summary.package} needs {verdict}."]
+    shows_nothing = any(each.oldest_cpu and each.native_files.none_ran for each in new.by_platform.values())
+    if installation.code and shows_nothing and not more:
+        return _Reply(data, lines, HwmatrixError.exit_code)
     return _Reply(data, lines, int(bool(more)))

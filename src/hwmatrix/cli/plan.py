@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 )
 def command(plan: "Plan", as_json: bool, shards_of: int | None) -> int:
     """List the cells. Needs no engine and no download."""
+    from hwmatrix.plan.unused import warnings_about
+
+    for warning in warnings_about(plan):
+        click.echo(warning, err=True)
     if shards_of:
         from hwmatrix.plan.shards import shard_names
 

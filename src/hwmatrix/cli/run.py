@@ -51,13 +51,14 @@ def command(
 ) -> int:
     """Run the cells and write the reports."""
     from hwmatrix.analysis.overview import Overview
+    from hwmatrix.plan.unused import warnings_about
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.github import publish_results
     from hwmatrix.reports.terminal.progress import show_progress
     from hwmatrix.reports.terminal.summary import print_summary
     from hwmatrix.runner.whole_run import RunOptions, plan_of_failed_cells, run_plan
 
-    console = make_console()
+    console, warnings = make_console(), warnings_about(plan)
     if failed and not (plan := plan_of_failed_cells(plan, out, allow_unavailable)).cells:
         console.print("The last run had no unexpected verdict among these cells")
         return 0
@@ -67,6 +68,8 @@ def command(
         )
     overview = Overview(results)
     print_summary(console, overview)
+    for warning in warnings:
+        console.print(terminal_text(warning, "yellow"))
     console.print(terminal_text(f"Reports are in {out}"))
     if not plan.selection.shard:  # The job that merges the shards publishes for all of them.
         publish_results(console, overview, out)

@@ -30,7 +30,9 @@ def _check_name(_context: click.Context, _option: click.Parameter, name: str | N
 @options.matrix_file
 @click.option("--profile", help="The profile whose every cell must have run. Default: the whole matrix.")
 @click.option("--baseline", metavar="RESULTS", type=_PATH, help="The results of the last release.")
-@click.option("--waivers", metavar="FILE", type=_PATH, help="Unexpected verdicts that may ship.")
+@click.option(
+    "--waivers", metavar="FILE", type=_PATH, help="Unexpected verdicts and untested files that may ship."
+)
 @click.option(
     "--artifact",
     "artifacts",
@@ -67,6 +69,7 @@ def command(
     from hwmatrix.config.project import load_project
     from hwmatrix.reports.files import writing_to
     from hwmatrix.reports.names import SIGNOFF_SUMMARY
+    from hwmatrix.reports.releases import keep_go
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.github import problem_notes, publish
     from hwmatrix.reports.withdrawal import own_paths, remove_signoff
@@ -93,10 +96,13 @@ def command(
     )
     with writing_to(out):
         write_signoff(signoff, out)
+        kept = keep_go(out)
 
     console = make_console()
     print_signoff(console, signoff)
     console.print(terminal_text(f"The sign-off is in {out / 'signoff.html'}"))
+    if kept:
+        console.print(terminal_text(f"A copy that later runs leave alone is in {kept}"))
     publish(
         console,
         problem_notes(signoff.reasons),

@@ -94,7 +94,7 @@ class _Walk:
             return  # A link that leads back up would never end.
         holds_reports = _holds_reports(folder)
         for path in sorted(folder.iterdir()):
-            if holds_reports and (path.name == "cells" or _REPORT_FILE.fullmatch(path.name)):
+            if holds_reports and (path.name in ("cells", "signoffs") or _REPORT_FILE.fullmatch(path.name)):
                 continue
             if not os.access(path, os.R_OK) or self._is_left_out(path):
                 continue

@@ -67,13 +67,18 @@ class Expansion:
 
     def combinations(self, scenario: Scenario) -> Iterator[list[Combination]]:
         """Yield the combinations that a scenario accepts, by framework version. Each has a `scenario` key."""
-        exclude = Narrowing(exclude=self._project.matrix.matrix.exclude)
         for framework in filter(scenario.tests, self._project.frameworks):
-            found = list(filter(exclude.keeps, self._multiply(scenario, self._product.get(framework))))
-            if included := [blocks[framework] for blocks in self._included if framework in blocks]:
-                found += (each for block in included for each in self._multiply(scenario, block))
-                found = list({tuple(each.values()): each for each in found}.values())
+            found = self.listed(scenario, framework)
+            if any(framework in blocks for blocks in self._included):
+                found = iter({tuple(each.values()): each for each in found}.values())
             yield list(filter(scenario.spec.keeps, found))
+
+    def listed(self, scenario: Scenario, framework: str) -> Iterator[Combination]:
+        """Yield what the matrix lists for a framework version, before the scenario narrows it."""
+        exclude = Narrowing(exclude=self._project.matrix.matrix.exclude)
+        yield from filter(exclude.keeps, self._multiply(scenario, self._product.get(framework)))
+        for blocks in self._included:
+            yield from self._multiply(scenario, blocks.get(framework))
 
     def values(self, axis: str) -> list[str]:
         """List every value that the matrix mentions on an axis, in the order written."""

@@ -10,6 +10,7 @@ SUMMARY = "summary.md"
 REPORT_FILES: tuple[str, ...] = ("results.json", "junit.xml", "index.html", SUMMARY)
 SIGNOFF_SUMMARY = "signoff.md"
 SIGNOFF_FILES: tuple[str, ...] = ("signoff.json", "signoff.html", SIGNOFF_SUMMARY, "support.md")
+KEPT_SIGNOFFS = "signoffs"
 
 
 def cell_folder(out: Path, cell_id: str) -> Path | None:

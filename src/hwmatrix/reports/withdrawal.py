@@ -12,7 +12,8 @@ from pathlib import Path
 from hwmatrix.analysis.loading import WITHDRAWN_SUFFIX, read_earlier_results
 from hwmatrix.base.files import remove_tree
 from hwmatrix.errors import InputError
-from hwmatrix.reports.names import REPORT_FILES, SIGNOFF_FILES, cell_folder
+from hwmatrix.reports.names import KEPT_SIGNOFFS, REPORT_FILES, SIGNOFF_FILES, cell_folder
+from hwmatrix.reports.releases import keep_go
 from hwmatrix.results import CellResult, Results
 
 _SIGNATURES = {REPORT_FILES: rb'"matrix_hash"\s*:', SIGNOFF_FILES: rb'"decision"\s*:\s*"(NO-)?GO"'}
@@ -21,11 +22,12 @@ _SIGNATURES = {REPORT_FILES: rb'"matrix_hash"\s*:', SIGNOFF_FILES: rb'"decision"
 
 def own_paths(out: Path) -> list[Path]:
     """List every file and folder that hwmatrix may write in a reports folder."""
-    return [out / name for name in (*REPORT_FILES, *SIGNOFF_FILES, "cells")]
+    return [out / name for name in (*REPORT_FILES, *SIGNOFF_FILES, "cells", KEPT_SIGNOFFS)]
 
 
 def withdraw_reports(out: Path) -> None:
     """Rename the earlier reports and their sign-off, so that no person or program takes them as current."""
+    _keep_every_go(out)
     for names in _SIGNATURES:
         for path in _own_files(out, names):
             with suppress(FileNotFoundError):  # Another pytest-xdist worker was quicker.
@@ -33,7 +35,8 @@ def withdraw_reports(out: Path) -> None:
 
 
 def remove_signoff(out: Path) -> None:
-    """Delete the sign-off in a reports folder."""
+    """Delete the sign-off in a reports folder. A GO remains among the kept ones."""
+    _keep_every_go(out)
     for path in _own_files(out, SIGNOFF_FILES):
         path.unlink(missing_ok=True)
 
@@ -60,6 +63,11 @@ def earlier_results(out: Path) -> Results | None:
         return read_earlier_results(out)
     except InputError:
         return None
+
+
+def _keep_every_go(out: Path) -> None:
+    for suffix in ("", WITHDRAWN_SUFFIX):
+        keep_go(out, suffix)
 
 
 def _own_files(out: Path, names: tuple[str, ...]) -> list[Path]:

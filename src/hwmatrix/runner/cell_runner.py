@@ -11,6 +11,7 @@ from hwmatrix.base.files import remove_tree
 from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import proof
+from hwmatrix.cell.loaded import add_loaded_files
 from hwmatrix.cell.questions import run_in_system
 from hwmatrix.cell.restarts import run_to_the_end
 from hwmatrix.cell.setup import reproducer_command, scenario_environment
@@ -34,7 +35,8 @@ from hwmatrix.runner.fallback import replay_with_fallback
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
-from hwmatrix.verdict.judge import judge_attempt, judge_cell
+from hwmatrix.verdict.evidence import Evidence
+from hwmatrix.verdict.judge import Attempt, is_known_limit, judge_attempt, judge_cell
 from hwmatrix.verdict.key_lines import add_excerpt
 from hwmatrix.verdict.matching import Output
 
@@ -91,7 +93,7 @@ class CellRunner:
         """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
         result = self._run_or_reuse(cell, folder)
         too_rich = self.project.cpu_files.why_a_pass_proves_nothing(cell.axes["cpu"])
-        if too_rich and result.verdict in WORKED:
+        if too_rich and result.verdict in (*WORKED, Verdict.KNOWN):
             result.verdict, result.reason = Verdict.UNAVAILABLE, too_rich
         return result
 
@@ -148,11 +150,13 @@ class CellRunner:
         result.mask, result.mask_reason, result.resolved = stack.mask.name, stack.mask_reason, stack.packages
         software = self.prove_software(cell, stack)
         job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
-        attempts, observations, leak = [], [], None
+        goes_on = partial(is_known_limit, spec=spec, known=known)
+        attempts: list[Attempt] = []
+        observations, leak = [], None
         for repeat in range(1, spec.repeat + 1):
             watched = dataclasses.replace(job, watch=Watcher(cell.id, folder, self.layers.progress).watching)
             try:
-                recording = run_to_the_end(self.engine, self.workspace, watched)
+                recording = run_to_the_end(self.engine, self.workspace, watched, goes_on)
             finally:
                 (folder / LIVE_LOG).unlink(missing_ok=True)
             observation = recording.observation
@@ -161,13 +165,19 @@ class CellRunner:
             add_excerpt(result, observation, spec)
             result.proof = proof.prove_launch(job, recording.probe) | software
             leak = leak or recording.leak or proof.known_leak(stack.mask, job.cpu, recording.probe)
-            if recording.trouble:
+            if recording.trouble:  # What had failed by then must outlast a second run under QEMU.
+                result.repeats = [attempt.verdict for attempt in attempts]
+                result.tests = [
+                    test for test in Evidence(observation, spec).tests if test.outcome == "failed"
+                ]
                 raise CellError(recording.trouble)
             attempts.append(judge_attempt(observation, spec, known, self._comparison(cell)))
             observations.append(
                 dataclasses.replace(observation, output=result.output, crash_files={}, starts=())
             )
 
+        seen = (file for observation in observations for file in observation.loaded)
+        add_loaded_files(result, seen, self.layers, stack, cell.scenario)
         verdict, reason, shown = judge_cell(attempts, known)
         if verdict in WORKED and leak:
             raise UnavailableError(leak)

@@ -111,8 +111,6 @@ class Reported(NamedTuple):
 
 
 REPLAY_ENDED = "the replay reached its end"
-LOADED = "hwmatrix: loaded "
-"""A `Program` that passes prints this before the path of each file that it loaded, and once alone."""
 
 
 class PackageSupport(ABC):
@@ -197,10 +195,6 @@ class PackageSupport(ABC):
     def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
         """Yield the name and the content of each of the package's ELF files. Each is open until the next."""
         return iter(())
-
-    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
-        """Pick, from the names that `native_files` gave, those that a path in a program's record proves."""
-        return []
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported | None:
         """Read packages and versions from a crash report. `given` replace those of the same name."""

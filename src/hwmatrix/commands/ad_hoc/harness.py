@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -72,8 +72,6 @@ class CellTemplate:
     runtime: Runtime
     axes: Mapping[str, str]
     """The framework, and whatever else differs from the defaults."""
-    _folders: dict[str, Path] = field(default_factory=dict, compare=False)
-    """The folder of each cell that has run, by its id. Copies of a template share it."""
 
     @property
     def runner(self) -> CellRunner:
@@ -92,13 +90,8 @@ class CellTemplate:
     def run(self, machine: Mapping[str, str], described: DescribedCpu | None = None) -> CellResult:
         folder = self.harness.temporary_folder()
         result = run_as_provided(self.runner, self.cell(machine, described), folder)
-        self._folders[result.id] = folder
         self.harness.layers.progress.finished(result)
         return result
-
-    def output_of(self, result: CellResult) -> str:
-        """Return what a cell that ran once has printed. The result itself holds only an excerpt."""
-        return (self._folders[result.id] / "output.log").read_text(encoding="utf-8")
 
     def run_all(self, machines: Sequence[Mapping[str, str]]) -> list[CellResult]:
         return self.harness.in_parallel(self.run, machines)

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from hwmatrix.commands.ad_hoc.cpu_features import removable_groups, without
 from hwmatrix.commands.ad_hoc.harness import passed, ran
+from hwmatrix.commands.ad_hoc.own_code import own_native_code
 from hwmatrix.commands.bisect.search import Outcome, search
 from hwmatrix.commands.bisect.target import Target
 from hwmatrix.commands.bisect.values import machine_values
@@ -94,6 +95,13 @@ class Bisector:
         self._cells[value] = result = template.run(machine)
         if not ran(result):
             raise CellError(result.reason)
+        # On some machines a package may rightly fall back, if it uses its native code on another.
+        same = [each for each in self._cells.values() if each.axes["framework"] == result.axes["framework"]]
+        if passed(result) and (code := own_native_code(same, self._target.name)).none_ran:
+            raise CellError(
+                f"it passes without loading any of its native code, such as {code.not_loaded[0]};"
+                " give a real call with --run, or in the scenario"
+            )
         return result
 
     def _run_end(self, value: str) -> CellResult:

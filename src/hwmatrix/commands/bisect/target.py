@@ -18,6 +18,10 @@ from hwmatrix.runtimes.package import NamedPackage, Platform
 
 
 class Target(Protocol):
+    @property
+    def name(self) -> str:
+        """The name of the package."""
+
     def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
         """Prepare a version for a machine. With no version, take the one that the user named."""
 
@@ -30,6 +34,10 @@ class PackageTarget:
     harness: Harness
     package: NamedPackage
     code: str | None
+
+    @property
+    def name(self) -> str:
+        return self.package.name
 
     def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
         package = self.package.support.at_version(self.package, version) if version else self.package
@@ -50,6 +58,10 @@ class ScenarioTarget:
     axes: Mapping[str, str]
     """The axes of the scenario's first cell with this framework."""
 
+    @property
+    def name(self) -> str:
+        return parse_framework(self.axes["framework"]).name
+
     def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
         framework = self._framework(version)
         try:
@@ -62,15 +74,12 @@ class ScenarioTarget:
         return CellTemplate(self.harness, self.project, replace(self.scenario, spec=spec), runtime, axes)
 
     def _framework(self, version: str | None) -> str:
-        return (
-            f"{parse_framework(self.axes['framework']).name}@{version}" if version else self.axes["framework"]
-        )
+        return f"{self.name}@{version}" if version else self.axes["framework"]
 
     def versions(self, known: str) -> set[str]:
         """List the published versions of the first package in the recipe that has `{version}` in it."""
-        name = parse_framework(self.axes["framework"]).name
-        listed = {v for n, v in map(parse_framework, self.project.frameworks) if n == name and v}
-        for recipe in self.project.matrix.frameworks[name]:
+        listed = {v for n, v in map(parse_framework, self.project.frameworks) if n == self.name and v}
+        for recipe in self.project.matrix.frameworks[self.name]:
             for entry in (e for source in recipe.sources if source.selects_runtime for e in source.entries()):
                 if recipe.serves(known) and "{version}" in entry and entry not in recipe.local_patterns:
                     package = parse_package(entry.replace("{version}", known))

@@ -11,7 +11,7 @@ _FILES_LISTED = 5
 
 
 def how_many_loaded(native: NativeFiles) -> str:
-    """Say, for example, "2 of 19". It is "? of 19" if no cell left a record."""
+    """Say, for example, "2 of 19". It is "? of 19" if no cell passed."""
     return f"{len(native.loaded) if native.recorded else '?'} of {native.total}" if native.total else "-"
 
 
@@ -20,7 +20,7 @@ def why_none_ran(native: NativeFiles) -> str:
         return f"its native files are only for {', '.join(native.only_for)}"
     if native.recorded:
         return "none of its native files was loaded"
-    return "it left no record of which native files were loaded"
+    return "no cell passed, so none of its native files counts as loaded"
 
 
 def required_beyond(native: NativeFiles, cpu: str) -> list[str]:
@@ -28,8 +28,13 @@ def required_beyond(native: NativeFiles, cpu: str) -> list[str]:
     return _lacking(cpu, [feature for file in native.not_loaded for feature in file.requires])
 
 
-def why_a_pass_shows_too_little(native: NativeFiles, cpu: str) -> str | None:
-    """Say why the files that were not loaded may fail on a CPU on which the package passed, if they may."""
+def why_a_pass_shows_too_little(native: NativeFiles, cpu: str, import_only: bool = True) -> str | None:
+    """Say why the files that were not loaded may fail on a CPU on which the package passed, if they may.
+
+    With `--run`, the user has chosen what a pass must cover, as long as that is some of the native code.
+    """
+    if not import_only:
+        return f"it passes, but {why_none_ran(native)}" if native.none_ran else None
     for file in native.not_loaded:
         if features := " ".join(_lacking(cpu, file.requires)):
             return f"it passes, but {file.path} was not loaded, and its load-time code needs {features}"

@@ -94,7 +94,7 @@ def run_gate(
 def judge_row(
     candidate: Candidate, cells: Sequence[CellResult], machines: Sequence[Machine], import_only: bool
 ) -> Row:
-    """Judge one candidate from its cells. With `--run`, the user has chosen what a pass must cover."""
+    """Judge one candidate from its cells."""
     arch = candidate.arch
     row = Row(package=candidate.name, arch=arch and arch.name, outcome=Outcome.NOT_TRIED, cells=list(cells))
     own = [machine for machine in machines if arch in (machine.arch, None)]
@@ -111,7 +111,7 @@ def judge_row(
 
     def judge(cell: CellResult, machine: Machine | None = None) -> Answer:
         answer = _judge_cell(cell, machine)
-        doubt = why_a_pass_shows_too_little(row.native_files, cell.axes["cpu"]) if import_only else None
+        doubt = why_a_pass_shows_too_little(row.native_files, cell.axes["cpu"], import_only)
         if answer.outcome is Outcome.PASS and doubt:
             return Answer(outcome=Outcome.NOT_TRIED, reason=f"{doubt}; give a real call with --run")
         return answer

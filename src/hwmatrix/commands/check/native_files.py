@@ -13,11 +13,11 @@ from hwmatrix.binaries import elf
 from hwmatrix.binaries.cpu_variants import is_cpu_variant
 from hwmatrix.commands.ad_hoc.cpu_features import oldest_first
 from hwmatrix.commands.ad_hoc.harness import passed
+from hwmatrix.commands.ad_hoc.own_code import own_native_code
 from hwmatrix.commands.ad_hoc.packages import PreparedPackage
 from hwmatrix.commands.scan.library import Library, read_headers, read_library, version_key
 from hwmatrix.commands.scan.needs import needs_of, newest
 from hwmatrix.results import CellResult
-from hwmatrix.runtimes.package import LOADED
 
 MAX_SCANNED_CODE = 64 << 20
 """How many bytes of machine code are scanned for one package. Decoding takes about a second for 3 MiB."""
@@ -38,9 +38,11 @@ class NativeFiles(BaseModel):
     """How much of a package's native code was exercised, and what that code needs of the system."""
 
     recorded: bool = False
-    """Whether a passing cell recorded what it had loaded."""
+    """Whether any cell passed. What the others loaded does not count."""
     loaded: list[str] = []
     not_loaded: list[UnloadedFile] = []
+    own_code_ran: bool = True
+    """It is False if what was loaded belongs to its dependencies, and none of its own native files."""
     only_for: list[str] = []
     """The platforms that it has native files for, if it has none for the cell's."""
     glibc: str | None = None
@@ -55,7 +57,7 @@ class NativeFiles(BaseModel):
     @property
     def none_ran(self) -> bool:
         """Whether there is native code, and nothing shows that any of it was loaded."""
-        return bool(self.not_loaded or self.only_for) and not self.loaded
+        return not self.own_code_ran or (bool(self.not_loaded or self.only_for) and not self.loaded)
 
     @property
     def floor(self) -> list[str]:
@@ -68,6 +70,7 @@ class NativeFiles(BaseModel):
         """Join the findings for the files of a release."""
         joined = cls(
             recorded=all(part.recorded for part in parts),
+            own_code_ran=all(part.own_code_ran for part in parts),
             loaded=list(dict.fromkeys(path for part in parts for path in part.loaded)),
             only_for=sorted({platform for part in parts for platform in part.only_for}),
             glibc=newest(part.glibc for part in parts),
@@ -90,16 +93,13 @@ def survey(prepared: PreparedPackage, cells: Sequence[CellResult]) -> NativeFile
     """Hold the package's files against what the passing cells loaded. If none passed, scan no code."""
     files, other_platforms = _read_files(prepared)
     passing = list(filter(passed, cells))
-    record = [path for cell in passing for path in _record_in(prepared.template.output_of(cell))]
-    support = prepared.installed.package.support
-    hashes = {
-        files[path].sha256 for mapped in set(record) for path in support.files_loaded_as(mapped, list(files))
-    }
+    hashes = {file.sha256 for cell in passing for file in cell.loaded or () if file.package}
     # A wheel cannot hold links, so libfoo.so and libfoo.so.1 are often two copies of one library.
     rest = {path: file for path, file in files.items() if file.sha256 not in hashes}
     scanned = _scan(prepared, rest) if passing else {}
     found = NativeFiles(
-        recorded=bool(record),
+        recorded=bool(passing),
+        own_code_ran=not (hashes and own_native_code(passing, prepared.installed.package.name).none_ran),
         only_for=[] if files else other_platforms,
         loaded=[path for path in files if path not in rest],
         not_loaded=[_unloaded(path, scanned.get(file.sha256), files) for path, file in rest.items()],
@@ -109,10 +109,6 @@ def survey(prepared: PreparedPackage, cells: Sequence[CellResult]) -> NativeFile
         found.glibc, found.glibcxx = needs.glibc, needs.glibcxx
         found.floor_set_by = {name: _first_to_need(name, libraries) for name in found.floor}
     return found
-
-
-def _record_in(output: str) -> list[str]:
-    return [line.removeprefix(LOADED) for line in output.split("\n") if line.startswith(LOADED)]
 
 
 def _hash(stream: IO[bytes]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from hwmatrix.analysis.inputs import local_file_digests, local_files
+from hwmatrix.analysis.native_code import NativeCode, native_code
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.text import count
@@ -33,6 +34,9 @@ class Artifact(BaseModel):
     """The cells that ran it afresh, to a verdict on the software."""
     counts: dict[str, int] = {}
     """The number of those cells with each verdict."""
+    loaded: list[str] | None = None
+    """Its native files that those cells loaded. It is None if none of them has a record of that."""
+    not_loaded: list[str] = []
 
     @property
     def name(self) -> str:
@@ -42,6 +46,8 @@ class Artifact(BaseModel):
     def status(self) -> str:
         verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
         ran = f"Ran in {count(len(self.cells), 'cell')}: {verdicts}." if self.cells else "No cell tested it."
+        if self.loaded is not None and (total := len(self.loaded) + len(self.not_loaded)):
+            ran += f" They loaded {len(self.loaded):,} of its {count(total, 'native file')}."
         if self.given:
             return f"{ran} Given with --artifact."
         return f"{ran} {'These bytes are' if self.present else 'These bytes are not'} in the checkout."
@@ -84,7 +90,11 @@ class Inventory:
         for path, sha256 in sorted(self._seen()):
             if path not in self._installed and self._cells_of(PurePosixPath(path).name, sha256):
                 self._installed[path].add(sha256)
+        self.native_code = self._native_code_of_folders()
+        """What was loaded of each artifact, and of each folder of the user's `files`, by name."""
         self.artifacts = self._list_artifacts()
+        for artifact in self.artifacts:
+            self._add_native_code(artifact)
 
     def changes(self) -> Iterator[str]:
         """Describe each way in which a run would now install other files than the cells had."""
@@ -107,8 +117,8 @@ class Inventory:
             if each.cells and not each.present and each.path not in self._here
         ]
 
-    def refused(self) -> Iterator[str]:
-        """Describe each file given with --artifact that no cell tested."""
+    def refused(self) -> Iterator[tuple[Path, str, bool]]:
+        """Yield each file of --artifact that no cell tested, why, and whether another build of it ran."""
         for path, sha256 in self._given.items():
             if self._cells_of(path.name, sha256):
                 continue
@@ -119,7 +129,23 @@ class Inventory:
                 line += f"; the cells ran another build of it, {join_words(builds)}"
             elif names:
                 line += f"; the cells ran these bytes as {join_words(names)}, which installs elsewhere"
-            yield line
+            yield path, line, bool(builds)
+
+    def _add_native_code(self, artifact: Artifact) -> None:
+        cells = [cell for cell in self._cells_of(artifact.file, artifact.sha256) if cell.loaded is not None]
+        if cells:
+            code = native_code(cells, lambda _, package: package.sha256 == artifact.sha256)
+            artifact.loaded, artifact.not_loaded = self.native_code[artifact.name] = code
+
+    def _native_code_of_folders(self) -> dict[str, NativeCode]:
+        cells = [cell for cell in self._results.cells if cell.verdict in OBSERVED and not cell.cached]
+        packages = ((name, each) for cell in cells for name, each in cell.resolved.items())
+        folders = {name for name, each in packages if each.version == "local" and not each.file}
+
+        def of_folder(folder: str) -> NativeCode:
+            return native_code(cells, lambda name, _: name == folder)
+
+        return {folder.removeprefix("./"): of_folder(folder) for folder in sorted(folders)}
 
     def _seen(self) -> set[tuple[str, str]]:
         """List each path and digest that a run, a cell or this checkout had."""

@@ -10,7 +10,7 @@ from hwmatrix.analysis.overview import tally
 from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, flags, join_words
 from hwmatrix.base.text import count
-from hwmatrix.commands.signoff.artifacts import Inventory, untested_files
+from hwmatrix.commands.signoff.artifacts import Inventory
 from hwmatrix.commands.signoff.build_doubts import build_doubts
 from hwmatrix.commands.signoff.coverage import untested_cells
 from hwmatrix.commands.signoff.record import Baseline, KnownIssue, Signoff, WaiverUse
@@ -24,9 +24,11 @@ from hwmatrix.commands.signoff.release import (
 )
 from hwmatrix.commands.signoff.skipped_tests import skipped_test_notes
 from hwmatrix.commands.signoff.support import support_table
+from hwmatrix.commands.signoff.unproven import Gap, describe_gaps, find_gaps
 from hwmatrix.commands.signoff.waivers import BLOCKING, Waiver
 from hwmatrix.config.project import Project
 from hwmatrix.plan.planner import matrix_hash, select_cells
+from hwmatrix.plan.unused import describe_unused, unused_frameworks
 from hwmatrix.results import CellResult, PlannedCell, Results, Selection, Verdict
 
 _MEANINGS = {
@@ -47,25 +49,30 @@ def decide(
     now: datetime,
 ) -> Signoff:
     """Decide on a release. `now` is in UTC. An unexpected verdict counts even outside the profile."""
-    plan = [cell.planned() for cell in select_cells(project, Selection(profile=release.profile))]
-    uses = [_use(waiver, results.cells, now.date()) for waiver in waivers]
+    cells = select_cells(project, Selection(profile=release.profile))
+    plan = [cell.planned() for cell in cells]
+    inventory, tested = Inventory(project, results, release.artifacts), what_was_tested(results)
+    gaps = list(find_gaps(inventory))
+    uses = [_use(waiver, results.cells, gaps, now.date()) for waiver in waivers]
     in_force = [waiver for waiver, use in zip(waivers, uses, strict=True) if use.status == "used"]
     waived = {name for use in uses for name in use.cells}
-    inventory, tested = Inventory(project, results, release.artifacts), what_was_tested(results)
+    open_gaps = [gap for gap in gaps if not any(_waives(waiver, gap) for waiver in in_force)]
     changes, not_here = changed_inputs(project, results)
     findings: list[Finding] = [
         *_unexpected_verdicts([cell for cell in results.cells if cell.id not in waived]),
         *missing_cells(results, plan, _narrowing(results, release.profile)),
         *untested_cells(plan, results, in_force, baseline),
+        *_unused(unused_frameworks(project, release.profile, cells)),
         *_stored(results, plan),
         *inconsistencies(results),
         *_other_matrix(project, results),
         *check_commit(release.checkout, results),
         *check_inputs([*inventory.changes(), *changes], [*inventory.not_here(), *not_here], results),
-        *_check_artifacts(inventory),
+        *describe_gaps(open_gaps, inventory, results),
         *build_doubts(project, release.checkout, inventory.artifacts),
         *skipped_test_notes(results, baseline),
         *check_age(release.max_age_days, results, now),
+        *results.notes,
         *_notes(uses, tested),
     ]
     reasons = [finding for finding in findings if isinstance(finding, Problem)]
@@ -94,16 +101,22 @@ def decide(
     )
 
 
-def _use(waiver: Waiver, cells: Sequence[CellResult], today: date) -> WaiverUse:
+def _waives(waiver: Waiver, gap: Gap) -> bool:
+    return gap.can_be_waived and waiver.covers_file(gap.name)
+
+
+def _use(waiver: Waiver, cells: Sequence[CellResult], gaps: Sequence[Gap], today: date) -> WaiverUse:
     expired = waiver.expires < today
     covered = [] if expired else [cell.id for cell in cells if waiver.covers(cell)]
+    files = [] if expired else [gap.name for gap in gaps if _waives(waiver, gap)]
     return WaiverUse(
-        status="expired" if expired else "used" if covered else "unused",
+        status="expired" if expired else "used" if covered or files else "unused",
         when=waiver.selection,
         reason=waiver.reason,
         owner=waiver.owner,
         expires=waiver.expires,
         cells=covered,
+        artifacts=files,
     )
 
 
@@ -142,15 +155,10 @@ def _other_matrix(project: Project, results: Results) -> Iterator[Problem]:
         )
 
 
-def _check_artifacts(inventory: Inventory) -> Iterator[Finding]:
-    if refused := list(inventory.refused()):
-        summary = (
-            f"No cell tested {count(len(refused), 'file')} given with --artifact."
-            " Ship the files that were tested, or run the matrix on these."
-        )
-        yield Problem(kind="artifact", summary=summary, details=refused)
-    if untested := untested_files(inventory.artifacts):
-        yield f"No cell tested {join_words(untested)}. This sign-off does not cover untested files."
+def _unused(frameworks: Sequence[str]) -> Iterator[Problem]:
+    if frameworks:
+        summary = f"No cell is planned for {count(len(frameworks), 'framework')}."
+        yield Problem(kind="untested", summary=summary, details=list(map(describe_unused, frameworks)))
 
 
 def _notes(uses: Sequence[WaiverUse], tested: Tested) -> Iterator[str]:
@@ -159,7 +167,7 @@ def _notes(uses: Sequence[WaiverUse], tested: Tested) -> Iterator[str]:
         if use.status == "expired":
             yield f"{name} expired on {use.expires}, and waives nothing."
         elif use.status == "unused":
-            yield f"{name} is unused: no cell needs it."
+            yield f"{name} is unused: nothing needs it."
     if tested.simulated_cells:
         yield f"In {count(len(tested.simulated_cells), 'cell')}, {SIMULATED}"
 

@@ -43,8 +43,8 @@ def print_signoff(console: Console, signoff: Signoff) -> None:
     for artifact in signoff.artifacts[:_MAX_LISTED]:
         console.print(terminal_text(f"{artifact.name} ({artifact.sha256[:12]}): {artifact.status}"))
     for waiver in signoff.waivers:
-        if waiver.cells:
-            until = f"{count(len(waiver.cells), 'cell')} until {waiver.expires}, by {waiver.owner}"
+        if waiver.status == "used":
+            until = f"{waiver.extent} until {waiver.expires}, by {waiver.owner}"
             console.print(terminal_text(f"Waived: {until}: {waiver.reason}", "yellow"))
     for note in signoff.notes:
         console.print(terminal_text(note, "yellow"))
@@ -81,10 +81,10 @@ def _blocks(signoff: Signoff) -> Iterator[str]:
     if signoff.waivers:
         yield "## Waivers"
         rows = [
-            [w.status, *map(md.text, (w.when, w.reason, w.owner)), str(w.expires), f"{len(w.cells):,}"]
+            [w.status, *map(md.text, (w.when, w.reason, w.owner)), str(w.expires), md.text(w.extent)]
             for w in signoff.waivers
         ]
-        yield md.table(["Status", "For", "Reason", "Owner", "Expires", "Cells"], rows, _MAX_ROWS)
+        yield md.table(["Status", "For", "Reason", "Owner", "Expires", "Covers"], rows, _MAX_ROWS)
     if signoff.baseline:
         yield from _baseline_blocks(signoff.baseline)
     yield "## Known failures that ship"

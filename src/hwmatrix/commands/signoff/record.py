@@ -22,6 +22,12 @@ class WaiverUse(BaseModel):
     expires: date
     cells: list[str]
     """The cells that it waives."""
+    artifacts: list[str] = []
+    """The files that it waives."""
+
+    @property
+    def extent(self) -> str:
+        return join_words(self.artifacts, 20) if self.artifacts else count(len(self.cells), "cell")
 
 
 class KnownIssue(BaseModel):
@@ -97,6 +103,10 @@ class Signoff(BaseModel):
         plan = count(self.planned, "cell")
         if not self.go:
             return f"{count(len(self.reasons), 'reason')} not to release. The plan has {plan}."
-        waived = len({name for waiver in self.waivers for name in waiver.cells})
-        but = f", apart from {count(waived, 'waived cell')}" if waived else ""
+        cells = {name for waiver in self.waivers for name in waiver.cells}
+        files = {name for waiver in self.waivers for name in waiver.artifacts}
+        waived = [
+            count(len(names), f"waived {noun}") for noun, names in (("cell", cells), ("file", files)) if names
+        ]
+        but = f", apart from {join_words(waived)}" if waived else ""
         return f"The plan of {plan} ran afresh and went as expected{but}."

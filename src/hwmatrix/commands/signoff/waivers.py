@@ -1,12 +1,12 @@
-"""The waivers file: unexpected verdicts that someone has agreed to ship, until a date."""
+"""The waivers file: unexpected verdicts and untested files that someone has agreed to ship, until a date."""
 
 import re
 from collections.abc import Sequence
 from datetime import date
-from pathlib import Path
-from typing import Annotated
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from hwmatrix.analysis.provenance import proven_features
 from hwmatrix.axes.own import declaring_axes
@@ -47,7 +47,8 @@ def _not_blank(text: str) -> str:
 
 
 class Waiver(Section, frozen=True):
-    when: Annotated[OneOrMany[Selector], Field(min_length=1)]
+    when: Annotated[OneOrMany[Selector], Field(min_length=1)] = []
+    artifact: Annotated[OneOrMany[Annotated[str, Field(min_length=1)]], Field(min_length=1)] = []
     verdict: Annotated[
         OneOrMany[Annotated[Verdict, PlainValidator(_parse_verdict, json_schema_input_type=str)]],
         Field(min_length=1),
@@ -56,6 +57,19 @@ class Waiver(Section, frozen=True):
     owner: Annotated[str, AfterValidator(_not_blank)]
     expires: Annotated[date, PlainValidator(_parse_date, json_schema_input_type=date)]
     """The last day, in UTC, on which it holds."""
+
+    @model_validator(mode="after")
+    def _names_cells_or_files(self) -> Self:
+        if bool(self.when) == bool(self.artifact):
+            raise ValueError("a waiver has either `when`, for cells, or `artifact`, for files")
+        if self.artifact and self.names_verdicts:
+            raise ValueError("a file has no `verdict`; take it out, or write a second waiver for the cells")
+        return self
+
+    def covers_file(self, path: str) -> bool:
+        """Match a glob against the file's name, or against the end of its path if the glob has a `/`."""
+        globs = (PurePosixPath(glob.strip().replace("\\", "/")) for glob in self.artifact)
+        return any(glob.parts and PurePosixPath(path).match(str(glob)) for glob in globs)
 
     @property
     def names_verdicts(self) -> bool:
@@ -70,6 +84,8 @@ class Waiver(Section, frozen=True):
 
     @property
     def selection(self) -> str:
+        if self.artifact:
+            return f"artifact: {' or '.join(self.artifact)}"
         selectors = (
             ", ".join(
                 f"{axis}: {' or '.join(condition.text for condition in conditions)}"

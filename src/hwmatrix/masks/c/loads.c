@@ -22,14 +22,20 @@
 
 enum { MAX_SEGMENTS = 64, HEADER_BYTES = sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr) };
 
+/* A word that changes when the loader links its file. */
+struct word {
+    uint64_t address; /* It is 0 if there is none. */
+    uint64_t in_file;
+    bool was_seen; /* Memory has held the file's value, so its segment is in place. */
+};
+
 /* An ELF file that a thread has mapped, and that is not recorded yet. */
 struct load {
     int fd;
     struct stat status;
-    uint64_t start, end;      /* Its place in memory. */
-    uint64_t relro;           /* Where the part begins that becomes read-only, or 0. */
-    uint64_t word, unlinked;  /* Otherwise the address of the word to watch, or 0, and what the file has there. */
-    bool was_unlinked;        /* That word has been seen in memory, so its segment is in place. */
+    uint64_t start, end; /* Its place in memory. */
+    uint64_t relro;      /* Where the part begins that becomes read-only, or 0. */
+    struct word last_filled, resolver;
     bool is_linked;
     struct load *next;
 };
@@ -119,15 +125,12 @@ static uint64_t dynamic_value(const struct headers *headers, int64_t tag) {
     return 0;
 }
 
-/* A weak symbol may stay 0, and a call in a program at a fixed address is only filled in when it is made. */
-static bool always_changes_its_word(const struct headers *headers, const Elf64_Rela *relocation) {
+/* The word of a weak symbol may stay 0. */
+static bool changes_its_word(const struct headers *headers, const Elf64_Rela *relocation) {
     Elf64_Sym symbol;
     switch (ELF64_R_TYPE(relocation->r_info)) {
     case R_X86_64_RELATIVE: case R_AARCH64_RELATIVE: return true;
-    case R_X86_64_JUMP_SLOT: case R_AARCH64_JUMP_SLOT:
-        if (headers->file.e_type == ET_EXEC) return false;
-        break;
-    case R_X86_64_GLOB_DAT: case R_AARCH64_GLOB_DAT: break;
+    case R_X86_64_JUMP_SLOT: case R_AARCH64_JUMP_SLOT: case R_X86_64_GLOB_DAT: case R_AARCH64_GLOB_DAT: break;
     default: return false;
     }
     uint64_t address = dynamic_value(headers, DT_SYMTAB) + ELF64_R_SYM(relocation->r_info) * sizeof symbol;
@@ -139,12 +142,18 @@ static uint64_t last_word_of(const struct headers *headers, int64_t table_tag, i
     Elf64_Rela relocation;
     for (uint64_t count = dynamic_value(headers, size_tag) / sizeof relocation; count > 0; count--) {
         if (!read_address(headers, table + (count - 1) * sizeof relocation, &relocation, sizeof relocation)) break;
-        if (always_changes_its_word(headers, &relocation)) return relocation.r_offset;
+        if (changes_its_word(headers, &relocation)) return relocation.r_offset;
     }
     return 0;
 }
 
 static uint64_t page_size(void) { return quirk.page_size ? quirk.page_size : PAGE; }
+
+static struct word word_at(const struct headers *headers, uint64_t address, uint64_t bias) {
+    struct word word = {0};
+    if (address && read_address(headers, address, &word.in_file, sizeof word.in_file)) word.address = bias + address;
+    return word;
+}
 
 /* `bias` is what the loader adds to the file's own addresses. */
 static void find_sign_of_linking(struct load *load, const struct headers *headers, uint64_t bias) {
@@ -154,23 +163,24 @@ static void find_sign_of_linking(struct load *load, const struct headers *header
         load->relro = start;
         return;
     }
-    uint64_t word = last_word_of(headers, DT_JMPREL, DT_PLTRELSZ);
-    if (!word) word = last_word_of(headers, DT_RELA, DT_RELASZ);
-    if (word && read_address(headers, word, &load->unlinked, sizeof load->unlinked))
-        load->word = bias + word;
-    else
-        load->is_linked = true;
-}
-
-static void drop(struct load **place) {
-    struct load *load = *place;
-    *place = load->next;
-    close(load->fd);
-    free(load);
+    uint64_t last = last_word_of(headers, DT_JMPREL, DT_PLTRELSZ), table = dynamic_value(headers, DT_PLTGOT);
+    load->last_filled = word_at(headers, last ? last : last_word_of(headers, DT_RELA, DT_RELASZ), bias);
+    /* A program at a fixed address may have its calls filled in only as they are made, by this function. */
+    if (table && !bias) load->resolver = word_at(headers, table + 2 * sizeof table, bias);
+    load->is_linked = !load->last_filled.address;
 }
 
 void forget_loads(struct task *task) {
-    while (task->loads) drop(&task->loads);
+    for (struct load *load; (load = task->loads); free(load)) {
+        task->loads = load->next;
+        close(load->fd);
+    }
+}
+
+static bool overlaps_a_load(const struct task *task, const struct load *new) {
+    for (const struct load *load = task->loads; load; load = load->next)
+        if (load->start < new->end && new->start < load->end) return true;
+    return false;
 }
 
 /* Takes over the file's descriptor. */
@@ -184,11 +194,7 @@ static void begin_load(struct task *task, const struct headers *headers, uint64_
         load->end = bias + segment->p_vaddr + segment->p_memsz;
     }
     find_sign_of_linking(load, headers, bias);
-    for (struct load **other = &task->loads; *other;)
-        if ((*other)->start < load->end && load->start < (*other)->end)
-            drop(other);
-        else
-            other = &(*other)->next;
+    if (overlaps_a_load(task, load)) forget_loads(task);
     load->next = task->loads;
     task->loads = load;
 }
@@ -199,23 +205,23 @@ static bool is_still_mapped(const struct load *load, int memory) {
            !memcmp(in_file, in_memory, HEADER_BYTES);
 }
 
-/* Forgets the files that the loader has given up on, and looks at the words of the others. */
+static bool has_changed(struct word *word, int memory) {
+    uint64_t value;
+    if (!word->address || !read_at(memory, word->address, &value, sizeof value)) return false;
+    word->was_seen |= value == word->in_file;
+    return word->was_seen && value != word->in_file;
+}
+
+/* A loader that gives up on one file unmaps all that came with it, though it may have linked some. */
 static void look_at_loads(struct task *task) {
     int memory = open_memory(task->tid).fd;
-    for (struct load **place = &task->loads; *place;) {
-        struct load *load = *place;
-        uint64_t word;
-        if (!is_still_mapped(load, memory)) {
-            drop(place);
-            continue;
-        }
-        if (load->word && read_at(memory, load->word, &word, sizeof word)) {
-            load->was_unlinked |= word == load->unlinked;
-            load->is_linked |= load->was_unlinked && word != load->unlinked;
-        }
-        place = &load->next;
+    bool has_given_up = false;
+    for (struct load *load = task->loads; load; load = load->next) {
+        has_given_up |= !is_still_mapped(load, memory);
+        load->is_linked |= has_changed(&load->last_filled, memory) || has_changed(&load->resolver, memory);
     }
     close(memory);
+    if (has_given_up) forget_loads(task);
 }
 
 static void record_if_all_are_linked(struct task *task) {

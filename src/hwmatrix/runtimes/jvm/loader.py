@@ -16,8 +16,7 @@ from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.jvm.jars import installed_jars
 from hwmatrix.runtimes.package import Installed, Program
 
-LIBRARY_FOLDER = "libraries"
-
+_LIBRARY_FOLDER = "libraries"
 _CLASSES_OF_A_VERSION = 200
 _OTHER_SYSTEMS = ("android", "bsd", "sunos", "solaris", "dragonfly", "musl", "alpine")
 
@@ -26,7 +25,7 @@ def write_loader(installed: Installed, class_name: str | None, arch: Arch, folde
     """Copy Load.java into `folder`, with the list of what it is to load."""
     lines, evidence = [f"initialise {class_name}"], f"initialising {class_name}"
     if not class_name:
-        libraries = _unpack_libraries(installed.layer, arch, folder / LIBRARY_FOLDER)
+        libraries = _unpack_libraries(installed.layer, arch, folder / _LIBRARY_FOLDER)
         classes = _sample_classes(installed)
         if not libraries and not classes:
             raise InputError(
@@ -78,10 +77,10 @@ def _unpack_libraries(layer: Layer, arch: Arch, folder: Path) -> list[str]:
 
 def _may_be_library(member: archive.Member) -> bool:
     is_library = member.head.startswith(elf.MAGIC) and ".so" in PurePosixPath(member.path).name
-    return is_library and is_for_any_machine(member.path)
+    return is_library and _is_for_any_machine(member.path)
 
 
-def is_for_any_machine(path: str) -> bool:
+def _is_for_any_machine(path: str) -> bool:
     """Say whether a path in a jar names neither another system nor the folder of a special CPU."""
     names_a_system = any(system in path.lower() for system in _OTHER_SYSTEMS)
     return not names_a_system and not is_cpu_variant(str(PurePosixPath(path).parent), ["."])

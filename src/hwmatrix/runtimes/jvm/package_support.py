@@ -12,6 +12,7 @@ from hwmatrix.errors import InputError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.crash_report import read_report
+from hwmatrix.runtimes.jvm.jars import installed_jars
 from hwmatrix.runtimes.jvm.maven import MavenArtifact, resolve_jars
 from hwmatrix.runtimes.package import (
     Installed,
@@ -79,14 +80,15 @@ class JvmPackages(PackageSupport):
         return write_loader(installed, code, arch, folder)
 
     def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
-        from hwmatrix.runtimes.jvm.native_files import elf_members
+        """Yield each ELF file of each jar, under a name such as `app.jar!/linux/libapp.so`."""
+        from hwmatrix.binaries import archive, elf  # The library of the second is slow to import.
 
-        return elf_members(installed.layer)
-
-    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
-        from hwmatrix.runtimes.jvm.native_files import members_loaded_as
-
-        return members_loaded_as(path_in_cell, names)
+        for _, jar in installed_jars(installed.layer):
+            with jar.open("rb") as stream:
+                for member in archive.members(stream, jar.name):
+                    if member.head.startswith(elf.MAGIC):
+                        with member.unpacked() as content:
+                            yield f"{jar.name}!/{member.path}", content
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
         return read_report(text, given)

@@ -1,9 +1,8 @@
 """Lets `check` and `bisect` try a native executable."""
 
 import shlex
-import shutil
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from hwmatrix.errors import InputError
@@ -11,9 +10,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers import paths
 from hwmatrix.runtimes.files import own_files
-from hwmatrix.runtimes.package import LOADED, Installed, NamedPackage, PackageSupport, Program
-
-_RECORDER = Path(__file__).with_name("record_loaded.sh")
+from hwmatrix.runtimes.package import Installed, NamedPackage, PackageSupport, Program
 
 
 class _Binary(NamedTuple):
@@ -45,28 +42,18 @@ class Executables(PackageSupport):
             raise InputError(f"{name} is a library; name a program that loads it, or try `hwmatrix scan`")
         if binary.arch != arch.name:
             raise InputError(f"{name} is for {binary.arch}, not for {arch}")
-        script, evidence, started = code, "the command given with --run", ""
+        script, evidence = code, "the command given with --run"
         if not code or code.startswith("-"):
             started = str(paths.FRAMEWORK / file.relative_to(installed.layer.files))
             script = f"{shlex.quote(started)} {code or ''}"
             evidence = f"running {name} {code or 'with no arguments'}"
-        values = {"folder": f"{paths.FRAMEWORK}/", "marker": LOADED, "started": started}
-        settings = " ".join(f"hwmatrix_{key}={shlex.quote(value)}" for key, value in values.items())
-        shutil.copy(_RECORDER, folder)
-        text = f"{settings}; . ./{_RECORDER.name}; set -e\n{script}\n"
-        (folder / "check.sh").write_text(text, encoding="utf-8")
+        (folder / "check.sh").write_text(f"set -e\n{script}\n", encoding="utf-8")
         return Program(folder / "check.sh", evidence)
 
     def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
         for name, file in own_files(installed.layer):
             with file.open("rb") as stream:
                 yield name, stream
-
-    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
-        """Match by the file's name. A program that was found on PATH is logged without its folder."""
-        is_own = "/" not in path_in_cell or path_in_cell.startswith(f"{paths.FRAMEWORK}/")
-        alike = [name for name in names if PurePosixPath(name).name == PurePosixPath(path_in_cell).name]
-        return alike if is_own and len(alike) == 1 else []
 
 
 def _read_binary(path: Path) -> _Binary | None:

@@ -3,7 +3,6 @@
 import ast
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +14,9 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from hwmatrix.errors import CellError, HwmatrixError, InputError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES
-from hwmatrix.layers import paths
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.layers.systems.system import System
 from hwmatrix.runtimes.package import (
-    LOADED,
     Installed,
     Installer,
     NamedPackage,
@@ -32,14 +29,9 @@ from hwmatrix.runtimes.package import (
 from hwmatrix.runtimes.python import index, listed_packages, wheel_tags
 from hwmatrix.runtimes.python.crash_report import read_report
 from hwmatrix.runtimes.python.import_names import modules_of
-from hwmatrix.runtimes.python.native_files import elf_files, short_path
+from hwmatrix.runtimes.python.native_files import elf_files
 from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
 from hwmatrix.runtimes.system_runtime import SYSTEM
-
-_RECORDER = Path(__file__).with_name("in_cell") / "hwmatrix_loaded.py"
-_STARTER = f"""\
-__import__("{_RECORDER.stem}").run("hwmatrix_code.py", globals(), "{paths.FRAMEWORK}/", "{LOADED}")
-"""
 
 
 class PythonPackages(PackageSupport):
@@ -154,9 +146,7 @@ class PythonPackages(PackageSupport):
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         imports = "" if code else f"import {', '.join(modules_of(installed.layer, installed.package.name))}"
         file = folder / "hwmatrix_check.py"
-        file.write_text(_STARTER, encoding="utf-8")
-        file.with_name("hwmatrix_code.py").write_text(code or imports, encoding="utf-8")
-        shutil.copy(_RECORDER, folder)
+        file.write_text(code or imports, encoding="utf-8")
         return Program(file, imports or "the code given with --run")
 
     def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
@@ -166,10 +156,6 @@ class PythonPackages(PackageSupport):
         for name, file in elf_files(layer, names).items():
             with file.open("rb") as stream:
                 yield name, stream
-
-    def files_loaded_as(self, path_in_cell: str, names: Sequence[str]) -> list[str]:
-        name = short_path(path_in_cell.removeprefix(f"{paths.FRAMEWORK}/"))
-        return [name] if name in names else []
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
         return read_report(text, given)

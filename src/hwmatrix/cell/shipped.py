@@ -1,0 +1,70 @@
+"""Lists the native files that the packages of a framework ship, within jars too."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from hwmatrix.base.files import file_hash, files_under
+from hwmatrix.binaries import archive
+from hwmatrix.binaries.native_kinds import HEAD_BYTES, is_native
+from hwmatrix.errors import CellError, InputError
+from hwmatrix.layers.builder_code import code_hashes
+from hwmatrix.layers.memos import remembered
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.files import own_files
+from hwmatrix.runtimes.python.native_files import short_path
+from hwmatrix.runtimes.runtime import Runtime
+
+
+class ShippedFile(NamedTuple):
+    package: str
+    """As `resolved` names it."""
+    member: str
+    """Its name within the package."""
+    sha256: str
+    place: str | None = None
+    """Its path in the layer. It is None for a file within an archive."""
+
+
+_LISTING = TypeAdapter(list[ShippedFile])
+
+
+def shipped_files(layers: LayerStore, runtime: Runtime, framework: Layer) -> list[ShippedFile]:
+    def list_them() -> list[ShippedFile]:
+        packages = dict(runtime.installed_files(framework))
+        for name, place in own_files(framework):
+            packages[name] = list(files_under(place)) if place.is_dir() else [place]
+        return [
+            shipped
+            for name, files in packages.items()
+            if name in framework.manifest.packages
+            for file in sorted({Path(os.path.normpath(file)) for file in files})
+            if file.suffix not in (".py", ".pyc") and file.is_relative_to(framework.files) and file.is_file()
+            for shipped in _native_files_in(file, name, framework)
+        ]
+
+    code = layers.once(shipped_files, lambda: code_hashes([shipped_files], layers.workspace.cache))
+    return remembered(layers, framework, ["shipped", code], _LISTING, list_them)
+
+
+def _native_files_in(file: Path, package: str, framework: Layer) -> Iterator[ShippedFile]:
+    place = file.relative_to(framework.files).as_posix()
+    is_whole_package = file.name == framework.manifest.packages[package].file
+    name = file.name if is_whole_package else short_path(place)
+    with file.open("rb") as stream:
+        head = stream.read(HEAD_BYTES)
+        if is_native(name, head):
+            yield ShippedFile(package, name, file_hash(file), place)
+        elif archive.is_archive(name, head):
+            prefix = "" if is_whole_package else f"{name}!/"
+            try:
+                for member in archive.members(stream, name, is_limited=False):
+                    if is_native(member.path, member.head):
+                        yield ShippedFile(package, prefix + member.path, member.sha256())
+            except InputError as error:
+                # A package may hold damaged archives on purpose, as data for its tests.
+                if is_whole_package and package in framework.manifest.local:
+                    raise CellError(str(error)) from None
