@@ -94,7 +94,7 @@ def _nearest(arch: Arch, text: str, present: Set[str], covered: Set[str]) -> Mat
 def _with_features(arch: Arch, text: str, wanted: Set[str], covered: Set[str], emulated: Set[str]) -> Cpu:
     """Take the nearest model, and switch those of the `covered` features that differ.
 
-    A feature that QEMU cannot emulate is always spelled out, so the name is never that of a plain model.
+    One feature that QEMU cannot emulate is always spelled out, so the name is never that of a plain model.
     """
     models = measured_models()
     vendor = re.search("GenuineIntel|AuthenticAMD", text)
@@ -108,5 +108,6 @@ def _with_features(arch: Arch, text: str, wanted: Set[str], covered: Set[str], e
 
     base = arch.cpu(min(candidates, key=distance), {})
     switches = {name: False for name in X86_FEATURES if name in (base.features & covered) - wanted}
-    switches |= {name: True for name in X86_FEATURES if name in wanted - (base.features & emulated)}
+    spelled_out = [name for name in X86_FEATURES if name in wanted - emulated][:1]
+    switches |= {name: True for name in X86_FEATURES if name in wanted - base.features or name in spelled_out}
     return arch.cpu(base.name, switches)
