@@ -1,11 +1,13 @@
 """Damage in a download cache never reaches a layer."""
 
+import base64
+import hashlib
 import shutil
 import zipfile
 
 import pytest
 from staging import jvm_project, own_maven_repository, pip_project, publish_jar, rerun, serving, sha256
-from support import make_wheel, python, write_files, write_project
+from support import make_wheel, python, run, write_files, write_project
 from test_exact_jars import MINE, settings
 
 pytestmark = pytest.mark.engine
@@ -25,23 +27,38 @@ def test_a_layer_is_not_repaired_from_a_cache_with_the_same_damage(tmp_path, cac
     assert rerun(tmp_path)["output"] == "fast\n"
 
 
-@pytest.mark.parametrize("recipe", [{"pip": "six==1.16.0"}, {"conda": "six"}], ids=["uv", "conda"])
-def test_a_damaged_download_is_fetched_again_even_for_a_new_layer(tmp_path, cache, recipe):
-    write_project(tmp_path, {"s": SHOWS_SIX}, {"mine": recipe}, framework="mine")
-    assert rerun(tmp_path)["output"] == "Benjamin\n"
-    (download,) = cache.glob("downloads/*/[ap]*/*/**/six.py")
-    download.write_text(download.read_text().replace("Benjamin", "Somebody"))
+def wheel_with_record(folder, code, recorded):
+    """Make a wheel with one module, whose RECORD gives the hash of the `recorded` text."""
+    digest = base64.urlsafe_b64encode(hashlib.sha256(recorded.encode()).digest()).decode().rstrip("=")
+    plain = make_wheel(folder / "plain", "mine", {"mine.py": code})
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(folder / plain.name, "w") as wheel:
+        for name in source.namelist():
+            wheel.writestr(name, f"mine.py,sha256={digest},\n" if "RECORD" in name else source.read(name))
+
+
+def output_after_damage(folder, cache, download, word):
+    """Change a word in a cached download but not its size, and have the layer built as if it were new."""
+    assert word in rerun(folder)["output"]
+    (file,) = cache.glob(download)
+    file.write_text(file.read_text().replace(word, word.upper()))
     shutil.rmtree(next(cache.glob("layers/wheels-*")))
-    cell = rerun(tmp_path)
-    assert cell["output"] == "Benjamin\n", cell
+    return run(folder, "sandbox").cell("s")["output"]
+
+
+def test_a_damaged_wheel_is_unpacked_again_even_for_a_new_layer(tmp_path, cache):
+    wheel_with_record(pip_project(tmp_path, "*.whl"), "WORD = 'whole'", "WORD = 'whole'")
+    assert output_after_damage(tmp_path, cache, "downloads/uv/archive*/*/mine.py", "whole") == "whole\n"
+
+
+def test_a_damaged_conda_package_is_fetched_again_even_for_a_new_layer(tmp_path, cache):
+    write_project(tmp_path, {"s": SHOWS_SIX}, {"mine": {"conda": "six"}}, framework="mine")
+    download = "downloads/conda/packages/six-*/**/six.py"
+    assert output_after_damage(tmp_path, cache, download, "Benjamin") == "Benjamin\n"
 
 
 def test_a_wheel_whose_own_record_is_wrong_still_installs(tmp_path, cache):
-    plain = make_wheel(tmp_path / "plain", "mine", {"mine.py": "WORD = 'edited'"})
-    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(tmp_path / plain.name, "w") as wheel:
-        for name in source.namelist():
-            wheel.writestr(name, f"mine.py,sha256={'A' * 43},15\n" if "RECORD" in name else source.read(name))
-    cell = rerun(pip_project(tmp_path, "*.whl"))
+    wheel_with_record(pip_project(tmp_path, "*.whl"), "WORD = 'edited'", "WORD = 'first'")
+    cell = rerun(tmp_path)
     assert cell["output"] == "edited\n", cell
 
 
