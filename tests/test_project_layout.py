@@ -156,23 +156,6 @@ def test_a_suite_that_names_only_its_tests_sees_the_project_and_follows_its_chan
     assert again("reports")["verdict"] == "fail"
 
 
-@pytest.mark.engine
-@pytest.mark.parametrize(
-    ("files", "verdict"),
-    [
-        ({"pytest.ini": "[pytest]\naddopts = --cov=mylib"}, "pass"),
-        ({"pytest.ini": "[pytest]\naddopts = --strict-config\ntimeout = 5"}, "pass"),
-        ({"conftest.py": "import absent_plugin"}, "pass"),
-        ({"conftest.py": "import mylib.absent"}, "fail"),
-    ],
-)
-def test_settings_that_an_older_scenario_has_no_packages_for_do_not_break_it(tmp_path, files, verdict):
-    make_wheel(tmp_path / "dist", "mylib", SHIPPED)
-    write_files(tmp_path, files | module("def test_it(): pass"))
-    cell = run(write_project(tmp_path, {"s": suite("../../tests")}, FRAMEWORKS), "sandbox").cell("s")
-    assert (cell["verdict"], "starts again without" in cell["output"]) == (verdict, verdict == "pass")
-
-
 def seen(folder, **keys):
     write_project(folder, {"s": suite("../..", project="../..", **keys)}, FRAMEWORKS)
     layout = load_project(folder / "matrix.yaml").scenarios["s"].layout

@@ -7,7 +7,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.python.source_trees import SourceTrees
 from hwmatrix.runtimes.runtime import Reproducer
@@ -38,8 +37,6 @@ def pytest_arguments(reproducer: Reproducer) -> list[str]:
 def prepare_files(files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
     """Replace the source trees among the suite's files, and write the modules that guard its imports."""
     layout = SourceTrees(files, framework, reproducer).replace()
-    optional = SETTINGS_FILES if reproducer.project_is_implied else ()
-    layout["optional_settings"] = [f"{paths.WORKING_FOLDER}/{name}" for name in optional]
     (support / "layout.marshal").write_bytes(marshal.dumps(layout, _PORTABLE_MARSHAL_VERSION))
     for module in _IN_CELL.glob("[a-z]*.py"):
         if module.stem != "sitecustomize" or layout["installed"]:
