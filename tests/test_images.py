@@ -79,11 +79,11 @@ def test_without_a_lock_a_tag_is_followed_for_as_long_as_the_registry_answers(re
     for note in (b"one", b"two"):
         registry.push("team/app:1", {"note": note})
         layers.append(build_system("image:team/app:1", tmp_path))
-        assert ((layers[-1].files / "note").read_bytes(), layers[-1].notes) == (note, ())
+        assert ((layers[-1].files / "note").read_bytes(), layers[-1].doubts) == (note, ())
     registry.stop()
     offline = build_system("image:team/app:1", tmp_path)
     assert layers[0].digest != layers[1].digest == offline.digest
-    assert "No registry answers" in offline.notes[0]
+    assert "No registry answers" in offline.doubts[0]
     with pytest.raises(CellError, match=r"is unreachable .*refused.* set HWMATRIX_IMAGE_MIRROR"):
         build_system("ubuntu-24.04", tmp_path)
 

@@ -78,7 +78,7 @@ class Build:
     locked: Mapping[str, str] = field(default_factory=dict)
     """The pins of the lock file, if it has this layer."""
     origins: Origins = field(default_factory=Origins)
-    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
     """Why what it fetched may be out of date. They are not stored with the layer."""
     is_repair: bool = False
     """Whether it replaces a damaged layer. What damaged that one may have damaged the downloads too."""
@@ -137,7 +137,7 @@ The build that it is given makes no layer. It has the stored layer's pins and or
 """
 
 
-def fallback_note(layer_name: str) -> str:
+def no_answer(layer_name: str) -> str:
     return f"No registry answers for {layer_name}, so it stays as last resolved, which may be out of date"
 
 

@@ -20,7 +20,7 @@ from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.arch import Arch
-from hwmatrix.layers.build import Build, Manifest, Recheck, ToolError, fallback_note
+from hwmatrix.layers.build import Build, Manifest, Recheck, ToolError, no_answer
 from hwmatrix.layers.builder_code import code_hashes
 from hwmatrix.layers.folders import LayerFolders, StoredLayer
 from hwmatrix.layers.lock import Lock, LockedLayer
@@ -46,7 +46,7 @@ class Layer:
     manifest: Manifest
     digest: str
     """A hash of what was asked for and of what was received."""
-    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     """Why it may be out of date. In this run, no cell that uses it is green."""
 
 
@@ -59,12 +59,12 @@ class _Order:
     floating: bool
     recheck: Recheck | None
 
-    def layer(self, stored: StoredLayer, notes: Sequence[str] = ()) -> Layer:
+    def layer(self, stored: StoredLayer, doubts: Sequence[str] = ()) -> Layer:
         """Return a stored build as a layer. Files that the lock holds by their hashes are never in doubt."""
         files = stored.folder / "files"
         if self.locked and all(map(self.locked.hashes.get, stored.manifest.published_hashes)):
-            notes = ()
-        return Layer(self.name, files, stored.manifest, digest(stored.folder.name), tuple(notes))
+            doubts = ()
+        return Layer(self.name, files, stored.manifest, digest(stored.folder.name), tuple(doubts))
 
 
 class LayerStore:
@@ -116,8 +116,8 @@ class LayerStore:
                 self.resolved.layers[name] = LockedLayer(
                     request=request, pins=layer.manifest.pins, hashes=hashes
                 )
-            for note in layer.notes:
-                self.progress.note(note)
+            for doubt in layer.doubts:
+                self.progress.note(doubt)
             return layer
 
         return self.once(prefix, obtain)
@@ -155,7 +155,7 @@ class LayerStore:
             _logger.debug(
                 "Reusing %s from %s, since no registry answers: %s", order.name, stored.folder, error
             )
-            return order.layer(stored, [fallback_note(order.name)])
+            return order.layer(stored, [no_answer(order.name)])
         if is_current:
             _logger.debug("Reusing %s from %s", order.name, stored.folder)
             return order.layer(stored)
@@ -203,7 +203,7 @@ class LayerStore:
                         f"{', '.join(changed)} is not what the lock file holds;"
                         " `hwmatrix lock --upgrade` accepts the change"
                     )
-                return order.layer(order.folders.publish(staged, build.manifest, build.origins), build.notes)
+                return order.layer(order.folders.publish(staged, build.manifest, build.origins), build.doubts)
             except (CellError, OSError) as error:
                 kind = type(error) if isinstance(error, CellError) else CellError
                 raise kind(f"cannot build {order.name}: {error}") from None

@@ -223,7 +223,7 @@ def _unless_outdated(result: CellResult, stack: LayerStack) -> CellResult:
 
     It is done after storing, since another run may reach the registry.
     """
-    doubts = [note for layer in stack.layers for note in layer.notes]
+    doubts = [doubt for layer in stack.layers for doubt in layer.doubts]
     if doubts and result.verdict in (*WORKED, Verdict.KNOWN):
         result.reason = f"{'. '.join(doubts)}. On those files the verdict was `{result.verdict}`."
         result.verdict = Verdict.UNAVAILABLE

@@ -58,7 +58,7 @@ def _from_registry(layers: LayerStore, source: str, known: str | None = None) ->
         build.record("image", source, found.removeprefix("sha256:"))
 
     layer = layers.layer("digest", _lock_name(source), source, fill, floating=not name.digest)
-    return Contents(layer.manifest.pins[_PIN], notes=layer.notes)
+    return Contents(layer.manifest.pins[_PIN], doubts=layer.doubts)
 
 
 def _published_digest(layers: LayerStore, source: str, local: LocalImage) -> str | None:

@@ -37,7 +37,7 @@ def system_layer(layers: LayerStore, system: System, arch: Arch, project_folder:
     inputs, local = [_MOUNT_POINTS, None], [common and common.digest, contents.identity]
     name = store.for_arch(system.name, arch)
     layer = layers.layer("system", name, inputs, fill, local=local, builders=[system.fill])
-    return replace(layer, notes=contents.notes) if contents.notes else layer
+    return replace(layer, doubts=contents.doubts) if contents.doubts else layer
 
 
 def _prepare_root(root: Path) -> None:

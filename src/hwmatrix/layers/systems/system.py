@@ -21,7 +21,7 @@ class Contents:
     """A hash of the system's files. A layer is built for each."""
     place: str = ""
     """Where those files are on this host, if they are."""
-    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     """Why it may be out of date."""
 
 

@@ -42,7 +42,7 @@ class Distribution(Image):
 
     def contents(self, layers: LayerStore, arch: Arch, project_folder: Path) -> Contents:
         """Any image of the release is what the name says, so the last one will do without a registry."""
-        return replace(super().contents(layers, arch, project_folder), notes=())
+        return replace(super().contents(layers, arch, project_folder), doubts=())
 
     def fill(self, layers: LayerStore, build: Build, arch: Arch, contents: Contents) -> None:
         """Also check that the image is what its name says, since a mirror or a daemon may hold anything."""

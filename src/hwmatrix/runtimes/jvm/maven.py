@@ -14,7 +14,7 @@ from hwmatrix.base.document import OneOrMany, Section
 from hwmatrix.base.files import file_hash
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build, Manifest, ToolError, fallback_note, refusal_in
+from hwmatrix.layers.build import Build, Manifest, ToolError, no_answer, refusal_in
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.hidden_files import NATIVE_LIBRARIES, ClassPath
@@ -97,8 +97,8 @@ class Maven(Source, frozen=True):
             if errand.origins.registries.get("maven") == settings.locations and not errand.origins.is_staged:
                 return True
             listing = resolve_jars(layers, errand, self.maven)
-            if errand.notes:
-                raise ToolError(errand.notes[0])
+            if errand.doubts:
+                raise ToolError(errand.doubts[0])
             return {
                 _coordinate(each): file_hash(Path(each["file"])) for each in listing
             } == stored.published_hashes
@@ -162,7 +162,7 @@ def resolve_jars(layers: LayerStore, build: Build, artifacts: Sequence[MavenArti
             if damaged <= hidden:
                 break
             hidden |= damaged
-    build.notes += _doubts(build.name, artifacts, jars, output, settings)
+    build.doubts += _doubts(build.name, artifacts, jars, output, settings)
     build.origins.registries["maven"] = settings.locations
     build.origins.is_staged = any(is_staged(Path(jar["file"]).parent, settings.staging_ids) for jar in jars)
     return jars
@@ -201,7 +201,7 @@ def _doubts(
     ]
     if refusal := refusal_in(unread):
         return [f"{name} may be out of date, because {refusal}"]
-    return [fallback_note(name)] if unread or (floating and settings.is_offline) else []
+    return [no_answer(name)] if unread or (floating and settings.is_offline) else []
 
 
 def _coordinate(listed: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ from hwmatrix.axes.framework import FLOATING, parse_framework
 from hwmatrix.base.document import OneOrMany
 from hwmatrix.base.files import file_hash
 from hwmatrix.errors import CellError
-from hwmatrix.layers.build import Build, Manifest, fallback_note
+from hwmatrix.layers.build import Build, Manifest, no_answer
 from hwmatrix.layers.fetch.local import relative_path
 from hwmatrix.layers.fetch.uv_settings import read_uv_settings
 from hwmatrix.layers.store import LayerStore
@@ -104,7 +104,7 @@ class Pip(Source, frozen=True):
             Installation(layers, resolver, listed, own_files, in_system).run(wanted, options)
             may_change = version in FLOATING or build.origins.direct_urls or resolver.may_be_restaged
             if may_change and build.manifest.pins and read_uv_settings().is_offline:
-                build.notes.append(fallback_note(build.name))
+                build.doubts.append(no_answer(build.name))
 
         def recheck(errand: Build, stored: Manifest) -> bool:
             python = python_layer(layers, target.host_version).files / "bin" / "python"
