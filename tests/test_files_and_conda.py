@@ -123,7 +123,7 @@ def test_the_proof_refuses_the_other_kind_of_python(asked, running):
     from hwmatrix.errors import CellError
     from hwmatrix.runtimes.registry import RUNTIMES
 
-    seen = SimpleNamespace(output=f"python version {running}\n", exit_code=0)
+    seen = SimpleNamespace(output=f"python version {running}\n", exit_code=0, deaths=[])
     stack = SimpleNamespace(runtime=RUNTIMES["python"])
     with pytest.raises(CellError, match=f"has python {running}, not {asked}"):
         _prove_runtime(stack, {"python": asked}, SimpleNamespace(observation=seen, trouble=None))

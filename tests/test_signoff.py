@@ -116,7 +116,7 @@ def test_refuses_results_from_before_a_scenario_changed(project):
 def test_an_earlier_go_does_not_outlive_an_error(project):
     assert call_on(project, "signoff", [make_results(project)]).code == 0
     assert call(project, "signoff", "gone.json").code == 2
-    assert not list((project / "reports").iterdir())
+    assert [path.name for path in (project / "reports").iterdir()] == ["signoffs"]
 
 
 def waive(project, results, days=0, **keys):
@@ -171,7 +171,7 @@ def test_no_waiver_covers_a_missing_cell_or_a_run_that_tested_nothing(project):
         ({"expires": "2031-02-30"}, "is not a date: day"),
         ({"owner": None}, "'owner' is required"),
         ({"reason": " "}, "blank"),
-        ({"when": None}, "'when' is required"),
+        ({"when": None}, "either `when`"),
         ({"when": []}, "at least 1"),
         ({"expiry": "2031-01-01"}, "did you mean 'expires'"),
         ({"verdict": "pass"}, "unknown verdict"),

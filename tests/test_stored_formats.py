@@ -1,4 +1,4 @@
-"""Files that 6c264e4 wrote open whole, and never give a false green."""
+"""Files that 6c264e4 and 9caff6a wrote open whole, and never give a false green."""
 
 import json
 import shutil
@@ -47,6 +47,8 @@ def reasons(outcome):
     [
         ("python/nightly/results.json", api.Results),
         ("python/nightly/signoff.json", Signoff),
+        ("../9caff6a/nightly/results.json", api.Results),
+        ("../9caff6a/nightly/signoff.json", Signoff),
         ("python/matrix.lock", Lock),
         ("jvm/matrix.lock", Lock),
         ("cache/results/*/result.json", api.CellResult),
@@ -77,6 +79,16 @@ def test_the_results_sign_off_and_say_what_they_cannot_prove(project):
     for key in ("decision", "planned", "counts", "waivers", "known", "tested"):
         assert_keeps(new[key], old[key])
     assert [(each["path"], len(each["cells"])) for each in new["artifacts"]] == [(WHEEL, 6)]
+
+
+def test_results_without_a_record_say_so_and_their_go_is_kept(tmp_path):
+    project = shutil.copytree(FIXTURES.with_name("9caff6a"), tmp_path / "project")
+    earlier = (project / "nightly" / "signoff.json").read_bytes()
+    outcome = call(project, "signoff", "nightly", "--out", "nightly")
+    assert (outcome.code, "cannot prove that the native code" in outcome.stdout) == (0, True), outcome
+    (artifact,) = read(outcome.reports / "signoff.json")["artifacts"]
+    assert (len(artifact["cells"]), artifact["loaded"]) == (2, None)
+    assert earlier in [path.read_bytes() for path in project.glob("nightly/signoffs/*/signoff.json")]
 
 
 def test_the_results_do_not_sign_off_a_rebuilt_wheel(project):

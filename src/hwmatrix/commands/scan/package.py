@@ -99,7 +99,7 @@ def _read(stream: IO[bytes], scan: Scan) -> None:
                 except elf.DAMAGE as error:
                     scan.problems.append(f"{member.path} is not a whole ELF file: {error}")
                     scan.damaged.append(member.path)
-        elif len(member.head) == 8 and (platform := platform_of_other(member.path, member.head)):
+        elif len(member.head) >= 8 and (platform := platform_of_other(member.path, member.head)):
             note = "It was not read: it is not an ELF file."
             scan.libraries.append(Library(path=member.path, arch="unknown", platform=platform, note=note))
 
