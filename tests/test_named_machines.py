@@ -235,6 +235,19 @@ def test_what_fails_on_the_real_cpu_is_not_made_green_by_qemu(tmp_path):
 
 
 @pytest.mark.engine
+def test_a_test_that_failed_before_the_native_mask_gave_up_still_fails(tmp_path):
+    def suite(condition):
+        tests = f"import os\ndef test_a(): assert {condition}\ndef test_b(): open('/proc/self/mem', 'r+b')\n"
+        return {"suite": {"runner": "pytest", "paths": ["test_it.py"]}, "files": {"test_it.py": tests}}
+
+    scenarios = {"natively": suite("os.path.exists('/opt/qemu/qemu-x86_64')"), "sound": suite("os")}
+    write_project(tmp_path, scenarios, {"py": {"pip": ["pytest"]}}, cpu="Nehalem")
+    outcome = run(tmp_path, "sandbox", "--mask", "auto")
+    assert verdicts(outcome) == {"natively": "fail", "sound": "pass"}
+    assert "test_a failed on the real CPU" in outcome.cell("natively")["reason"]
+
+
+@pytest.mark.engine
 def test_an_unavailable_cell_fails_the_run_unless_it_is_allowed(tmp_path):
     scenarios = {"passes": shell("true"), "fails": shell("false", only={"cpu": "host"})}
     write_project(tmp_path, scenarios, cpu=["host", "Skylake-Server"])

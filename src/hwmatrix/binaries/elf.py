@@ -96,12 +96,15 @@ class Elf:
     def soname(self) -> str | None:
         return next((tag.soname for tag in self._tags if tag["d_tag"] == "DT_SONAME"), None)
 
-    def needed_versions(self) -> list[str]:
-        """List versions such as GLIBC_2.17, up to a limit, since a damaged file can link them in a circle."""
+    def needed_versions(self) -> list[tuple[str, str]]:
+        """List versions such as GLIBC_2.17, each after the library that must have it.
+
+        There is a limit, since a damaged file can link them in a circle.
+        """
         return [
-            version.name
+            (library.name, version.name)
             for section in self._file.iter_sections("SHT_GNU_verneed")
-            for _, versions in islice(section.iter_versions(), _MAX_VERSIONS)
+            for library, versions in islice(section.iter_versions(), _MAX_VERSIONS)
             for version in islice(versions, _MAX_VERSIONS)
         ]
 

@@ -176,7 +176,7 @@ def _needs(installation: "Installation", packages: Sequence["NamedPackage"], arc
             f"more than {before.package}: {'; '.join(more)}" if more else f"no more than {before.package}"
         )
         if not more and new.summary.native_files.not_loaded:
-            verdict += " for what was run; `hwmatrix scan --against` compares the files that were not loaded"
+            verdict += " to load and for what was run; `hwmatrix scan --against` compares all their code"
         lines += ["", f"{new.summary.package} needs {verdict}."]
     shows_nothing = any(each.oldest_cpu and each.native_files.none_ran for each in new.by_platform.values())
     if installation.code and shows_nothing and not more:

@@ -3,6 +3,9 @@
 from hwmatrix.axes.axis import Axis
 from hwmatrix.commands.check.needs import Needs
 from hwmatrix.commands.check.release import ReleaseNeeds, combine
+from hwmatrix.commands.scan.needs import Needs as SystemNeeds
+from hwmatrix.commands.scan.needs import needs_of
+from hwmatrix.commands.scan.rises import cpu_rises, system_rises
 from hwmatrix.errors import HwmatrixError
 from hwmatrix.isa.registry import ARCHES
 
@@ -51,4 +54,11 @@ def added_needs(new: Needs, old: Needs, runtime: Axis) -> list[str]:
         found.append(f"a {runtime.title} other than {' or '.join(lost)}")
     if old.loads_without_cuda and not new.loads_without_cuda:
         found.append("CUDA")
+    found += cpu_rises(new.native_files.libraries, old.native_files.libraries, known=old.requires)
+    found += system_rises(_of_the_system(new), _of_the_system(old))
     return found
+
+
+def _of_the_system(needs: Needs) -> SystemNeeds:
+    libraries = needs.native_files.libraries
+    return needs_of(libraries, libraries) if libraries else SystemNeeds()

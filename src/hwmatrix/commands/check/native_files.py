@@ -7,7 +7,7 @@ from functools import partial
 from io import BufferedIOBase
 from typing import IO, NamedTuple, Self, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hwmatrix.binaries import elf
 from hwmatrix.binaries.cpu_variants import is_cpu_variant
@@ -49,6 +49,8 @@ class NativeFiles(BaseModel):
     glibcxx: str | None = None
     floor_set_by: dict[str, str] = {}
     """For a symbol version such as GLIBC_2.23, the first file that needs it."""
+    libraries: list[Library] = Field([], exclude=True)
+    """The headers of each file, and for one that was scanned, what its code needs too."""
 
     @property
     def total(self) -> int:
@@ -72,6 +74,7 @@ class NativeFiles(BaseModel):
             recorded=all(part.recorded for part in parts),
             own_code_ran=all(part.own_code_ran for part in parts),
             loaded=list(dict.fromkeys(path for part in parts for path in part.loaded)),
+            libraries=[library for part in parts for library in part.libraries],
             only_for=sorted({platform for part in parts for platform in part.only_for}),
             glibc=newest(part.glibc for part in parts),
             glibcxx=newest(part.glibcxx for part in parts),
@@ -100,6 +103,10 @@ def survey(prepared: PreparedPackage, cells: Sequence[CellResult]) -> NativeFile
     found = NativeFiles(
         recorded=bool(passing),
         own_code_ran=not (hashes and own_native_code(passing, prepared.installed.package.name).none_ran),
+        libraries=[
+            scanned.get(file.sha256, file.headers).model_copy(update={"path": path})
+            for path, file in files.items()
+        ],
         only_for=[] if files else other_platforms,
         loaded=[path for path in files if path not in rest],
         not_loaded=[_unloaded(path, scanned.get(file.sha256), files) for path, file in rest.items()],

@@ -1,16 +1,14 @@
 """Says what a new build needs or contains that an old one did not."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hwmatrix.binaries.gpu_code import covers
 from hwmatrix.commands.scan.library import Library, version_key
-from hwmatrix.commands.scan.needs import Needs, by_platform, combined, newest, page_size_names
+from hwmatrix.commands.scan.needs import Needs, by_platform, combined, newest
 from hwmatrix.commands.scan.package import Scan
+from hwmatrix.commands.scan.rises import cpu_rises, system_rises
 from hwmatrix.errors import InputError
-
-_PART_OF_LIBC = re.compile(r"lib(c|m|dl|rt|pthread|util)\.(so|musl)|ld-linux|ld64\.so")
 
 
 @dataclass
@@ -74,8 +72,10 @@ def _compare_file(new: Scan, baseline: Sequence[Scan], comparison: Comparison, p
         old = combined([each.platforms[platform] for each in baseline if platform in each.platforms])
         where = prefix + (f"{platform}: " if len(new.platforms) > 1 else "")
         needs = new.platforms[platform]
-        comparison.needs_more += [where + rise for rise in _rises(needs, old)]
-        additions = _additions(libraries, old_libraries.get(platform, ()), set(needs.requires))
+        before = old_libraries.get(platform, [])
+        rises = [*cpu_rises(libraries, before), *system_rises(needs, old), *_lost_gpus(needs, old)]
+        comparison.needs_more += [where + rise for rise in rises]
+        additions = _additions(libraries, before, set(needs.requires))
         comparison.contains_more += [where + addition for addition in additions]
 
 
@@ -83,19 +83,7 @@ def _is_newer(new: str | None, old: str | None) -> bool:
     return bool(new) and version_key(new or "0") > version_key(old or "0")
 
 
-def _rises(new: Needs, old: Needs) -> Iterator[str]:
-    if features := [feature for feature in new.requires if feature not in old.requires]:
-        yield f"load-time code always uses {' '.join(features)}"
-    if _is_newer(new.glibc, old.glibc):
-        yield f"glibc {new.glibc} rather than {old.glibc or 'any'}"
-    if _is_newer(new.glibcxx, old.glibcxx):
-        yield f"GLIBCXX_{new.glibcxx} rather than {old.glibcxx or 'any'}"
-    if names := [name for name in new.needed if name not in old.needed and not _PART_OF_LIBC.match(name)]:
-        yield f"the system must provide {' '.join(names)}"
-    if new.executable_stack and not old.executable_stack:
-        yield f"an executable stack, for {' '.join(new.executable_stack)}"
-    if sizes := [size for size in new.unfit_page_sizes if size not in old.unfit_page_sizes]:
-        yield f"it no longer loads with {page_size_names(sizes)} pages"
+def _lost_gpus(new: Needs, old: Needs) -> Iterator[str]:
     if lost := [target for target in old.gpus if not covers(new.gpus, target)]:
         yield f"no GPU code any more that covers {' '.join(lost)}"
 

@@ -1,10 +1,11 @@
 """Reads what one native library needs, and what it only contains."""
 
 import re
+import struct
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hwmatrix.binaries.elf import Elf
 from hwmatrix.binaries.gpu_code import gpu_targets
@@ -13,6 +14,9 @@ from hwmatrix.commands.scan.load_time import follow_initialisers
 from hwmatrix.commands.scan.steps import count_features
 from hwmatrix.isa.instruction import LONGEST_INSTRUCTION, decode
 from hwmatrix.isa.registry import ARCHES
+
+_ISA_NEEDED = struct.pack("<II", 0xC0008002, 4)
+"""The type and the size of the GNU property that has a bit for each x86-64 level."""
 
 
 class Use(BaseModel):
@@ -30,6 +34,10 @@ class Library(BaseModel):
     needed: list[str] = []
     versions: dict[str, str] = {}
     """The newest symbol version that it needs of each family, such as GLIBC and GLIBCXX."""
+    version_needs: list[tuple[str, str]] = Field([], exclude=True)
+    """Every symbol version that it needs, after the soname of the library that must have it."""
+    level: int = Field(1, exclude=True)
+    """The x86-64 level that it is marked as needing. glibc refuses to load it on a CPU below that."""
     at_load: list[Use] = []
     maybe_at_load: list[Use] = []
     present: dict[str, int] = {}
@@ -70,16 +78,25 @@ def newest_versions(names: Iterable[str]) -> dict[str, str]:
 
 def read_headers(elf: Elf, path: str) -> Library:
     """Read what the dynamic loader asks of the system. This is quick, since no code is looked at."""
+    version_needs = elf.needed_versions()
     return Library(
         path=path,
         arch=elf.arch,
         platform=platform_of_elf(elf, path),
         soname=elf.soname,
         needed=elf.needed,
-        versions=newest_versions(elf.needed_versions()),
+        versions=newest_versions(name for _, name in version_needs),
+        version_needs=version_needs,
+        level=_marked_level(elf),
         executable_stack=elf.wants_executable_stack and not elf.is_program,
         alignment=elf.alignment,
     )
+
+
+def _marked_level(elf: Elf) -> int:
+    place = elf.section(".note.gnu.property") if elf.arch == "x86_64" else None
+    levels = elf.read(*place).partition(_ISA_NEEDED)[2][:4] if place else b""
+    return max(1, int.from_bytes(levels, "little").bit_length())
 
 
 def read_library(elf: Elf, path: str) -> Library:

@@ -22,6 +22,8 @@ class Needs(BaseModel):
     needed: list[str] = []
     """The sonames of the libraries that the system must provide."""
     cuda: list[str] = []
+    symbol_versions: list[str] = []
+    """The newest of each family of versions that those libraries must have, such as GOMP_4.5."""
     glibc: str | None = None
     glibcxx: str | None = None
     executable_stack: list[str] = []
@@ -56,6 +58,9 @@ def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
         requires=sorted({use.feature for library in always_loaded(libraries) for use in library.at_load}),
         needed=needed,
         cuda=list(filter(CUDA_LIBRARY.match, needed)),
+        symbol_versions=newest_of_each_family(
+            name for library in libraries for owner, name in library.version_needs if owner not in brought
+        ),
         glibc=versions.get("GLIBC"),
         glibcxx=versions.get("GLIBCXX") if "libstdc++.so.6" in needed else None,
         executable_stack=[library.path for library in libraries if library.executable_stack],
@@ -70,6 +75,7 @@ def combined(all_needs: Sequence[Needs]) -> Needs:
         requires=sorted({feature for needs in all_needs for feature in needs.requires}),
         needed=sorted({name for needs in all_needs for name in needs.needed}),
         cuda=sorted({name for needs in all_needs for name in needs.cuda}),
+        symbol_versions=newest_of_each_family(name for needs in all_needs for name in needs.symbol_versions),
         glibc=newest(needs.glibc for needs in all_needs),
         glibcxx=newest(needs.glibcxx for needs in all_needs),
         executable_stack=sorted({path for needs in all_needs for path in needs.executable_stack}),
@@ -80,6 +86,16 @@ def combined(all_needs: Sequence[Needs]) -> Needs:
 
 def newest(versions: Iterable[str | None]) -> str | None:
     return max(filter(None, versions), key=version_key, default=None)
+
+
+def split_version(name: str) -> tuple[str, tuple[int, ...]]:
+    """Split GOMP_4.5 into its family and its numbers. A name such as GLIBC_ABI_DT_RELR is a family of one."""
+    found = re.fullmatch(r"(.+?)_([0-9]{1,18}(?:[._][0-9]{1,18})*)", name)
+    return (found[1], tuple(map(int, re.split("[._]", found[2])))) if found else (name, ())
+
+
+def newest_of_each_family(names: Iterable[str]) -> list[str]:
+    return list({split_version(name)[0]: name for name in sorted(names, key=split_version)}.values())
 
 
 def page_size_names(sizes: Iterable[int]) -> str:
