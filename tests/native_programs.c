@@ -162,7 +162,9 @@ static void print_traps(void) {
     plain(), plain(), undescribed(), generated();
 }
 
-static void leave(int number) { puts("handled"), exit(0); }
+static sigjmp_buf after_the_fault;
+
+static void leave(int number) { siglongjmp(after_the_fault, 1); }
 
 static void print_handled_fault(void) { /* The mask's own faults come while every signal is blocked. */
     sigset_t all, before, during;
@@ -175,7 +177,10 @@ static void print_handled_fault(void) { /* The mask's own faults come while ever
     printf("%d %d %d ", sigismember(&during, SIGSEGV), sigismember(&during, SIGTRAP),
            signal(SIGTRAP, SIG_DFL) == leave);
     unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
-    call(page), mprotect(page, 4096, RW), call(page);
+    if (sigsetjmp(after_the_fault, 1))
+        puts("handled");
+    else
+        call(page), mprotect(page, 4096, RW), call(page);
 }
 
 static void *count(void *rounds) { return (void *)((long (*)(long))busy_loop)((long)rounds); }

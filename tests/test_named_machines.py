@@ -241,9 +241,10 @@ def test_a_test_that_failed_before_the_native_mask_gave_up_still_fails(tmp_path)
         return {"suite": {"runner": "pytest", "paths": ["test_it.py"]}, "files": {"test_it.py": tests}}
 
     scenarios = {"natively": suite("os.path.exists('/opt/qemu/qemu-x86_64')"), "sound": suite("os")}
+    scenarios["child"] = shell("test -e /opt/qemu/qemu-x86_64 || sh -c 'kill -SEGV $$'; : 3<> /proc/self/mem")
     write_project(tmp_path, scenarios, {"py": {"pip": ["pytest"]}}, cpu="Nehalem")
     outcome = run(tmp_path, "sandbox", "--mask", "auto")
-    assert verdicts(outcome) == {"natively": "fail", "sound": "pass"}
+    assert verdicts(outcome) == {"natively": "fail", "sound": "pass", "child": "fail"}
     assert "test_a failed on the real CPU" in outcome.cell("natively")["reason"]
 
 

@@ -31,7 +31,7 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
 from hwmatrix.runner.cell_files import keep_files
-from hwmatrix.runner.fallback import replay_with_fallback
+from hwmatrix.runner.fallback import note_failures_so_far, replay_with_fallback
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
@@ -165,11 +165,8 @@ class CellRunner:
             add_excerpt(result, observation, spec)
             result.proof = proof.prove_launch(job, recording.probe) | software
             leak = leak or recording.leak or proof.known_leak(stack.mask, job.cpu, recording.probe)
-            if recording.trouble:  # What had failed by then must outlast a second run under QEMU.
-                result.repeats = [attempt.verdict for attempt in attempts]
-                result.tests = [
-                    test for test in Evidence(observation, spec).tests if test.outcome == "failed"
-                ]
+            if recording.trouble:
+                note_failures_so_far(result, attempts, Evidence(observation, spec))
                 raise CellError(recording.trouble)
             attempts.append(judge_attempt(observation, spec, known, self._comparison(cell)))
             observations.append(

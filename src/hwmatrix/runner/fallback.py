@@ -1,15 +1,18 @@
 """Runs a cell again under QEMU where its run under the native mask leaves a question open."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from hwmatrix.cell.observation import FAULT_SIGNALS
 from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.masks.registry import NATIVE, QEMU
 from hwmatrix.plan.cell import Cell
 from hwmatrix.quirks.registry import quirk_of
 from hwmatrix.results import CellResult, SuiteTest, Verdict
+from hwmatrix.verdict.evidence import Evidence
+from hwmatrix.verdict.judge import Attempt
 
 _NATIVE_FOLDER, _QEMU_FOLDER = "native", "qemu"
 
@@ -68,13 +71,26 @@ def replay_with_fallback(
     )
 
 
+def note_failures_so_far(result: CellResult, attempts: Sequence[Attempt], stopped: Evidence) -> None:
+    """Put into a result what had gone wrong when its run was stopped, so that no second run hides it."""
+    result.repeats = [attempt.verdict for attempt in attempts]
+    if result.mask == NATIVE.name:
+        signals = (fault.signal for fault in stopped.findings.faults)
+        result.signal = next(filter(FAULT_SIGNALS.__contains__, signals), None)
+    result.tests = [
+        test for test in stopped.tests if test.outcome == "failed" or test.signal in FAULT_SIGNALS
+    ]
+
+
 def _keep_earlier_failures(stopped: CellResult, result: CellResult) -> None:
     """Fail a cell that is green under QEMU, if something had failed natively before the mask gave up."""
-    lost = sorted(_broken_tests(stopped) - _broken_tests(result))
-    if result.verdict in (Verdict.PASS, Verdict.KNOWN) and (lost or Verdict.FAIL in stopped.repeats):
+    lost = [f"{name} failed" for name in sorted(_broken_tests(stopped) - _broken_tests(result))]
+    lost += ["A repeat failed"] if Verdict.FAIL in stopped.repeats else []
+    lost += [f"A process died of {stopped.signal}"] if stopped.signal not in (None, result.signal) else []
+    if result.verdict in (Verdict.PASS, Verdict.KNOWN) and lost:
         result.reason = (
-            f"{', '.join(lost) or 'A repeat'} failed on the real CPU before the native mask gave up, though"
-            f" not under QEMU. That run's output is in the cell's folder, under {_NATIVE_FOLDER}/."
+            f"{lost[0]} on the real CPU before the native mask gave up, though not under QEMU."
+            f" That run's output is in the cell's folder, under {_NATIVE_FOLDER}/."
         )
         result.verdict = Verdict.FAIL
 
