@@ -19,8 +19,11 @@ _NAME_CONSTANT = re.compile(rb"(?s)\x01\x00(.)(?=([\w$/]+))")
 """A name in the constant pool of a class: its tag, its length, and its text with perhaps some more."""
 
 
-def give_way_to_own_jars(folders: Sequence[Path], framework: Layer) -> None:
-    """Change these folders of a cell's class path, so that the jars' code comes from the jars alone."""
+def give_way_to_own_jars(folders: Sequence[Path], framework: Layer, is_searched: bool) -> None:
+    """Change these folders of a cell's class path, so that the jars' code comes from the jars alone.
+
+    In a folder that JUnit searches for tests, a copy of a jar's class stays and gets the jar's bytes.
+    """
     jars = dict(installed_jars(framework))
     own = [jar for name, jar in jars.items() if name in framework.manifest.local]
     for folder in filter(Path.is_dir, folders if own else ()):
@@ -29,9 +32,10 @@ def give_way_to_own_jars(folders: Sequence[Path], framework: Layer) -> None:
         others = {name for name, file in code.items() if not _USES_JUNIT.search(file.read_bytes())}
         for jar in reversed(own):  # The first jar on the class path has the last word.
             with _opened(jar) as archive:
-                for name in others & _members(jar):  # A copy stays, since JUnit may search it for tests.
-                    code[name].unlink()
-                    code[name].write_bytes(archive.read(name))
+                for name in others & _members(jar):
+                    code[name].unlink(missing_ok=True)
+                    if is_searched:
+                        code[name].write_bytes(archive.read(name))
         for name in {name for jar in own for name in _left_out(jar, others, has_tests=others != code.keys())}:
             if not any(name in _members(jar) for jar in jars.values()):
                 code[name].unlink()

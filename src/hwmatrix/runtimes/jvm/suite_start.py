@@ -42,7 +42,7 @@ def write_start_files(files: Path, support: Path, framework: Layer, reproducer: 
     selection = selection_text(roots, settings.selection if settings else None, reproducer.suite_filter)
     (support / PurePosixPath(SELECTION).name).write_text(selection, encoding="utf-8")
     others = map(on_host, settings.folders_after_jars if settings else ())
-    give_way_to_own_jars([*roots, *others], framework)
+    give_way_to_own_jars([*roots, *others], framework, is_searched=settings is None)
 
 
 def _require(is_there: bool, folder: str, key: str) -> None:
