@@ -39,10 +39,10 @@ def write_start_files(files: Path, support: Path, framework: Layer, reproducer: 
         script = _script(settings, reproducer)
     (support / PurePosixPath(START_SCRIPT).name).write_text(script, encoding="utf-8")
     roots = [on_host(path) for path in reproducer.suite_paths]
-    selection = selection_text(roots, settings.selection if settings else None, reproducer.suite_filter)
-    (support / PurePosixPath(SELECTION).name).write_text(selection, encoding="utf-8")
     others = map(on_host, settings.folders_after_jars if settings else ())
     give_way_to_own_jars([*roots, *others], framework, is_searched=settings is None)
+    selection = selection_text(roots, settings.selection if settings else None, reproducer.suite_filter)
+    (support / PurePosixPath(SELECTION).name).write_text(selection, encoding="utf-8")
 
 
 def _require(is_there: bool, folder: str, key: str) -> None:
