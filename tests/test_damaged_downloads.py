@@ -62,7 +62,6 @@ def test_a_wheel_whose_own_record_is_wrong_still_installs(tmp_path, cache):
     assert cell["output"] == "edited\n", cell
 
 
-@pytest.mark.slow
 def test_a_jar_that_is_damaged_in_mavens_repository_is_fetched_again(tmp_path, cache):
     local, jar = own_maven_repository(tmp_path / "m2"), publish_jar(tmp_path / "central", "mine")
     copy = publish_jar(local, "mine")

@@ -52,7 +52,6 @@ def test_check_does_not_pass_a_list_that_it_cannot_look_up(tmp_path):
     assert (outcome := hwmatrix(*command, cwd=tmp_path, env=env)).code == 3, outcome
 
 
-@pytest.mark.slow
 def test_the_latest_conda_package_is_unavailable_and_a_pinned_one_passes(tmp_path):
     values, recipes = ["six@latest", "six@1.17.0"], {"six": {"conda": "six={version}"}}
     write_project(tmp_path, {"s": python("import six", frameworks="six")}, recipes, framework=values)
@@ -61,7 +60,6 @@ def test_the_latest_conda_package_is_unavailable_and_a_pinned_one_passes(tmp_pat
     assert [outcome.cell("s", framework=value)["verdict"] for value in values] == ["unavailable", "pass"]
 
 
-@pytest.mark.slow
 def test_a_snapshot_is_in_doubt_only_if_a_repository_may_have_a_newer_one(tmp_path):
     local = own_maven_repository(tmp_path / "m2")
     jar = publish_jar(local, "mine", "1.0-SNAPSHOT")

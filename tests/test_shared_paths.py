@@ -95,7 +95,6 @@ def test_a_jar_that_hides_the_code_of_your_jar_is_an_error(tmp_path):
 
 
 @pytest.mark.engine
-@pytest.mark.slow
 def test_a_native_library_of_a_named_artifact_may_not_be_hidden(tmp_path, cache):
     local = own_maven_repository(tmp_path / "m2")
     for name in ("cpu", "gpu"):
