@@ -52,13 +52,22 @@ PROGRAM = r"""
 """
 CRASHES = {
     "exit": "SIGILL",
-    "zero": "SIGILL",
     "nodefer": "SIGILL",
     "stack": "SIGILL",
     "kill": "SIGILL",
     "segv": "SIGSEGV",
 }
-SOUND = ["jump", "jump-masked", "jump-nodefer", "jump-stack", "jump-segv", "return", "return-stack", "term"]
+SOUND = [
+    "zero",
+    "jump",
+    "jump-masked",
+    "jump-nodefer",
+    "jump-stack",
+    "jump-segv",
+    "return",
+    "return-stack",
+    "term",
+]
 
 
 @pytest.mark.parametrize(

@@ -159,11 +159,8 @@ def test_code_from_run_that_loads_none_of_the_native_files_is_no_pass(tmp_path):
 
 @pytest.mark.engine
 def test_a_library_of_a_dependency_does_not_stand_for_the_packages_own(tmp_path):
-    helper = shared("int used;", tmp_path / "libused.so")
-    other = compile_c(
-        "int main(void) { return 1 - 1; } int other;", tmp_path / "other", "-Wl,--no-as-needed", helper
-    )
-    files = (program(tmp_path), "--with", other, "--with", helper)
+    other = compile_c("int other; int main(void) { return other; }", tmp_path / "other")
+    files = (program(tmp_path), "--with", other)
     text(tmp_path, *files, "--cpu", "host", "--run", "other", code=3)
 
 

@@ -169,7 +169,7 @@ def test_the_users_login_is_used_and_a_refusal_is_never_answered_from_the_cache(
         (tmp_path / "docker/config.json").unlink()
         monkeypatch.setenv("HOME", str(tmp_path))
         monkeypatch.setenv("XDG_RUNTIME_DIR", str(as_podman_has_it / "run"))
-        assert build_system(f"image:{host}/app:1", tmp_path).notes == ()
+        assert build_system(f"image:{host}/app:1", tmp_path).doubts == ()
 
 
 def test_a_registry_that_never_answers_is_given_up(registry, tmp_path, monkeypatch):

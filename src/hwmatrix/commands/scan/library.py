@@ -94,7 +94,7 @@ def read_headers(elf: Elf, path: str) -> Library:
 
 
 def _marked_level(elf: Elf) -> int:
-    place = elf.section(".note.gnu.property") if elf.arch == "x86_64" else None
+    place = elf.section(".note.gnu.property")
     levels = elf.read(*place).partition(_ISA_NEEDED)[2][:4] if place else b""
     return max(1, int.from_bytes(levels, "little").bit_length())
 

@@ -1,8 +1,9 @@
 /* Finds a process that catches a fault and does not carry on, as Go does when it prints a trace and exits.
  *
  * A thread that enters a handler is followed from one system call to the next. Once its stack pointer has
- * left the handler's part of the stack, it has returned or jumped out, and the fault is behind it. If it
- * ends before that, the event is `caught PID SIGNAL POSITION PROGRAM`.
+ * left the handler's part of the stack, it has returned or jumped out, and the fault is behind it. A
+ * handler may also do the rest of the work itself, and exit with 0. If the thread ends in any other way,
+ * the event is `caught PID SIGNAL POSITION PROGRAM`.
  */
 #include "run.h"
 
@@ -33,16 +34,16 @@ void enter_handler(struct task *task, uint64_t frame) {
         handling->signal = 0;
 }
 
-static bool ends_the_program(const struct user_regs_struct *regs) {
+static bool gives_up(const struct user_regs_struct *regs) {
     uint64_t call = regs->orig_rax;
-    return call == SYS_exit_group || call == SYS_exit || call == SYS_execve || call == SYS_execveat ||
-           (call == SYS_kill && (int)regs->rsi == SIGKILL);
+    if (call == SYS_exit_group || call == SYS_exit) return (uint8_t)regs->rdi != 0;
+    return call == SYS_execve || call == SYS_execveat || (call == SYS_kill && (int)regs->rsi == SIGKILL);
 }
 
 void follow_handler(struct task *task, const struct user_regs_struct *regs, uint64_t stack_pointer) {
     struct handling *handling = &task->handling;
     bool is_inside = handling->frame - stack_pointer < HANDLER_STACK;
-    if (is_inside && !ends_the_program(regs)) return;
+    if (is_inside && !gives_up(regs)) return;
     if (is_inside) report("caught\t%d\t%d\t%lld\t%s", process_of(task), handling->signal, test_position(), task->name);
     *handling = (struct handling){0};
 }
