@@ -7,6 +7,7 @@ from pathlib import Path
 import tomli_w
 from uv import find_uv_bin
 
+from hwmatrix.base.files import remove_tree
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.build import Build, ToolError
@@ -35,16 +36,22 @@ def install_undamaged(build: Build, site: Path, install: Callable[[list[str]], N
 
     `install` runs uv with the options that it is given. uv checks a wheel only while it downloads it.
     """
+
+    def install_again(options: list[str]) -> None:
+        for bytecode in list(site.rglob("__pycache__")):  # It looks current if only a second has passed.
+            remove_tree(bytecode)
+        install(["--no-cache", *options])
+
     if build.is_repair and not read_uv_settings().is_offline:
         install(["--no-cache"])
         return
     try:
         install([])
     except ToolError:
-        install(["--no-cache", "--reinstall"])
+        install_again(["--reinstall"])
         return
     if damaged := damaged_wheels(site):
-        install(["--no-cache", *(f"--reinstall-package={name}" for name in damaged)])
+        install_again([f"--reinstall-package={name}" for name in damaged])
 
 
 def unpack_wheel(build: Build, requirement: str, folder: Path, arch: Arch = HOST_ARCH) -> str:
