@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from reporting import call
 from support import compile_c, hwmatrix, make_wheel, python, run, shell, write_files, write_project
-from test_release import kinds, record
+from test_release import commit, kinds, record
 
 FALLS_BACK = """
 import ctypes, os
@@ -177,3 +177,36 @@ def test_only_the_matrix_and_a_profile_can_leave_a_framework_out(
     write_project(tmp_path, {"s": shell("true", **scenario)}, **{"framework": ["py", "jvm"], **matrix})
     outcome = hwmatrix("plan", *arguments, cwd=tmp_path)
     assert (outcome.code, "lists jvm" in outcome.stderr) == (0, is_unused)
+
+
+@pytest.mark.engine
+def test_a_sign_off_says_where_native_code_fell_back_and_when_it_is_gone(tmp_path):
+    source = "#include <sys/random.h>\nint f(void) { return getrandom(0, 0, 0); }"
+    fast = compile_c(source, tmp_path / "fast.so", "-shared", "-fPIC", target="x86_64-linux-gnu.2.28")
+    make_wheel(tmp_path / "dist", "toy", {"toy/__init__.py": FALLS_BACK, "toy/fast.so": fast})
+    scenarios = {"calls": python("import toy; toy.load('fast.so')")}
+    write_project(tmp_path, scenarios, {"py": {"pip": "dist/*.whl"}}, os=["debian-13", "glibc-2.17"])
+    assert run(tmp_path, "sandbox", "--out", "first").code == 0
+    outcome = call(tmp_path, "signoff", "first")
+    assert record(outcome)["artifacts"][0]["not_loaded_on"] == ["os glibc-2.17"]
+    assert "With os glibc-2.17, no cell loaded" in outcome.stdout
+    assert "not loaded with os glibc-2.17" in record(outcome)["support"][0]["summary"]
+
+    make_wheel(tmp_path / "dist", "toy", {"toy/__init__.py": FALLS_BACK})
+    assert run(tmp_path, "sandbox").code == 0
+    assert "Your files hold no native code" in call(tmp_path, "signoff", "--baseline", "first").stdout
+
+
+def test_a_checkout_that_git_refuses_is_not_taken_for_a_plain_folder(tmp_path):
+    commit(write_project(tmp_path, {"s": shell("true")}))
+    outcome = hwmatrix(
+        "signoff", cwd=tmp_path, env={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "HOME": "/nowhere"}
+    )
+    assert (outcome.code, "git refuses to read this checkout" in outcome.stderr) == (2, True), outcome
+
+
+def test_a_stand_in_is_not_reported_as_the_cpu_that_qemu_cannot_emulate():
+    from hwmatrix.analysis.provenance import _as_emulated
+
+    assert _as_emulated("Haswell") == "Haswell"
+    assert _as_emulated("Skylake-Server").startswith("a stand-in without avx512bw")

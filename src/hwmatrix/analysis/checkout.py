@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwmatrix.errors import InputError
+
 DIRTY_SUFFIX = "-dirty"
 
 
@@ -39,6 +41,19 @@ def read_checkout(folder: Path, ignoring: Iterable[Path] = ()) -> Checkout | Non
     return Checkout(
         commit, [name for name in changed if not any(map(Path(top, name).is_relative_to, ignored))], time
     )
+
+
+def require_trusted(folder: Path) -> None:
+    """Refuse a checkout that git will not read. It would otherwise pass for a folder outside git."""
+    try:
+        _git(folder, "rev-parse", "--git-dir")
+    except subprocess.CalledProcessError as error:
+        if b"safe.directory" in error.stderr:
+            raise InputError(
+                f"git refuses to read this checkout:\n{os.fsdecode(error.stderr).strip()}"
+            ) from None
+    except (OSError, subprocess.SubprocessError):
+        return
 
 
 def _git(folder: Path, *arguments: str) -> str:

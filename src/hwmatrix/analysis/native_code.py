@@ -1,10 +1,11 @@
 """Says how much of some packages' native code was loaded, over several cells."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hwmatrix.binaries.native_kinds import is_for_another_system
-from hwmatrix.results import CellResult, Package
+from hwmatrix.results import WORKED, CellResult, Package
 
 
 class NativeCode(NamedTuple):
@@ -32,3 +33,22 @@ def native_code(cells: Iterable[CellResult], is_meant: Callable[[str, Package], 
                 sha256, here = cell.resolved[name].sha256, set(cell.not_loaded.get(name, ()))
                 unused[sha256] = unused.get(sha256, here) & here
     return NativeCode(sorted({member for _, member in loaded}), sorted(set().union(*unused.values())))
+
+
+def is_users_own(_name: str, package: Package) -> bool:
+    return bool(package.path) or package.version == "local"
+
+
+def where_none_ran(cells: Sequence[CellResult], is_meant: Callable[[str, Package], bool]) -> list[str]:
+    """Name the values, such as `os glibc-2.28`, that passed without native code which ran elsewhere."""
+    if not native_code(cells, is_meant).loaded:
+        return []
+    by_value: dict[str, list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        for axis, value in cell.axes.items():
+            by_value[f"{axis} {value}"].append(cell)
+    return [
+        value
+        for value, same in by_value.items()
+        if any(cell.verdict in WORKED for cell in same) and native_code(same, is_meant).none_ran
+    ]

@@ -1,12 +1,14 @@
 """Sums up what was tested, from the results alone."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from pydantic import AwareDatetime, BaseModel, JsonValue
 
 from hwmatrix.analysis.consistency import packages
 from hwmatrix.analysis.wording import SIMULATED, flags, format_time, join_words
 from hwmatrix.base.text import count
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import CellResult, Package, Results
 
 
@@ -66,7 +68,7 @@ def what_was_tested(results: Results) -> Tested:
         hwmatrix=_unique(run.hwmatrix for run in runs),
         engines=_unique(f"{run.engine} ({run.engine_version})" for run in runs),
         qemu=_unique(package.version for package in found if package.name == "qemu"),
-        emulated_cpus=_unique(name for name, proof in cpus if proof.get("emulated")),
+        emulated_cpus=_unique(_as_emulated(name) for name, proof in cpus if proof.get("emulated")),
         native_cpus=_unique(
             str(proof.get("model", name)) for name, proof in cpus if not proof.get("emulated")
         ),
@@ -74,6 +76,13 @@ def what_was_tested(results: Results) -> Tested:
         simulated_cells=[cell.id for cell in results.cells if cell.simulated],
         packages=found,
     )
+
+
+def _as_emulated(cpu: str) -> str:
+    with suppress(ValueError):  # Results may name a CPU that this version does not know.
+        if lacking := parse_cpu(cpu).missing:
+            return f"a stand-in without {' '.join(sorted(lacking))} for {cpu}"
+    return cpu
 
 
 def cpu_proof(cell: CellResult) -> Mapping[str, JsonValue]:

@@ -59,7 +59,7 @@ def command(
 
     RESULTS are results.json files, or folders of them. The default is reports/results.json.
     """
-    from hwmatrix.analysis.checkout import read_checkout
+    from hwmatrix.analysis.checkout import read_checkout, require_trusted
     from hwmatrix.analysis.loading import load_merged
     from hwmatrix.commands.signoff.artifacts import hash_artifacts
     from hwmatrix.commands.signoff.decision import decide
@@ -83,6 +83,7 @@ def command(
     # The waivers and the reports are written after the run, and are no part of what ships.
     paperwork = [path for path in (waivers, baseline, *paths) if path and os.path.isfile(path)]  # noqa: PTH113
     paperwork += [path for folder in (out, *(paths or [Path("reports")])) for path in own_paths(folder)]
+    require_trusted(matrix.parent)
     checkout = read_checkout(matrix.parent, ignoring=paperwork)
     results = load_merged(paths or [Path("reports", "results.json")])
     project = load_project(matrix)

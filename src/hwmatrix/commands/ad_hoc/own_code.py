@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hwmatrix.analysis.native_code import NativeCode, native_code
+from hwmatrix.analysis.native_code import NativeCode, is_users_own, native_code
 from hwmatrix.axes.framework import parse_framework
 from hwmatrix.results import CellResult
 
@@ -15,5 +15,7 @@ def own_native_code(cells: Sequence[CellResult], name: str) -> NativeCode:
     named = native_code(cells, lambda each, _: f"{each}:".startswith(f"{name}:"))
     if named.loaded or named.not_loaded:
         return named
-    versions = {"local", *(parse_framework(cell.axes["framework"]).version for cell in cells)}
-    return native_code(cells, lambda _, package: bool(package.path) or package.version in versions)
+    versions = {parse_framework(cell.axes["framework"]).version for cell in cells}
+    return native_code(
+        cells, lambda each, package: is_users_own(each, package) or package.version in versions
+    )

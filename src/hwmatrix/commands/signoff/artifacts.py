@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from hwmatrix.analysis.inputs import local_file_digests, local_files
-from hwmatrix.analysis.native_code import NativeCode, native_code
+from hwmatrix.analysis.native_code import NativeCode, native_code, where_none_ran
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.text import count
@@ -16,7 +16,7 @@ from hwmatrix.commands.signoff.wheel_names import could_be_installed, is_wheel_n
 from hwmatrix.config.project import Project
 from hwmatrix.errors import InputError
 from hwmatrix.layers.fetch.local import relative_path
-from hwmatrix.results import OBSERVED, CellResult, Results
+from hwmatrix.results import OBSERVED, CellResult, Package, Results
 
 
 class Artifact(BaseModel):
@@ -37,6 +37,8 @@ class Artifact(BaseModel):
     loaded: list[str] | None = None
     """Its native files that those cells loaded. It is None if none of them has a record of that."""
     not_loaded: list[str] = []
+    not_loaded_on: list[str] = []
+    """The values of axes on which none of them was loaded, although one was elsewhere."""
 
     @property
     def name(self) -> str:
@@ -47,7 +49,7 @@ class Artifact(BaseModel):
         verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
         ran = f"Ran in {count(len(self.cells), 'cell')}: {verdicts}." if self.cells else "No cell tested it."
         if self.loaded is not None and (total := len(self.loaded) + len(self.not_loaded)):
-            ran += f" They loaded {len(self.loaded):,} of its {count(total, 'native file')}."
+            ran += f" Between them they loaded {len(self.loaded):,} of its {count(total, 'native file')}."
         if self.given:
             return f"{ran} Given with --artifact."
         return f"{ran} {'These bytes are' if self.present else 'These bytes are not'} in the checkout."
@@ -132,10 +134,13 @@ class Inventory:
             yield path, line, bool(builds)
 
     def _add_native_code(self, artifact: Artifact) -> None:
+        def is_it(_name: str, package: Package) -> bool:
+            return package.sha256 == artifact.sha256
+
         cells = [cell for cell in self._cells_of(artifact.file, artifact.sha256) if cell.loaded is not None]
         if cells:
-            code = native_code(cells, lambda _, package: package.sha256 == artifact.sha256)
-            artifact.loaded, artifact.not_loaded = self.native_code[artifact.name] = code
+            artifact.loaded, artifact.not_loaded = self.native_code[artifact.name] = native_code(cells, is_it)
+            artifact.not_loaded_on = where_none_ran(cells, is_it)
 
     def _native_code_of_folders(self) -> dict[str, NativeCode]:
         cells = [cell for cell in self._results.cells if cell.verdict in OBSERVED and not cell.cached]

@@ -24,7 +24,7 @@ from hwmatrix.commands.signoff.release import (
 )
 from hwmatrix.commands.signoff.skipped_tests import skipped_test_notes
 from hwmatrix.commands.signoff.support import support_table
-from hwmatrix.commands.signoff.unproven import Gap, describe_gaps, find_gaps
+from hwmatrix.commands.signoff.unproven import Gap, describe_gaps, find_gaps, lost_native_code
 from hwmatrix.commands.signoff.waivers import BLOCKING, Waiver
 from hwmatrix.config.project import Project
 from hwmatrix.plan.planner import matrix_hash, select_cells
@@ -70,6 +70,7 @@ def decide(
         *check_inputs([*inventory.changes(), *changes], [*inventory.not_here(), *not_here], results),
         *describe_gaps(open_gaps, inventory, results),
         *build_doubts(project, release.checkout, inventory.artifacts),
+        *lost_native_code(results, baseline),
         *skipped_test_notes(results, baseline),
         *check_age(release.max_age_days, results, now),
         *results.notes,
@@ -126,7 +127,7 @@ def _unexpected_verdicts(cells: Sequence[CellResult]) -> Iterator[Problem]:
             yield Problem(
                 kind=verdict.value,
                 summary=f"{count(len(found), 'cell')} {_MEANINGS[verdict]}.",
-                details=[f"{cell.id}: {clip(' '.join(cell.reason.split()), 300)}" for cell in found],
+                details=[f"{cell.id}: {clip(' '.join(cell.reason.split()), 800)}" for cell in found],
                 cells=[cell.id for cell in found],
             )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import BaseModel
 
+from hwmatrix.analysis.native_code import is_users_own, where_none_ran
 from hwmatrix.analysis.provenance import proven_features
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.text import count
@@ -89,6 +90,8 @@ def _support(framework: str, cells: Sequence[CellResult]) -> Support:
             phrases.append("only in the combinations listed")
     else:
         phrases = ["not shown to work" if fresh else "not tested"]
+    if idle := where_none_ran(fresh, is_users_own):
+        phrases.append(f"its native code was not loaded with {join_words(idle)}")
     if others:
         phrases.append(f"fails {join_words(others, 4)}")
     return Support(
