@@ -51,9 +51,11 @@ frameworks:
   mxnet-cu90: # Its reproducer calls the C API, so the ancient NumPy that it pins is not needed.
     pip: ["mxnet-cu90=={version}"]
     no_deps: true
+    apt: [libgomp1, libquadmath0] # Between them, MXNet's wheels need these and do not bundle them.
   mxnet-cu112:
     pip: ["mxnet-cu112=={version}"]
     no_deps: true
+    apt: [libgomp1, libquadmath0]
   numpy:
     pip: ["numpy=={version}"]
   polars:

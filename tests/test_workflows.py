@@ -28,6 +28,15 @@ def test_only_publishing_a_release_can_write_and_it_needs_the_signoff():
     assert "needs.signoff.result == 'success'" in workflow("release.yml")["jobs"]["publish"]["if"]
 
 
+def test_each_nightly_job_that_builds_layers_has_mmdebstrap_for_the_recipes_with_apt():
+    jobs = workflow("nightly.yml")["jobs"].values()
+    scripts = ["\n".join(step.get("run", "") for step in job["steps"]) for job in jobs]
+    before_building = [
+        script.partition("hwmatrix lock")[0] for script in scripts if "hwmatrix lock" in script
+    ]
+    assert ["mmdebstrap" in script for script in before_building] == [True, True]
+
+
 @pytest.mark.engine
 def test_actionlint_passes(actionlint):
     command = [actionlint, "-verbose", *sorted(WORKFLOWS.iterdir())]
@@ -65,7 +74,7 @@ class Runner:
                 continue
             if "uses" in step:
                 self._act(step["uses"], step.get("with", {}), checkout)
-            elif not step["run"].startswith(("pip install", "gh ")):
+            elif not step["run"].startswith(("pip install", "sudo apt-get", "gh ")):
                 command = ["bash", "-eo", "pipefail", "-c", step["run"]]
                 done = subprocess.run(
                     command, cwd=checkout, env=env, capture_output=True, text=True, timeout=900

@@ -42,6 +42,8 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: pip install .
+      - name: Install mmdebstrap, which a recipe's apt needs
+        run: sudo apt-get -qq update && sudo apt-get -qq install --yes --no-install-recommends mmdebstrap
       - id: plan
         name: Plan the shards
         run: |
@@ -95,6 +97,8 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: pip install .
+      - name: Install mmdebstrap, which a recipe's apt needs
+        run: sudo apt-get -qq update && sudo apt-get -qq install --yes --no-install-recommends mmdebstrap
       - uses: actions/download-artifact@v4
         with:
           name: lock
