@@ -31,7 +31,7 @@ def test_a_build_starts_clean_and_leaves_the_checkout_clean(tmp_path):
     for arguments in (["init"], ["add", "--all"], ["commit", "--message", "A change"], ["tag", "v1"]):
         git(tmp_path, *arguments)
 
-    assert hwmatrix("run", "--engine", "sandbox", cwd=tmp_path).cell("s")["output"] == "new\n"
+    assert hwmatrix("run", "--engine", "sandbox", "--no-cache", cwd=tmp_path).cell("s")["output"] == "new\n"
     signed = hwmatrix("signoff", cwd=tmp_path)
     assert signed.code == 0, signed
     assert "commit" not in notes(signed)
