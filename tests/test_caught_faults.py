@@ -9,17 +9,40 @@ pytestmark = pytest.mark.engine
 
 PROGRAM = r"""
     #define _GNU_SOURCE
+    #include <pthread.h>
     #include <setjmp.h>
     #include <signal.h>
     #include <stdlib.h>
     #include <string.h>
+    #include <sys/mman.h>
     #include <ucontext.h>
     #include <unistd.h>
     static const char *how;
     static sigjmp_buf back;
     static char own_stack[1 << 16];
-    static void handle(int signal, siginfo_t *info, void *context) {
+    static int news[2];
+    static volatile int is_handling;
+    static void *map_for_ever(void *unused) {
+        for (;;) munmap(mmap(0, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+    }
+    static void *exit_at_news(void *unused) {
+        read(news[0], &unused, 1);
+        _exit(strstr(how, "zero") ? 0 : 2);
+    }
+    static void *exit_during_handler(void *unused) {
+        while (!is_handling) usleep(1000);
+        usleep(20000);
         write(1, "caught\n", 7);
+        _exit(2);
+    }
+    static void handle_other(int signal) { write(1, "other\n", 6); }
+    static void handle(int signal, siginfo_t *info, void *context) {
+        if (strstr(how, "routine")) {
+            is_handling = 1;
+            for (;;) sigprocmask(SIG_BLOCK, &(sigset_t){0}, 0);
+        }
+        write(1, "caught\n", 7);
+        if (strstr(how, "nested")) raise(SIGUSR1);
         if (strstr(how, "jump")) siglongjmp(back, 1);
     #ifdef __x86_64__
         ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] += 4;
@@ -28,18 +51,18 @@ PROGRAM = r"""
     #endif
         if (strstr(how, "return")) return;
         if (strstr(how, "kill")) kill(getpid(), SIGKILL);
+        if (strstr(how, "raise")) raise(SIGHUP);
+        if (strstr(how, "exec")) execl("/bin/true", "true", NULL);
+        if (strstr(how, "thread")) for (write(news[1], "", 1);;) pause();
         _exit(strstr(how, "zero") ? 0 : 2);
     }
-    int main(int count, char **words) {
-        how = words[1];
-        struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO};
-        if (strstr(how, "nodefer")) action.sa_flags |= SA_NODEFER;
-        if (strstr(how, "stack")) action.sa_flags |= SA_ONSTACK;
-        sigaltstack(&(stack_t){own_stack, 0, sizeof own_stack}, 0);
-        sigaction(SIGILL, &action, 0);
-        sigaction(SIGSEGV, &action, 0);
-        sigaction(SIGTERM, &action, 0);
-        if (sigsetjmp(back, !strstr(how, "masked"))) return 3;
+    __attribute__((noinline)) static void exit_from_deep_down(void) {
+        char room[1 << 15];
+        __asm__ volatile("" : : "r"(room));
+        _exit(3);
+    }
+    __attribute__((noinline)) static void fault(void) {
+        if (sigsetjmp(back, !strstr(how, "masked"))) return;
         if (strstr(how, "segv")) *(volatile int *)8 = 1;
         if (strstr(how, "term")) raise(SIGTERM);
     #ifdef __x86_64__
@@ -47,25 +70,61 @@ PROGRAM = r"""
     #else
         __asm__ volatile(".inst 0xb8210062"); /* ldadd w1, w2, [x3] */
     #endif
-        return 3;
+    }
+    int main(int count, char **words) {
+        char near_stack[sizeof own_stack];
+        pthread_t thread;
+        how = words[1];
+        struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO};
+        if (strstr(how, "nodefer")) action.sa_flags |= SA_NODEFER;
+        if (strstr(how, "stack")) action.sa_flags |= SA_ONSTACK;
+        sigaltstack(&(stack_t){strstr(how, "near") ? near_stack : own_stack, 0, sizeof own_stack}, 0);
+        sigaction(SIGILL, &action, 0);
+        sigaction(SIGSEGV, &action, 0);
+        sigaction(SIGTERM, &action, 0);
+        sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handle_other, .sa_flags = SA_ONSTACK}, 0);
+        pipe(news);
+        if (strstr(how, "thread")) pthread_create(&thread, 0, exit_at_news, 0);
+        if (strstr(how, "routine")) pthread_create(&thread, 0, exit_during_handler, 0);
+        for (int i = 0; strstr(how, "busy") && i < 3; i++) pthread_create(&thread, 0, map_for_ever, 0);
+        fault();
+        if (strstr(how, "deep")) exit_from_deep_down();
+        if (strstr(how, "thread")) write(news[1], "", 1);
+        while (strstr(how, "thread")) continue;
+        _exit(3);
     }
 """
 CRASHES = {
     "exit": "SIGILL",
     "nodefer": "SIGILL",
     "stack": "SIGILL",
+    "near-stack": "SIGILL",
     "kill": "SIGILL",
+    "raise": "SIGILL",
+    "exec": "SIGILL",
+    "nested": "SIGILL",
+    "thread": "SIGILL",
+    "busy": "SIGILL",
     "segv": "SIGSEGV",
 }
 SOUND = [
     "zero",
+    "zero-thread",
     "jump",
     "jump-masked",
     "jump-nodefer",
     "jump-stack",
+    "jump-near-stack",
+    "jump-nested",
+    "jump-thread",
     "jump-segv",
     "return",
     "return-stack",
+    "return-near-stack",
+    "return-deep",
+    "return-thread",
+    "return-busy",
+    "routine",
     "term",
 ]
 
@@ -81,7 +140,7 @@ SOUND = [
 def test_a_child_that_exits_from_its_handler_crashed_and_one_that_carries_on_did_not(
     tmp_path, cpu, mask, target, feature
 ):
-    program = compile_c(PROGRAM, tmp_path / "program", target=f"{target}-linux-gnu.2.17")
+    program = compile_c(PROGRAM, tmp_path / "program", "-pthread", target=f"{target}-linux-gnu.2.17")
     scenarios = {
         how: shell(f"./program {how}; true", files={"program": program}, expect={"output": "caught"})
         for how in (*CRASHES, *SOUND)

@@ -11,8 +11,6 @@
 #include <string.h>
 #include <sys/ptrace.h>
 
-enum { LOG_DESCRIPTOR = 1 << 30 };
-
 /* Where the state of a guest's CPU has two of its registers. QEMU's releases all begin it in the same way. */
 struct register_offsets {
     uint64_t stack_pointer, program_counter;
@@ -21,7 +19,7 @@ static const struct register_offsets X86_64 = {4 * 8, 16 * 8}, AARCH64 = {16 * 4
 
 bool watch_qemu_log(void) {
     return INSTALL(UNLESS_64_BIT(ALLOW), WATCH_IF(FOR_THE_RECORD, openat, 2, BPF_JEQ, O_WRONLY | O_CREAT | O_TRUNC),
-                   WATCH_IF(FOR_THE_RECORD, write, 0, BPF_JEQ, LOG_DESCRIPTOR));
+                   WATCH_IF(FOR_THE_RECORD, write, 0, BPF_JEQ, QEMU_LOG_DESCRIPTOR));
 }
 
 static const struct register_offsets *offsets(void) { return mask.foreign ? &AARCH64 : &X86_64; }
@@ -47,7 +45,7 @@ static void read_line(struct task *task, const char *line) {
     else if (sscanf(line, "user_handle_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2)
         before_signal(task, signal, guest_stack_pointer(task));
     else if (sscanf(line, "user_setup_%*s env=%*x frame_addr=%lx", &address) == 1)
-        enter_handler(task, address);
+        expect_handler(task, address);
 }
 
 /* Handles a call that watch_qemu_log has stopped. */
@@ -60,7 +58,7 @@ void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs) {
     if (regs->orig_rax == SYS_openat && strcmp(text, QEMU_LOG)) return;
     text[strcspn(text, "\n")] = 0;
     if (regs->orig_rax == SYS_write) read_line(task, text);
-    regs->rax = regs->orig_rax == SYS_openat ? LOG_DESCRIPTOR : regs->rdx;
+    regs->rax = regs->orig_rax == SYS_openat ? QEMU_LOG_DESCRIPTOR : regs->rdx;
     regs->orig_rax = -1;
     ptrace(PTRACE_SETREGS, task->tid, 0, regs);
 }

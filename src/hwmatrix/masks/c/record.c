@@ -78,7 +78,9 @@ void record_event(struct task *task, int event) {
     } else if (event == PTRACE_EVENT_SECCOMP) {
         if (!ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) on_filtered_call(task, &regs);
     } else if (event == PTRACE_EVENT_STOP && task->handling.signal && !mask.qemu) {
-        if (!ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) enter_handler(task, regs.rsp);
+        if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return;
+        expect_handler(task, regs.rsp);
+        follow_stack(task, regs.rsp);
     }
 }
 
@@ -86,10 +88,11 @@ void record_event(struct task *task, int event) {
 void record_signal(struct task *task, int signal) {
     struct user_regs_struct regs;
     if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return;
-    bool is_skipped = signal == AT_SYSTEM_CALL && (long)regs.orig_rax < 0;
     if (is_loading_unseen(task)) follow_loads(task, &regs);
-    if (signal != AT_SYSTEM_CALL && !mask.qemu)
+    if (signal != AT_SYSTEM_CALL && !mask.qemu) {
         on_delivery(task, signal, &regs);
-    else if (signal == AT_SYSTEM_CALL && task->handling.frame && !is_skipped)
-        follow_handler(task, &regs, mask.qemu ? guest_stack_pointer(task) : regs.rsp);
+    } else if (signal == AT_SYSTEM_CALL && task->handling.frame) {
+        follow_stack(task, mask.qemu ? guest_stack_pointer(task) : regs.rsp);
+        follow_call(task, &regs);
+    }
 }

@@ -120,6 +120,7 @@ static void on_stop(pid_t tid, int status) {
 
 static void on_death(pid_t tid, int status) {
     struct task *task = task_for(tid);
+    if (status) report_caught_fault(task);
     if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
         report("death\t%d\t%d\t%lld\t%s", tid, WTERMSIG(status), test_position(), task->name);
     const char *problem = end_native_task(task);

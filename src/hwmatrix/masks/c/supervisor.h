@@ -25,7 +25,10 @@ enum awaited { NOTHING, NEW_PROGRAM, CALL_RESULT };
 struct handling {
     int signal;
     uint64_t interrupted_at; /* Its stack pointer when the signal came. */
-    uint64_t frame;          /* Its stack pointer at the start of the handler, or 0 until then. */
+    uint64_t frame;          /* Its stack pointer at the start of the handler, or 0 until that is known. */
+    bool has_begun;
+    uint64_t alternate_stack, alternate_size;
+    pid_t process; /* The thread's process, or 0 while the handler has made only routine calls. */
 };
 
 enum loader { OTHER_LOADER, MUSL_LOADER, FAILED_LOADER };
@@ -73,6 +76,7 @@ struct quirk {
 };
 extern struct quirk quirk;
 #define QEMU_LOG "/hwmatrix-qemu-log"
+enum { QEMU_LOG_DESCRIPTOR = 1 << 30 };
 
 /* A stopped process's memory. `failed` stays set, so that one check covers many accesses. */
 struct memory {
@@ -141,8 +145,10 @@ void forget_loads(struct task *task);
 
 /* handlers.c */
 void before_signal(struct task *task, int signal, uint64_t stack_pointer);
-void enter_handler(struct task *task, uint64_t frame);
-void follow_handler(struct task *task, const struct user_regs_struct *regs, uint64_t stack_pointer);
+void expect_handler(struct task *task, uint64_t frame);
+void follow_stack(struct task *task, uint64_t stack_pointer);
+void follow_call(struct task *task, const struct user_regs_struct *regs);
+void report_caught_fault(struct task *task);
 
 /* site.c */
 void report_site(const struct task *task, uint64_t address);
