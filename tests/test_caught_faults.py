@@ -10,6 +10,7 @@ pytestmark = pytest.mark.engine
 PROGRAM = r"""
     #define _GNU_SOURCE
     #include <pthread.h>
+    #include <semaphore.h>
     #include <setjmp.h>
     #include <signal.h>
     #include <stdlib.h>
@@ -21,6 +22,7 @@ PROGRAM = r"""
     static sigjmp_buf back;
     static char own_stack[1 << 16];
     static int news[2];
+    static sem_t never_posted;
     static volatile int is_handling;
     static void *map_for_ever(void *unused) {
         for (;;) munmap(mmap(0, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
@@ -31,16 +33,15 @@ PROGRAM = r"""
     }
     static void *exit_during_handler(void *unused) {
         while (!is_handling) usleep(1000);
-        usleep(20000);
+        usleep(200000);
         write(1, "caught\n", 7);
         _exit(2);
     }
     static void handle_other(int signal) { write(1, "other\n", 6); }
     static void handle(int signal, siginfo_t *info, void *context) {
-        if (strstr(how, "routine")) {
-            is_handling = 1;
-            for (;;) sigprocmask(SIG_BLOCK, &(sigset_t){0}, 0);
-        }
+        is_handling = 1;
+        while (strstr(how, "routine")) sigprocmask(SIG_BLOCK, &(sigset_t){0}, 0);
+        if (strstr(how, "semaphore")) sem_wait(&never_posted);
         write(1, "caught\n", 7);
         if (strstr(how, "nested")) raise(SIGUSR1);
         if (strstr(how, "jump")) siglongjmp(back, 1);
@@ -85,7 +86,8 @@ PROGRAM = r"""
         sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handle_other, .sa_flags = SA_ONSTACK}, 0);
         pipe(news);
         if (strstr(how, "thread")) pthread_create(&thread, 0, exit_at_news, 0);
-        if (strstr(how, "routine")) pthread_create(&thread, 0, exit_during_handler, 0);
+        sem_init(&never_posted, 0, 0);
+        if (strstr(how, "watched")) pthread_create(&thread, 0, exit_during_handler, 0);
         for (int i = 0; strstr(how, "busy") && i < 3; i++) pthread_create(&thread, 0, map_for_ever, 0);
         fault();
         if (strstr(how, "deep")) exit_from_deep_down();
@@ -104,6 +106,7 @@ CRASHES = {
     "exec": "SIGILL",
     "nested": "SIGILL",
     "thread": "SIGILL",
+    "watched-semaphore": "SIGILL",
     "busy": "SIGILL",
     "segv": "SIGSEGV",
 }
@@ -124,7 +127,8 @@ SOUND = [
     "return-deep",
     "return-thread",
     "return-busy",
-    "routine",
+    "watched-routine",
+    "watched-routine-busy",
     "term",
 ]
 

@@ -69,15 +69,15 @@ void follow_stack(struct task *task, uint64_t stack_pointer) {
 
 /* A JVM or a garbage collector handles faults all the time, with these calls alone. To be killed just then
  * is no crash. A call that has been skipped, or has returned from a handler, has a negative number. */
-static bool is_routine(const struct user_regs_struct *regs) {
-    long call = regs->orig_rax;
+static bool is_routine(long call) {
     return call == SYS_rt_sigprocmask || call == SYS_rt_sigreturn || call == SYS_mprotect || call == SYS_mmap ||
-           call < 0 || (call == SYS_write && regs->rdi == QEMU_LOG_DESCRIPTOR);
+           call < 0;
 }
 
 void follow_call(struct task *task, const struct user_regs_struct *regs) {
     struct handling *handling = &task->handling;
-    if (!handling->has_begun || is_routine(regs)) return;
+    if (!handling->has_begun || is_routine(regs->orig_rax)) return;
+    if (mask.qemu && is_qemus_own_call(task, regs)) return;
     if (!handling->process) handling->process = process_of(task);
     if (regs->orig_rax == SYS_execve || regs->orig_rax == SYS_execveat) report_caught_fault(task);
 }

@@ -11,15 +11,18 @@
 #include <string.h>
 #include <sys/ptrace.h>
 
-/* Where the state of a guest's CPU has two of its registers. QEMU's releases all begin it in the same way. */
+enum { LOG_DESCRIPTOR = 1 << 30, AARCH64_FUTEX = 98 };
+
+/* Where the state of a guest's CPU has three of its registers. QEMU's releases all begin it in the same way. */
 struct register_offsets {
-    uint64_t stack_pointer, program_counter;
+    uint64_t stack_pointer, program_counter, call_number;
 };
-static const struct register_offsets X86_64 = {4 * 8, 16 * 8}, AARCH64 = {16 * 4 + 31 * 8, 16 * 4 + 32 * 8};
+static const struct register_offsets X86_64 = {4 * 8, 16 * 8, 0};
+static const struct register_offsets AARCH64 = {16 * 4 + 31 * 8, 16 * 4 + 32 * 8, 16 * 4 + 8 * 8};
 
 bool watch_qemu_log(void) {
     return INSTALL(UNLESS_64_BIT(ALLOW), WATCH_IF(FOR_THE_RECORD, openat, 2, BPF_JEQ, O_WRONLY | O_CREAT | O_TRUNC),
-                   WATCH_IF(FOR_THE_RECORD, write, 0, BPF_JEQ, QEMU_LOG_DESCRIPTOR));
+                   WATCH_IF(FOR_THE_RECORD, write, 0, BPF_JEQ, LOG_DESCRIPTOR));
 }
 
 static const struct register_offsets *offsets(void) { return mask.foreign ? &AARCH64 : &X86_64; }
@@ -29,6 +32,12 @@ static uint64_t guest_register(const struct task *task, uint64_t offset) {
 }
 
 uint64_t guest_stack_pointer(const struct task *task) { return guest_register(task, offsets()->stack_pointer); }
+
+/* Says whether the call is for QEMU's log or for one of its locks, and so none of the guest's doing. */
+bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *regs) {
+    if (regs->orig_rax != SYS_futex) return regs->orig_rax == SYS_write && regs->rdi == LOG_DESCRIPTOR;
+    return guest_register(task, offsets()->call_number) != (mask.foreign ? AARCH64_FUTEX : SYS_futex);
+}
 
 /* Signals have the same numbers on both architectures. Only one that an instruction raises is queued. */
 static void read_line(struct task *task, const char *line) {
@@ -58,7 +67,7 @@ void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs) {
     if (regs->orig_rax == SYS_openat && strcmp(text, QEMU_LOG)) return;
     text[strcspn(text, "\n")] = 0;
     if (regs->orig_rax == SYS_write) read_line(task, text);
-    regs->rax = regs->orig_rax == SYS_openat ? QEMU_LOG_DESCRIPTOR : regs->rdx;
+    regs->rax = regs->orig_rax == SYS_openat ? LOG_DESCRIPTOR : regs->rdx;
     regs->orig_rax = -1;
     ptrace(PTRACE_SETREGS, task->tid, 0, regs);
 }

@@ -76,7 +76,6 @@ struct quirk {
 };
 extern struct quirk quirk;
 #define QEMU_LOG "/hwmatrix-qemu-log"
-enum { QEMU_LOG_DESCRIPTOR = 1 << 30 };
 
 /* A stopped process's memory. `failed` stays set, so that one check covers many accesses. */
 struct memory {
@@ -134,6 +133,7 @@ void record_signal(struct task *task, int signal);
 bool watch_qemu_log(void);
 void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs);
 uint64_t guest_stack_pointer(const struct task *task);
+bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *regs);
 
 /* loads.c */
 void note_program(struct task *task);
