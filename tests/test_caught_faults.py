@@ -23,7 +23,7 @@ PROGRAM = r"""
     static char own_stack[1 << 16];
     static int news[2];
     static sem_t never_posted;
-    static volatile int is_handling;
+    static volatile int faults, is_handling;
     static void *map_for_ever(void *unused) {
         for (;;) munmap(mmap(0, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
     }
@@ -39,6 +39,7 @@ PROGRAM = r"""
     }
     static void handle_other(int signal) { write(1, "other\n", 6); }
     static void handle(int signal, siginfo_t *info, void *context) {
+        if (strstr(how, "again") && !faults++) siglongjmp(back, 1);
         is_handling = 1;
         while (strstr(how, "routine")) sigprocmask(SIG_BLOCK, &(sigset_t){0}, 0);
         if (strstr(how, "semaphore")) sem_wait(&never_posted);
@@ -90,6 +91,7 @@ PROGRAM = r"""
         if (strstr(how, "watched")) pthread_create(&thread, 0, exit_during_handler, 0);
         for (int i = 0; strstr(how, "busy") && i < 3; i++) pthread_create(&thread, 0, map_for_ever, 0);
         fault();
+        if (strstr(how, "again")) fault();
         if (strstr(how, "deep")) exit_from_deep_down();
         if (strstr(how, "thread")) write(news[1], "", 1);
         while (strstr(how, "thread")) continue;
@@ -107,6 +109,8 @@ CRASHES = {
     "nested": "SIGILL",
     "thread": "SIGILL",
     "watched-semaphore": "SIGILL",
+    "again": "SIGILL",
+    "thread-again": "SIGILL",
     "busy": "SIGILL",
     "segv": "SIGSEGV",
 }
@@ -127,6 +131,7 @@ SOUND = [
     "return-deep",
     "return-thread",
     "return-busy",
+    "watched-semaphore-again",
     "watched-routine",
     "watched-routine-busy",
     "term",

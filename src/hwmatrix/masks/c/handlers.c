@@ -64,20 +64,24 @@ void follow_stack(struct task *task, uint64_t stack_pointer) {
     struct handling *handling = &task->handling;
     if (!handling->frame || (!handling->has_begun && stack_pointer == handling->interrupted_at)) return;
     if (!handling->has_begun) begin_handler(task);
-    if (!is_inside(handling, stack_pointer)) *handling = (struct handling){0};
+    if (is_inside(handling, stack_pointer)) return;
+    *handling = (struct handling){0};
+    task->has_left_a_handler = true;
 }
 
 /* A JVM or a garbage collector handles faults all the time, with these calls alone. To be killed just then
- * is no crash. A call that has been skipped, or has returned from a handler, has a negative number. */
-static bool is_routine(long call) {
+ * is no crash. In a thread's first handler, though, a futex is how it waits for a crash reporter. */
+static bool is_routine(const struct task *task, const struct user_regs_struct *regs) {
+    long call = regs->orig_rax;
+    if (call < 0 || (mask.qemu && is_qemus_own_call(task, regs))) return true; /* Not the handler's doing. */
+    if (call == SYS_futex || call == SYS_sched_yield) return task->has_left_a_handler;
     return call == SYS_rt_sigprocmask || call == SYS_rt_sigreturn || call == SYS_mprotect || call == SYS_mmap ||
-           call < 0;
+           call == SYS_clock_gettime;
 }
 
 void follow_call(struct task *task, const struct user_regs_struct *regs) {
     struct handling *handling = &task->handling;
-    if (!handling->has_begun || is_routine(regs->orig_rax)) return;
-    if (mask.qemu && is_qemus_own_call(task, regs)) return;
+    if (!handling->has_begun || is_routine(task, regs)) return;
     if (!handling->process) handling->process = process_of(task);
     if (regs->orig_rax == SYS_execve || regs->orig_rax == SYS_execveat) report_caught_fault(task);
 }

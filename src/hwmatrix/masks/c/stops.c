@@ -55,6 +55,7 @@ static void on_exec(struct task *task) {
     }
     name_program(task);
     task->handling = (struct handling){0};
+    task->has_left_a_handler = false;
     if (RECORDING) note_program(task);
     begin_quirky_program(task);
     if (mask.qemu) refuse_if(task, send_to_qemu(task, &mask));

@@ -46,6 +46,7 @@ struct task {
     struct load *loads; /* The files that it has mapped, and that the loader has yet to link. */
     enum loader loader;
     struct handling handling;
+    bool has_left_a_handler;
     uint64_t guest_cpu; /* Where QEMU keeps its guest's registers. */
 
     /* The rest is for the native mask. */
