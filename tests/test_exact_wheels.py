@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from staging import pip_project, rerun, serving, sha256
@@ -143,11 +145,16 @@ def test_a_new_release_that_will_not_install_is_no_reason_to_fall_back(tmp_path)
 
 
 def test_a_wheel_that_changes_during_the_build_is_an_error(tmp_path):
-    """The index is asked after the wheel was hashed, and answers by rebuilding the wheel."""
+    """The index is asked after the wheel was hashed, and answers by replacing the wheel."""
     pip_project(tmp_path, ["dist/*.whl", "other"])
-    stage(tmp_path / "dist", "one")
+    wheel = stage(tmp_path / "dist", "one")
     make_wheel(tmp_path / "index" / "other", "other", {"other.py": ""})
-    with serving(tmp_path / "index", on_request=lambda: stage(tmp_path / "dist", "two")) as url:
+
+    def replace_wheel():
+        # uv may be reading the wheel just now, and must not find half of one.
+        stage(Path(tempfile.mkdtemp(dir=tmp_path)), "two").replace(wheel)
+
+    with serving(tmp_path / "index", on_request=replace_wheel) as url:
         cell = rerun(tmp_path, UV_DEFAULT_INDEX=url)
     assert cell["verdict"] == "error", cell
     assert "changed while it was being installed" in cell["reason"] or "Hash mismatch" in cell["reason"]
