@@ -47,7 +47,7 @@ def no_stored_scans(runner: CellRunner) -> Iterator[None]:
 
 def variant(cell: Cell, contender: str) -> Cell:
     if contender == "host":
-        return dataclasses.replace(cell, axes=cell.axes | {"cpu": "host"})
+        return cell.on_cpu("host")
     return dataclasses.replace(cell, mask="qemu" if contender == "qemu" else "native")
 
 
@@ -57,7 +57,7 @@ def time_cell(runner: CellRunner, cell: Cell, folder: Path) -> tuple[float, floa
     result = runner.run(cell, folder)
     seconds = time.perf_counter() - started, sum(os.times()[:4]) - cpu_before
     assert not result.verdict.fails_the_run, result
-    assert result.mask == (None if cell.axes["cpu"] == "host" else cell.mask), result.mask_reason
+    assert result.mask == (None if cell.machine.cpu.name == "host" else cell.mask), result.mask_reason
     print(f"  {cell.id} {result.mask}: {seconds[0]:.2f} s, {seconds[1]:.2f} s of CPU", file=sys.stderr)
     return seconds
 
@@ -114,7 +114,7 @@ def tensorflow(folder: Path) -> None:
     selection = Selection(scenarios=("avx-less-vm",), only=TENSORFLOW)
     plan = make_plan(load_project(CHECKOUT / "matrix.yaml"), selection)
     for cpu in ("SandyBridge", "Nehalem"):
-        cells = [cell for cell in plan.cells if cell.axes["cpu"] == cpu]
+        cells = [cell for cell in plan.cells if cell.machine.cpu.name == cpu]
         compare(f"{len(cells)} TensorFlow cells as {cpu}", dataclasses.replace(plan, cells=cells), folder)
 
 

@@ -27,7 +27,6 @@ import yaml
 from hwmatrix.base.progress import Progress
 from hwmatrix.cell.stack import machine_stack
 from hwmatrix.config.project import Project, load_project
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.planner import make_plan
@@ -67,10 +66,10 @@ def estimate(layers: LayerStore, project: Project, cells: Sequence[Cell], restor
     """Add up a shard's disk at its two fullest moments. Its downloads count as much as its frameworks."""
     framework_folders, image_parts, unpacked = set(), set(), []
     for cell in cells:
-        machine = machine_stack(layers, cell.axes, project.folder)
+        machine = machine_stack(layers, cell.machine, project.folder)
         system, runtime = machine.root.system, machine.root.runtime
-        name, arch = cell.axes["framework"], parse_cpu(cell.axes["cpu"]).arch
-        recipe, version = project.matrix.recipe_for(name, arch, cell.axes), cell.axes[cell.runtime.name]
+        name, arch = cell.framework, cell.machine.cpu.arch
+        recipe, version = project.matrix.recipe_for(name, arch, cell.own_values), cell.machine.runtime_version
         framework = recipe.layer(layers, name, version, arch, system, project.folder)
         framework_folders.add(framework.files)
         image_parts |= {("base", system.files), (system.digest, runtime.files)}
@@ -86,7 +85,7 @@ def estimate(layers: LayerStore, project: Project, cells: Sequence[Cell], restor
 
 def cache_size(layers: LayerStore, project: Project, cells: Sequence[Cell]) -> int:
     """Return the size of the systems and runtimes, which the workflow caches and every shard restores."""
-    machines = [machine_stack(layers, cell.axes, project.folder) for cell in cells]
+    machines = [machine_stack(layers, cell.machine, project.folder) for cell in cells]
     return total_size({layer.files for machine in machines for layer in machine.layers})
 
 

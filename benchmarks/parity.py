@@ -17,7 +17,6 @@ from pathlib import Path
 import yaml
 
 from hwmatrix.config.project import load_project
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.planner import select_cells
 from hwmatrix.results import WORKED, CellResult, Kind, Results, Selection
 
@@ -28,7 +27,7 @@ MODELS = ["Penryn", "SandyBridge", "Haswell"]
 def nightly(folder: Path) -> list[str]:
     """Return the arguments of `hwmatrix run` that select the masked x86 cells."""
     cells = select_cells(load_project(CHECKOUT / "matrix.yaml"), Selection(profile="nightly"))
-    cpus = {cell.id: parse_cpu(cell.axes["cpu"]) for cell in cells}
+    cpus = {cell.id: cell.machine.cpu for cell in cells}
     masked = [name for name, cpu in cpus.items() if cpu.arch.is_host and cpu.qemu_argument]
     return ["-f", str(CHECKOUT / "matrix.yaml"), *(f"--cell={name}" for name in masked)]
 

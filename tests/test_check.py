@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import compile_c, hwmatrix, make_wheel, python, write_project
 
 from hwmatrix.commands.ad_hoc.packages import parse_package, recipe_for
-from hwmatrix.commands.bisect.search import search
-from hwmatrix.commands.bisect.versions import between
+from hwmatrix.commands.bisect.bisection import search
+from hwmatrix.commands.bisect.values import between
 from hwmatrix.commands.check.comparison import added_needs
 from hwmatrix.commands.check.needs import Needs
 from hwmatrix.errors import HwmatrixError, InputError

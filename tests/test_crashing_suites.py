@@ -155,7 +155,7 @@ def crashed(name, seconds=1, passed=False):
 
 
 def test_when_the_runner_is_not_started_again():
-    job, streak = Job(None, None, []), [crashed(str(n)) for n in range(restarts.MAX_CRASHES_IN_A_ROW)]
+    job, streak = Job(None, []), [crashed(str(n)) for n in range(restarts.MAX_CRASHES_IN_A_ROW)]
     assert restarts._reason_to_give_up(job, streak[1:]) is None
     assert "no pass between" in restarts._reason_to_give_up(job, streak)
     assert restarts._reason_to_give_up(job, [*streak, crashed("x", passed=True)]) is None
@@ -169,7 +169,7 @@ def test_time_outs_are_bounded_and_the_tests_that_they_leave_are_not_excused():
     hung = [
         replace(crashed(str(n)), exit_code=None, limit="timeout") for n in range(restarts.MAX_TIMEOUTS + 1)
     ]
-    job = Job(None, None, [])
+    job = Job(None, [])
     assert restarts._reason_to_give_up(job, hung[1:]) is None
     whole = replace(restarts._join(hung), gave_up=restarts._reason_to_give_up(job, hung))
     keys = {"suite": {"runner": "pytest", "paths": "."}, "known": {"kind": "timeout"}}

@@ -4,15 +4,23 @@ import itertools
 import json
 import re
 import shlex
+from dataclasses import FrozenInstanceError
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import hwmatrix, planned, shell, write_project
 
+from hwmatrix.axes.cuda import STATES
+from hwmatrix.config.known_axes import known_axes
 from hwmatrix.config.selector import Selector
 from hwmatrix.errors import InputError
+from hwmatrix.isa.registry import ARCHES
+from hwmatrix.layers.systems.registry import SYSTEMS
 from hwmatrix.plan.cell import slug
+from hwmatrix.plan.machine import parse_machine
+from hwmatrix.quirks.registry import QUIRKS
+from hwmatrix.runtimes.registry import RUNTIMES
 
 ANY = shell("true", frameworks="*")
 
@@ -155,6 +163,36 @@ def test_the_plan_is_the_product_less_exclude_within_only(tmp_path_factory, axes
     by_id = {cell.id: cell.axes for cell in grown}
     assert len(by_id) == len(grown)
     assert all(by_id[cell.id] == cell.axes for cell in cells)
+
+
+CPUS = st.one_of(
+    st.sampled_from(["host", *(name for arch in ARCHES.values() for name in arch.model_names())]),
+    st.builds(
+        lambda model, switches: ",".join([model, *(sign + feature for feature, sign in switches.items())]),
+        st.sampled_from(["Nehalem", "haswell", "x86-64-v1", "x86-64-v4", "Skylake-Server"]),
+        st.dictionaries(st.sampled_from(["avx", "avx2", "aes", "sse4.1", "avx512f"]), st.sampled_from("+-")),
+    ),
+)
+MACHINES = st.fixed_dictionaries(
+    {
+        "cpu": CPUS,
+        "cuda": st.sampled_from(list(STATES)),
+        "jdk": st.sampled_from(["8", "21", "system"]),
+        "os": st.sampled_from([*SYSTEMS, "image:a/b:1", "rootfs: my root", "dockerfile:Dockerfile"]),
+    },
+    optional={"quirk": st.sampled_from(list(QUIRKS))},
+)
+
+
+@settings(max_examples=300)
+@given(MACHINES)
+def test_a_machine_spells_its_values_just_as_the_matrix_does(written):
+    """Otherwise a cell's id would change, or a selector would miss it."""
+    values = {name: axis.canonical(written[name]) for name, axis in known_axes().items() if name in written}
+    machine = parse_machine(RUNTIMES["jdk"], values)
+    assert list(machine.axes.items()) == list(values.items())
+    with pytest.raises(FrozenInstanceError):
+        machine.cpu = None
 
 
 @given(st.text(min_size=1), st.text(min_size=1))

@@ -81,7 +81,7 @@ def add_matrix_sessions(
         for name in ("build", "replay"):
             _add_failing_session(name, str(error))
         return
-    pairs = list(dict.fromkeys((cell.scenario.name, cell.axes["framework"]) for cell in cells))
+    pairs = list(dict.fromkeys((cell.scenario.name, cell.framework) for cell in cells))
     define(requires=requires)(
         nox.parametrize("framework", list(dict.fromkeys(name for _, name in pairs)))(build)
     )

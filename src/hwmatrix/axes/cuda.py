@@ -30,10 +30,11 @@ class Cuda:
         return frozenset(part for part in PARTS if present[part])
 
 
+NO_CUDA = Cuda("none")
 STATES = {
     state.name: state
     for state in (
-        Cuda("none"),
+        NO_CUDA,
         Cuda("driver", "driver"),
         Cuda("simulated", "simulated"),
         Cuda("gpu", "gpu"),
@@ -62,7 +63,7 @@ CUDA_AXIS = Axis(
     title="CUDA",
     noun="CUDA",
     canonical=lambda text: parse_cuda(text).name,
-    default="none",
+    default=NO_CUDA.name,
     id_prefix="cuda-",
     left_out_of_id="none",
     values=STATES,

@@ -28,8 +28,8 @@ def add_loaded_files(
 ) -> None:
     """Fill in a result's `loaded` and `not_loaded`."""
     framework = stack.mounted[paths.FRAMEWORK]
-    shipped = shipped_files(layers, stack.runtime, framework)
-    in_home = stack.runtime.home_files(framework, scenario.reproducer)
+    shipped = shipped_files(layers, stack.machine.runtime, framework)
+    in_home = stack.machine.runtime.home_files(framework, scenario.reproducer)
     result.loaded = []
     for each in sorted(set(seen), key=str):
         if file := in_home.get(each.path.removeprefix(f"{paths.HOME}/")):

@@ -6,18 +6,16 @@ from collections.abc import Mapping
 
 from pydantic import JsonValue
 
-from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda, parse_cuda
+from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES, Cuda
 from hwmatrix.cell.recording import Recording
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.cell.supervision import Job
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Cpu
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.masks.mask import Mask
 from hwmatrix.quirks.quirk import Quirk, read_readings
-from hwmatrix.runtimes.registry import runtime_of
 from hwmatrix.runtimes.system_runtime import SYSTEM
 
 Proof = dict[str, JsonValue]
@@ -48,63 +46,55 @@ def prove_quirk(quirk: Quirk, probe: str) -> dict[str, str]:
     return seen
 
 
-def prove_launch(job: Job, probe: str) -> Proof:
+def prove_launch(stack: LayerStack, probe: str) -> Proof:
     """Prove the CPU and the quirk of one launch, from the probe that ran just before its command."""
-    proof: Proof = {"cpu": prove_cpu(job.stack.mask, job.cpu, probe)}
-    if seen := prove_quirk(job.stack.quirk, probe):
+    proof: Proof = {"cpu": prove_cpu(stack.mask, stack.machine.cpu, probe)}
+    if seen := prove_quirk(stack.machine.quirk, probe):
         proof["quirk"] = dict(seen)
     return proof
 
 
-def known_leak(mask: Mask, cpu: Cpu, probe: str) -> str | None:
+def known_leak(stack: LayerStack, probe: str) -> str | None:
     """Say why a pass would prove nothing, if the mask holds only in part."""
-    return mask.known_leak(cpu, read_probe(probe))
+    return stack.mask.known_leak(stack.machine.cpu, read_probe(probe))
 
 
-def software_job(stack: LayerStack, axes: dict[str, str]) -> Job:
+def software_job(stack: LayerStack) -> Job:
     """Asks the system, the CUDA libraries and the runtime about themselves, under the mask."""
-    cpu = parse_cpu(axes["cpu"])
-    probe = f"system-probe-{'' if stack.root.system.manifest.glibc else 'musl-'}{cpu.arch.qemu_name}"
-    return Job(stack, cpu, [f"{paths.HELPERS}/{probe}", *stack.runtime.version_command])
+    machine = stack.machine
+    probe = f"system-probe-{'' if stack.root.system.manifest.glibc else 'musl-'}{machine.cpu.arch.qemu_name}"
+    return Job(stack, [f"{paths.HELPERS}/{probe}", *machine.runtime.version_command])
 
 
-def prove_software(
-    stack: LayerStack, axes: dict[str, str], cuda_errors: Mapping[str, int], recording: Recording
-) -> Proof:
-    prove_cpu(stack.mask, parse_cpu(axes["cpu"]), recording.probe)
-    output, version = recording.observation.output, _prove_runtime(stack, axes, recording)
+def prove_software(stack: LayerStack, cuda_errors: Mapping[str, int], recording: Recording) -> Proof:
+    machine = stack.machine
+    prove_cpu(stack.mask, machine.cpu, recording.probe)
+    output, version = recording.observation.output, _prove_runtime(stack, recording)
     libc = re.search(r"^(glibc|musl) (\S+)", output, re.MULTILINE)
     if not libc or libc[0] != str(stack.root.system.manifest.libc):
         seen = libc[0] if libc else "an unknown C library"
-        raise CellError(f"the proof failed: the cell has {seen}, which is not that of {axes['os']}")
+        raise CellError(f"the proof failed: the cell has {seen}, which is not that of {machine.system.name}")
     return {
         **version,
         libc[1]: libc[2],
-        "cuda": _prove_cuda(parse_cuda(axes["cuda"]), cuda_errors, output),
+        "cuda": _prove_cuda(machine.cuda, cuda_errors, output),
     }
 
 
-def is_too_old_for_runtime(axes: Mapping[str, str]) -> bool:
-    """Say whether a cell has conda-forge's Python or JDK on an x86 CPU without SSE3, which those assume."""
-    cpu, runtime = parse_cpu(axes["cpu"]), runtime_of(axes)
-    is_from_conda = runtime.has_versions and runtime.version_in(axes) != SYSTEM
-    return is_from_conda and "sse2" in cpu.features and "pni" not in cpu.features
-
-
-def _prove_runtime(stack: LayerStack, axes: Mapping[str, str], recording: Recording) -> Proof:
+def _prove_runtime(stack: LayerStack, recording: Recording) -> Proof:
     """Hold the running version against the cell's. A letter after it, as in 3.14t, names a kind of build."""
-    runtime, output = stack.runtime, recording.observation.output
-    asked = runtime.version_in(axes)
+    machine, output = stack.machine, recording.observation.output
+    runtime, asked = machine.runtime, machine.runtime_version
     is_illegal = any(death.signal == "SIGILL" for death in recording.observation.deaths)
-    if is_illegal and not recording.trouble and is_too_old_for_runtime(axes):
+    if is_illegal and not recording.trouble and machine.is_too_old_for_runtime:
         return {}  # A scenario that does not start the runtime can still run.
     if asked == SYSTEM:  # Its packages were chosen for the version that its layer records.
         (asked,) = (package.version for package in stack.root.runtime.manifest.packages.values())
     found = re.search(r'^\w+ version "?(?:1\.(?=[6-8]\.))?([0-9][0-9._]*)([a-z]\b)?', output, re.MULTILINE)
     if recording.trouble or recording.observation.exit_code != 0 or (asked and not found):
         why = recording.trouble or "\n".join(output.strip().splitlines()[-4:])
-        what = f"{runtime.name} {asked}" if asked else axes["os"]
-        raise CellError(f"the proof failed: {what} does not start on {axes['cpu']}: {why}")
+        what = f"{runtime.name} {asked}" if asked else machine.system.name
+        raise CellError(f"the proof failed: {what} does not start on {machine.cpu.name}: {why}")
     if not found or not asked:
         return {}
     numbers, letter = found[1].replace("_", "."), found[2] or ""

@@ -15,6 +15,7 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.masks.helpers import helpers_layer
 from hwmatrix.masks.registry import choose_mask
+from hwmatrix.plan.machine import Machine
 from hwmatrix.runtimes.registry import PLAIN_RUNTIME
 
 _LINES_SHOWN = 4
@@ -28,7 +29,7 @@ def run_in_system(
     mask = choose_mask(cpu).mask
     root = Root(system, PLAIN_RUNTIME.layer(layers, "", arch), PLAIN_RUNTIME.name, is_bare=True)
     mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
-    job = Job(LayerStack(root, PLAIN_RUNTIME, mask, mounted), cpu, command)
+    job = Job(LayerStack(Machine(cpu), root, mask, mounted), command)
     with closing(open_engine(engine, layers, folder)) as opened:
         recording = supervise(opened, layers.workspace, job)
     seen = recording.observation

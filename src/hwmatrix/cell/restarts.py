@@ -53,7 +53,7 @@ def run_to_the_end(
             job = replace(job, timeout=whole_timeout)
 
     for later in recordings[1:]:
-        proof.prove_launch(job, later.probe)
+        proof.prove_launch(job.stack, later.probe)
     whole = replace(_join([each.observation for each in recordings]), gave_up=gave_up)
     leak = next((each.leak for each in recordings if each.leak), None)
     return Recording(recordings[0].probe, whole, recordings[-1].trouble, leak)

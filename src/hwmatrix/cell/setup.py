@@ -11,7 +11,6 @@ from hwmatrix.cell.stack import LayerStack
 from hwmatrix.config.project import Scenario
 from hwmatrix.engines.base import HOSTNAME, Mount, User
 from hwmatrix.errors import CellError
-from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
 from hwmatrix.layers.paths import HOME, REPORT, WORKING_FOLDER
 from hwmatrix.layers.root_paths import inside
@@ -27,11 +26,9 @@ def on_host(scratch: Path, path_in_cell: str) -> Path:
     return scratch / path_in_cell.lstrip("/")
 
 
-def lay_out_files(
-    scratch: Path, stack: LayerStack, cpu: Cpu, scenario: Scenario | None, user: User
-) -> list[Mount]:
+def lay_out_files(scratch: Path, stack: LayerStack, scenario: Scenario | None, user: User) -> list[Mount]:
     """Lay out the cell's private files under `scratch`, and return all its mounts."""
-    quirk, writable = stack.quirk, ("/cell", *paths.TEMPORARY_FOLDERS)
+    quirk, writable = stack.machine.quirk, ("/cell", *paths.TEMPORARY_FOLDERS)
     for folder in (*writable, WORKING_FOLDER, HOME, REPORT):
         on_host(scratch, folder).mkdir(parents=True)
     for name, library in _replacing_the_runtimes(stack).items():
@@ -43,7 +40,7 @@ def lay_out_files(
         files_copy, support = on_host(scratch, WORKING_FOLDER), on_host(scratch, paths.SUITE_SUPPORT)
         support.mkdir()
         reproducer = replace(scenario.reproducer, keeps_machine_folders=quirk.restricts_folders)
-        stack.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], reproducer)
+        stack.machine.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], reproducer)
 
     files = {
         "/etc/passwd": f"cell:x:{user.uid}:{user.gid}::{HOME}:/bin/bash\n{_OTHER_USERS}",
@@ -52,7 +49,7 @@ def lay_out_files(
         "/etc/resolv.conf": "",
         **quirk.files(),
     }
-    if cpuinfo := stack.mask.cpuinfo(cpu, quirk.processors or os.cpu_count() or 1):
+    if cpuinfo := stack.mask.cpuinfo(stack.machine.cpu, quirk.processors or os.cpu_count() or 1):
         files["/proc/cpuinfo"] = cpuinfo
     folders = quirk.folders()
     in_folders = {f"{path}/{name}": text for path, held in folders.items() for name, text in held.items()}
@@ -72,7 +69,8 @@ def lay_out_files(
 
 
 def _home_mounts(scratch: Path, stack: LayerStack, scenario: Scenario) -> Iterator[Mount]:
-    for name, file in stack.runtime.home_files(stack.mounted[paths.FRAMEWORK], scenario.reproducer).items():
+    files = stack.machine.runtime.home_files(stack.mounted[paths.FRAMEWORK], scenario.reproducer)
+    for name, file in files.items():
         mount_point = on_host(scratch, f"{HOME}/{name}")
         mount_point.parent.mkdir(parents=True, exist_ok=True)
         mount_point.touch()
@@ -89,7 +87,7 @@ def environment(stack: LayerStack, own: Mapping[str, str]) -> dict[str, str]:
         "PWD": WORKING_FOLDER,
         "USER": "cell",
     }
-    env |= stack.runtime.environment(stack.root.runtime, stack.layers)
+    env |= stack.machine.runtime.environment(stack.root.runtime, stack.layers)
     libraries = _library_path(stack) + ([paths.OWN_LIBRARIES] if _replacing_the_runtimes(stack) else [])
     if libraries:
         env["LD_LIBRARY_PATH"] = ":".join(libraries)
@@ -103,8 +101,8 @@ def environment(stack: LayerStack, own: Mapping[str, str]) -> dict[str, str]:
 def _library_path(stack: LayerStack) -> list[str]:
     folders = [paths.CUDA] if paths.CUDA in stack.mounted else []
     folders += [folder for layer in stack.layers for folder in layer.manifest.library_path]
-    if stack.quirk.restricts_folders:  # A library that is found ready would never be unpacked.
-        return [folder for folder in folders if folder not in stack.runtime.unpacked_ahead]
+    if stack.machine.quirk.restricts_folders:  # A library that is found ready would never be unpacked.
+        return [folder for folder in folders if folder not in stack.machine.runtime.unpacked_ahead]
     return folders
 
 
@@ -138,7 +136,7 @@ def scenario_environment(scenario: Scenario, runtime: Runtime) -> dict[str, str]
 
 
 def reproducer_command(scenario: Scenario, stack: LayerStack) -> list[str]:
-    run, runtime = scenario.spec.run, stack.runtime
+    run, runtime = scenario.spec.run, stack.machine.runtime
     if scenario.is_run_by(runtime):
         return runtime.command(scenario.reproducer)
     if isinstance(run, list):

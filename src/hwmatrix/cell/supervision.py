@@ -15,7 +15,6 @@ from hwmatrix.cell.suite import ChosenTests
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import Limits
 from hwmatrix.engines.base import Engine, Launch, Mount
-from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
 
 _ENGINE_GRACE = 90
@@ -27,7 +26,6 @@ class Job:
     """A command, and the machine to run it on."""
 
     stack: LayerStack
-    cpu: Cpu
     command: Sequence[str]
     timeout: float = 300
     limits: Limits = field(default_factory=Limits)
@@ -41,12 +39,12 @@ class Job:
 
 def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     """Run a job and read its record."""
+    cpu, quirk = job.stack.machine.cpu, job.stack.machine.quirk
     options = [
-        *("-r", paths.REPORT, "-P", f"{paths.HELPERS}/probe-{job.cpu.arch.qemu_name}"),
+        *("-r", paths.REPORT, "-P", f"{paths.HELPERS}/probe-{cpu.arch.qemu_name}"),
         *("-t", f"{job.timeout * 1000:.0f}", "-m", f"{job.limits.memory:d}"),
         *("-p", f"{job.limits.processes:d}", "-o", f"{job.limits.output:d}"),
     ]
-    quirk = job.stack.quirk
     if quirk.probe_subject:
         options += ["-a", quirk.probe_subject]
     with workspace.scratch() as scratch, quirk.supervisor_arguments() as for_quirk:
@@ -61,19 +59,19 @@ def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
         crash_files = {name: text for name, text in read_crash_files(scratch).items() if text not in shipped}
         report = setup.on_host(scratch, paths.REPORT)
         job.stack.mask.keep_work(workspace, report)
-        return read_recording(report, job.command[0], job.cpu, crash_files, seconds)
+        return read_recording(report, job.command[0], cpu, crash_files, seconds)
 
 
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
-    with workspace.scratch() as scratch, job.stack.quirk.supervisor_arguments() as for_quirk:
+    with workspace.scratch() as scratch, job.stack.machine.quirk.supervisor_arguments() as for_quirk:
         return engine.attach(_launch(engine, workspace, scratch, job, for_quirk, _SHELL_TIMEOUT))
 
 
 def _launch(
     engine: Engine, workspace: Workspace, scratch: Path, job: Job, options: list[str], timeout: float
 ) -> Launch:
-    mask = job.stack.mask.supervisor_arguments(job.cpu)
-    mounts = setup.lay_out_files(scratch, job.stack, job.cpu, job.scenario, engine.user)
+    mask = job.stack.mask.supervisor_arguments(job.stack.machine.cpu)
+    mounts = setup.lay_out_files(scratch, job.stack, job.scenario, engine.user)
     mounts += [Mount(folder, path) for path, folder in job.stack.mask.folders(workspace).items()]
     return Launch(
         root=job.stack.root,

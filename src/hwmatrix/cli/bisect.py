@@ -67,16 +67,16 @@ def command(
     from hwmatrix.commands.ad_hoc.harness import open_harness
     from hwmatrix.commands.ad_hoc.packages import parse_package, runtime_for
     from hwmatrix.commands.bisect.bisection import Bisector
-    from hwmatrix.commands.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_axes
-    from hwmatrix.runtimes.registry import RUNTIMES, runtime_of
+    from hwmatrix.commands.bisect.target import PackageTarget, ScenarioTarget, find_scenario, starting_cell
+    from hwmatrix.runtimes.registry import RUNTIMES
 
     fixed = {name: axis_value(name, value) for name, value in machine.items() if value}
     framework = framework and axis_value("framework", framework)
     if found := find_scenario(package, matrix):
         if run or extras:
             raise InputError(f"{package} is a scenario, which takes neither --run nor --with")
-        axes = starting_axes(*found, framework, {good, bad})
-        runtime, pinned = runtime_of(axes), "@" in (framework or "")
+        start = starting_cell(*found, framework, {good, bad})
+        runtime, pinned = start.machine.runtime, "@" in (framework or "")
     else:
         named = parse_package(package, extras)
         if run is not None:
@@ -95,7 +95,7 @@ def command(
     good, bad = (_version(value) if axis == "framework" else axis_value(axis, value) for value in (good, bad))
 
     with show_trials() as progress, open_harness(engine, progress, mask=mask) as harness:
-        target = ScenarioTarget(harness, *found, axes) if found else PackageTarget(harness, named, run)
+        target = ScenarioTarget(harness, found[0], start) if found else PackageTarget(harness, named, run)
         bisection = Bisector(target, axis, fixed).run(good, bad)
     click.echo(
         json.dumps(bisection.model_dump(mode="json"))

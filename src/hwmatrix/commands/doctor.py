@@ -10,15 +10,14 @@ from hwmatrix.base.progress import Progress
 from hwmatrix.cell.proof import prove_cpu
 from hwmatrix.cell.stack import LayerStack, machine_stack
 from hwmatrix.cell.supervision import Job, supervise
-from hwmatrix.config.known_axes import default_values
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_and_try
 from hwmatrix.engines.registry import ENGINES
 from hwmatrix.errors import CellError, PrerequisiteError, UnavailableError
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.layers import paths
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.plan.machine import parse_machine
 from hwmatrix.results import MaskSetting
 from hwmatrix.runner.cell_runner import open_store
 from hwmatrix.runtimes.registry import DEFAULT_RUNTIME
@@ -73,10 +72,10 @@ def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
 
 def _run_probe(engine: Engine, layers: LayerStore, model: str, mask: MaskSetting) -> tuple[LayerStack, str]:
     """Prove a mask from a grandchild with an emptied environment, where a plain QEMU would lose it."""
-    cpu = parse_cpu(model)
-    stack = machine_stack(layers, default_values(DEFAULT_RUNTIME) | {"cpu": model}, Path.cwd(), mask)
+    stack = machine_stack(layers, parse_machine(DEFAULT_RUNTIME, {"cpu": model}), Path.cwd(), mask)
+    cpu = stack.machine.cpu
     command = ["/bin/sh", "-c", f"env -i {paths.HELPERS}/probe-{cpu.arch.qemu_name}; true"]
-    output = supervise(engine, layers.workspace, Job(stack, cpu, command)).observation.output
+    output = supervise(engine, layers.workspace, Job(stack, command)).observation.output
     prove_cpu(stack.mask, cpu, output)
     return stack, " ".join(sorted(read_probe(output).traps))
 

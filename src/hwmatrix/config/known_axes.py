@@ -34,12 +34,6 @@ def own_values(values: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in values.items() if name not in known_axes()}
 
 
-def default_values(runtime: Runtime) -> dict[str, str]:
-    """Return the value that a cell of this runtime has on each axis that its matrix leaves out."""
-    axes = axes_for(runtime).values()
-    return {axis.name: axis.default for axis in axes if axis.default and not axis.is_optional}
-
-
 @cache
 def implied_values() -> Mapping[str, str]:
     """Return the value of each optional axis for a cell that leaves it out."""

@@ -52,7 +52,7 @@ def _completed(
             with suppress(OSError), path.open("rb") as stream:
                 changes |= _place(stream, int(before.offset, 16), in_file=site is not None)
     elif not site and (
-        packed := stack.runtime.packed_library(stack.mounted[paths.FRAMEWORK], before.library)
+        packed := stack.machine.runtime.packed_library(stack.mounted[paths.FRAMEWORK], before.library)
     ):
         changes = _from_archive(before, packed)
 
@@ -97,7 +97,7 @@ def _owner(path: Path, stack: LayerStack) -> str | None:
     if layer is None:
         return None
     is_framework = layer is stack.mounted[paths.FRAMEWORK]
-    for name, files in stack.runtime.installed_files(layer) if is_framework else ():
+    for name, files in stack.machine.runtime.installed_files(layer) if is_framework else ():
         if path in files:
             return name if name in layer.manifest.packages else None
     for name, place in own_files(layer) if is_framework else ():

@@ -3,36 +3,48 @@
 import hashlib
 import itertools
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from hwmatrix.config.cpu_file import DescribedCpu
 from hwmatrix.config.known_axes import axis_named
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import KnownFailure
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.plan.machine import Machine
 from hwmatrix.results import MaskSetting, PlannedCell
-from hwmatrix.runtimes.registry import runtime_of
-from hwmatrix.runtimes.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
 class Cell:
     scenario: Scenario
-    axes: dict[str, str]
+    framework: str
+    machine: Machine
+    own_values: Mapping[str, str] = field(default_factory=dict)
+    """Its values on the user's own axes."""
     mask: MaskSetting = "qemu"
     described: DescribedCpu | None = None
-    """Its CPU, if that is a machine file's and beyond QEMU. `axes` may then have the stand-in instead."""
+    """Its CPU, if that is a machine file's and beyond QEMU. `machine` may then have the stand-in instead."""
 
     def __post_init__(self) -> None:
         """Fill the cell's own values into its scenario, so that no placeholder can reach a run."""
         if self.scenario.own_axes:
-            object.__setattr__(self, "scenario", self.scenario.with_own_values(self.axes))
+            object.__setattr__(self, "scenario", self.scenario.with_own_values(self.own_values))
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """All its values as ids, selectors and results spell them."""
+        return {"framework": self.framework, **self.machine.axes, **self.own_values}
 
     @property
     def id(self) -> str:
         axes = self.axes | {"cpu": self.described.in_id} if self.described else self.axes
         parts = filter(None, itertools.starmap(_part_of_id, axes.items()))
         return "__".join((slug(self.scenario.name), *parts))
+
+    def on_cpu(self, name: str) -> "Cell":
+        return replace(self, machine=replace(self.machine, cpu=parse_cpu(name)))
 
     def with_mask(self, asked: MaskSetting | None) -> "Cell":
         """Apply the mask that the user asked for. By default it is QEMU, unless a machine file needs more."""
@@ -41,10 +53,6 @@ class Cell:
 
     def planned(self) -> PlannedCell:
         return PlannedCell(id=self.id, scenario=self.scenario.name, axes=self.axes)
-
-    @property
-    def runtime(self) -> Runtime:
-        return runtime_of(self.axes)
 
     @property
     def known_failures(self) -> list[KnownFailure]:

@@ -31,11 +31,12 @@ def _cover_scenario(cells: list[Cell], strength: int) -> set[int]:
 
 def _combinations(cells: list[Cell], strength: int) -> list[tuple[int, ...]]:
     """Number the combinations of values, and return those that each cell covers."""
-    values = Counter(axis for axis, _ in {item for cell in cells for item in cell.axes.items()})
+    rows = [cell.axes.items() for cell in cells]
+    values = Counter(axis for axis, _ in {item for row in rows for item in row})
     numbers: dict[object, int] = defaultdict(itertools.count().__next__)
     covers = []
-    for cell in cells:
-        varied = [item for item in cell.axes.items() if values[item[0]] > 1]
+    for row in rows:
+        varied = [item for item in row if values[item[0]] > 1]
         covers.append(
             tuple(map(numbers.__getitem__, itertools.combinations(varied, min(strength, len(varied)))))
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hwmatrix.base.files import tree_hash
 from hwmatrix.base.text import unknown_name
+from hwmatrix.config.cpu_file import DescribedCpu
 from hwmatrix.config.matrix import Profile
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.errors import InputError
@@ -14,6 +15,7 @@ from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.covering import cover
 from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
+from hwmatrix.plan.machine import parse_machine
 from hwmatrix.plan.shards import expected_milliseconds, take_shard
 from hwmatrix.results import MaskSetting, Selection
 
@@ -68,8 +70,7 @@ def select_cells(project: Project, selection: Selection) -> list[Cell]:
     for scenario, combinations in _all_combinations(project, expansion):
         kept = [each for each in combinations if profile.keeps(each) and flags.admits(each)]
         for each in kept if selection.cells else expansion.collapse(scenario, kept):
-            del each["scenario"]
-            cells.append(Cell(scenario, each, described=described.get(each["cpu"])))
+            cells.append(_cell(project, scenario, each, described))
     if not cells:
         raise _nothing_selected(project, selection)
     cells = _named(cells, selection.cells) if selection.cells else cells
@@ -81,8 +82,7 @@ def every_cell(project: Project) -> Iterator[Cell]:
     described = project.cpu_files.described_cpus(project.matrix.cpus)
     for scenario, combinations in _all_combinations(project, Expansion(project)):
         for each in combinations:
-            del each["scenario"]
-            yield Cell(scenario, each, described=described.get(each["cpu"]))
+            yield _cell(project, scenario, each, described)
 
 
 def matrix_hash(project: Project) -> str:
@@ -105,6 +105,15 @@ def _all_combinations(project: Project, expansion: Expansion) -> Iterator[tuple[
                 f"the scenario '{scenario.name}' has no cell in the matrix, so it would never run;"
                 f" check its `frameworks`, `only` and `exclude` against {project.document.path.name}",
             )
+
+
+def _cell(
+    project: Project, scenario: Scenario, values: Combination, described: Mapping[str, DescribedCpu]
+) -> Cell:
+    framework = values["framework"]
+    machine = parse_machine(project.frameworks[framework], values)
+    own = {name: values[name] for name in project.matrix.axes if name in values}
+    return Cell(scenario, framework, machine, own, described=described.get(values["cpu"]))
 
 
 def _profile(project: Project, name: str | None) -> Profile:

@@ -1,10 +1,11 @@
 """Finds the reference: the cell whose answer another cell must agree with."""
 
-from hwmatrix.config.known_axes import implied_values
+from dataclasses import replace
+
 from hwmatrix.config.project import Project
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.expansion import Expansion
+from hwmatrix.quirks.registry import NO_QUIRK
 from hwmatrix.results import MaskSetting
 
 
@@ -16,12 +17,12 @@ def reference_cell(project: Project, cell: Cell) -> Cell:
     """
     agree = cell.scenario.spec.agree
     mask: MaskSetting = "qemu" if cell.mask == "qemu" else "auto"  # The host may not cover the reference.
-    ordinary = cell.axes | {axis: value for axis, value in implied_values().items() if axis in cell.axes}
+    ordinary = replace(cell, machine=replace(cell.machine, quirk=NO_QUIRK))
     described = project.cpu_files.described_cpus(project.matrix.cpus)
 
     def on(cpu: str) -> Cell:
         own = described.get(cpu)
-        return Cell(cell.scenario, ordinary | {"cpu": cpu}, "auto" if own else mask, own)
+        return replace(ordinary.on_cpu(cpu), mask="auto" if own else mask, described=own)
 
     if agree and agree.reference:
         return on(agree.reference)
@@ -36,5 +37,5 @@ def reference_cell(project: Project, cell: Cell) -> Cell:
 
 
 def _fitness(cell: Cell) -> tuple[bool, bool, bool, int]:
-    cpu = parse_cpu(cell.axes["cpu"])
+    cpu = cell.machine.cpu
     return not cpu.missing, not cell.known_failures, cpu.name != "host", len(cpu.features)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from statistics import median_low
 
 from hwmatrix.errors import InputError
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.cell import Cell
 
 MAX_JOBS = 256
@@ -62,7 +61,7 @@ def _balance(cells: Sequence[Cell], durations: Sequence[int], total: int) -> lis
     holders: dict[str, set[int]] = defaultdict(set)
     shards = [0] * len(cells)
     for rank, position in enumerate(sorted(range(len(cells)), key=lambda position: -durations[position])):
-        duration, holding = durations[position], holders[cells[position].axes["framework"]]
+        duration, holding = durations[position], holders[cells[position].framework]
         with_room = [number for number in sorted(holding) if loads[number] + duration <= share]
         # The longest cells go to a shard each, so that no shard is left empty.
         number = rank if rank < len(loads) else min(with_room or range(len(loads)), key=loads.__getitem__)
@@ -81,11 +80,11 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 def _layers(cell: Cell) -> tuple[str, ...]:
     """Return the values that decide a cell's layers, those of the largest layers first."""
-    axes = cell.axes
+    machine = cell.machine
     return (
-        axes["framework"],
-        parse_cpu(axes["cpu"]).arch.name,
-        axes["os"],
-        cell.runtime.version_in(axes),
-        axes["cuda"],
+        cell.framework,
+        machine.cpu.arch.name,
+        machine.system.name,
+        machine.runtime_version,
+        machine.cuda.name,
     )

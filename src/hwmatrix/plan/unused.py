@@ -11,7 +11,7 @@ from hwmatrix.plan.planner import Plan
 
 def unused_frameworks(project: Project, profile: str | None, planned: Iterable[Cell]) -> list[str]:
     """List those that have no cell at all, unless the matrix or the profile leaves them out on purpose."""
-    in_use = {cell.axes["framework"] for cell in planned}
+    in_use = {cell.framework for cell in planned}
     expansion, narrowing = Expansion(project), project.matrix.profiles[profile] if profile else Profile()
 
     def is_unused(framework: str) -> bool:

@@ -1,7 +1,6 @@
 """The quirks that hwmatrix knows, and their axis."""
 
 import errno
-from collections.abc import Mapping
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.base.text import unknown_name
@@ -43,7 +42,3 @@ QUIRK_AXIS = Axis(
     id_prefix="quirk-",
     left_out_of_id=NO_QUIRK.name,
 )
-
-
-def quirk_of(axes: Mapping[str, str]) -> Quirk:
-    return parse_quirk(axes.get(QUIRK_AXIS.name, NO_QUIRK.name))

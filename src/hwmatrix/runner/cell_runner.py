@@ -9,9 +9,11 @@ from pathlib import Path
 
 from hwmatrix.base.files import remove_tree
 from hwmatrix.base.progress import Progress
+from hwmatrix.base.text import head_and_tail
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import proof
 from hwmatrix.cell.loaded import add_loaded_files
+from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.questions import run_in_system
 from hwmatrix.cell.restarts import run_to_the_end
 from hwmatrix.cell.setup import reproducer_command, scenario_environment
@@ -24,13 +26,11 @@ from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.errors import CellError, UnavailableError
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.layers.lock import Lock, lock_path, read_lock
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
-from hwmatrix.runner.cell_files import keep_files
 from hwmatrix.runner.fallback import note_failures_so_far, replay_with_fallback
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.stored_results import StoredResults, cell_key
@@ -41,6 +41,7 @@ from hwmatrix.verdict.key_lines import add_excerpt
 from hwmatrix.verdict.matching import Output
 
 _logger = logging.getLogger(__name__)
+_LOG_CHARACTERS = 1_000_000
 
 
 class CellRunner:
@@ -66,33 +67,33 @@ class CellRunner:
         return self.layers.once(("stack", self.project, cell.id, cell.mask), build)
 
     def job(self, cell: Cell, stack: LayerStack) -> Job:
-        spec, cpu = cell.scenario.spec, parse_cpu(cell.axes["cpu"])
+        spec = cell.scenario.spec
         command = reproducer_command(cell.scenario, stack)
-        env = scenario_environment(cell.scenario, stack.runtime)
-        return Job(stack, cpu, command, spec.timeout, spec.limits, env, cell.scenario)
+        env = scenario_environment(cell.scenario, cell.machine.runtime)
+        return Job(stack, command, spec.timeout, spec.limits, env, cell.scenario)
 
     def prove_software(self, cell: Cell, stack: LayerStack) -> proof.Proof:
         """Prove the system, runtime and CUDA state, once for all cells with this CPU and these layers."""
-        machine = stack.machine
+        bare = stack.without_framework
 
         def prove() -> proof.Proof:
-            recording = supervise(self.engine, self.workspace, proof.software_job(machine, cell.axes))
-            return proof.prove_software(machine, cell.axes, cell.scenario.spec.cuda_errors, recording)
+            recording = supervise(self.engine, self.workspace, proof.software_job(bare))
+            return proof.prove_software(bare, cell.scenario.spec.cuda_errors, recording)
 
         return self.layers.once(
-            ("proof", cell.axes["cpu"], *(layer.digest for layer in machine.layers)), prove
+            ("proof", cell.machine.cpu.name, *(layer.digest for layer in bare.layers)), prove
         )
 
     def prove_quirk(self, job: Job) -> None:
         """Prove the quirk in a launch of its own, for a command that will run without a record."""
-        if job.stack.quirk.expected:
+        if job.stack.machine.quirk.expected:
             idle = dataclasses.replace(job, command=["/bin/sh", "-c", ":"])
-            proof.prove_launch(idle, supervise(self.engine, self.workspace, idle).probe)
+            proof.prove_launch(job.stack, supervise(self.engine, self.workspace, idle).probe)
 
     def run(self, cell: Cell, folder: Path) -> CellResult:
         """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
         result = self._run_or_reuse(cell, folder)
-        too_rich = self.project.cpu_files.why_a_pass_proves_nothing(cell.axes["cpu"])
+        too_rich = self.project.cpu_files.why_a_pass_proves_nothing(cell.machine.cpu.name)
         if too_rich and result.verdict in (*WORKED, Verdict.KNOWN):
             result.verdict, result.reason = Verdict.UNAVAILABLE, too_rich
         return result
@@ -160,11 +161,11 @@ class CellRunner:
             finally:
                 (folder / LIVE_LOG).unlink(missing_ok=True)
             observation = recording.observation
-            keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
+            _keep_files(observation, folder if spec.repeat == 1 else folder / f"repeat-{repeat}")
             result.seconds = round(result.seconds + observation.seconds, 3)
             add_excerpt(result, observation, spec)
-            result.proof = proof.prove_launch(job, recording.probe) | software
-            leak = leak or recording.leak or proof.known_leak(stack.mask, job.cpu, recording.probe)
+            result.proof = proof.prove_launch(stack, recording.probe) | software
+            leak = leak or recording.leak or proof.known_leak(stack, recording.probe)
             if recording.trouble:
                 note_failures_so_far(result, attempts, Evidence(observation, spec))
                 raise CellError(recording.trouble)
@@ -200,19 +201,27 @@ class CellRunner:
                 ("answer", reference.id, reference.mask), lambda: self._answer_of(reference, agree)
             )
 
-        return Comparison(agree, cell.axes["cpu"], None if reference.id == cell.id else answer)
+        return Comparison(agree, cell.machine.cpu.name, None if reference.id == cell.id else answer)
 
     def _answer_of(self, reference: Cell, agree: Agreement) -> Answer:
         stack = self.prepare(reference)
         self.prove_software(reference, stack)
         job = self.job(reference, stack)
         recording = supervise(self.engine, self.workspace, job)
-        proof.prove_launch(job, recording.probe)
+        proof.prove_launch(stack, recording.probe)
         attempt = judge_attempt(recording.observation, reference.scenario.spec, reference.known_failures)
         if recording.trouble or attempt.verdict is Verdict.FAIL or not attempt.reached_its_end:
             why = recording.trouble or attempt.reason
-            return Answer(job.cpu.name, [], f"the reference {reference.id} failed: {why}")
-        return answer_in(Output(recording.observation.output), job.cpu.name, agree)
+            return Answer(reference.machine.cpu.name, [], f"the reference {reference.id} failed: {why}")
+        return answer_in(Output(recording.observation.output), reference.machine.cpu.name, agree)
+
+
+def _keep_files(observation: Observation, folder: Path) -> None:
+    """Write a run's output and crash files into the cell's folder of the reports."""
+    folder.mkdir(exist_ok=True)
+    files = {**observation.crash_files, "output.log": head_and_tail(observation.output, _LOG_CHARACTERS)}
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def _unless_outdated(result: CellResult, stack: LayerStack) -> CellResult:

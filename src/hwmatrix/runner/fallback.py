@@ -6,10 +6,9 @@ from pathlib import Path
 
 from hwmatrix.cell.observation import FAULT_SIGNALS
 from hwmatrix.errors import CellError, UnavailableError
-from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.arch import Cpu
 from hwmatrix.masks.registry import NATIVE, QEMU
 from hwmatrix.plan.cell import Cell
-from hwmatrix.quirks.registry import quirk_of
 from hwmatrix.results import CellResult, SuiteTest, Verdict
 from hwmatrix.verdict.evidence import Evidence
 from hwmatrix.verdict.judge import Attempt
@@ -26,8 +25,8 @@ def replay_with_fallback(
     failure that is no trap. Under `auto`, QEMU also takes a cell for which the native mask does not hold.
     """
     blank = result.model_copy(deep=True)
-    cpu = parse_cpu(cell.axes["cpu"])
-    has_qemu = not (QEMU.refusal(cpu) or quirk_of(cell.axes).refusal(cpu, QEMU))
+    cpu = cell.machine.cpu
+    has_qemu = not (QEMU.refusal(cpu) or cell.machine.quirk.refusal(cpu, QEMU))
 
     def replay_under_qemu(reason: str) -> None:
         _move_files(folder, folder / _NATIVE_FOLDER)
@@ -46,7 +45,7 @@ def replay_with_fallback(
         replay_under_qemu(f"the native mask could not run it: {error}")
         _keep_earlier_failures(stopped, result)
         return
-    if result.mask != NATIVE.name or result.verdict is Verdict.PASS or _is_trap(result):
+    if result.mask != NATIVE.name or result.verdict is Verdict.PASS or _is_trap(result, cpu):
         return
     if not has_qemu:
         lacks = "emulate this CPU" if QEMU.refusal(cpu) else "provide this quirk"
@@ -105,14 +104,14 @@ def _outcome(result: CellResult) -> tuple[object, ...]:
     return result.verdict, result.signal, result.exit_code, kind, _broken_tests(result)
 
 
-def _is_trap(result: CellResult) -> bool:
+def _is_trap(result: CellResult, cpu: Cpu) -> bool:
     """Say whether all that went wrong, in every repeat, was an instruction that the model lacks."""
     crashes: list[CellResult | SuiteTest] = [result, *(t for t in result.tests if t.outcome == "crashed")]
     needed = {crash.diagnosis and crash.diagnosis.feature for crash in crashes}
     return (
         all(crash.signal == "SIGILL" for crash in crashes)
         and all(needed)
-        and needed.isdisjoint(parse_cpu(result.axes["cpu"]).features)
+        and needed.isdisjoint(cpu.features)
         and len(set(result.repeats)) == 1
         and all(test.outcome != "failed" for test in result.tests)
     )

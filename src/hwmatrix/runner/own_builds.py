@@ -33,14 +33,14 @@ _Stamps = dict[str, list[int]]
 
 def build_own_files(layers: LayerStore, project: Project, cell: Cell) -> None:
     """Build the files that the cell's recipe names, if need be. That happens at most once in a run."""
-    for recipe in project.matrix.recipes(cell.axes["framework"]):
+    for recipe in project.matrix.recipes(cell.framework):
         if recipe.build:
             key = digest([str(project.folder.resolve()), recipe.local_patterns])[:16]
             layers.once(("own build", key), partial(_bring_up_to_date, layers, project, cell, recipe, key))
 
 
 def _bring_up_to_date(layers: LayerStore, project: Project, cell: Cell, recipe: Recipe, key: str) -> None:
-    framework, folder = cell.axes["framework"], project.folder.resolve()
+    framework, folder = cell.framework, project.folder.resolve()
     with layers.exclusively(f"build-{key}"):
         before = _stamps(folder, recipe.local_patterns)
         records = {name: _record_of(layers, Path(name)) for name in before}
@@ -78,10 +78,10 @@ def _record_of(layers: LayerStore, file: Path) -> Path:
 
 
 def _version_to_build_with(layers: LayerStore, project: Project, cell: Cell, recipe: Recipe) -> str:
-    version = cell.runtime.version_in(cell.axes)
-    if version != SYSTEM:
-        return version
-    return host_version(layers, machine_stack(layers, cell.axes, project.folder, cell.mask, recipe.apt), cell)
+    if cell.machine.runtime_version != SYSTEM:
+        return cell.machine.runtime_version
+    stack = machine_stack(layers, cell.machine, project.folder, cell.mask, recipe.apt, cell.framework)
+    return host_version(layers, stack)
 
 
 def _build_in_a_copy(

@@ -50,8 +50,8 @@ class Durations:
             self._seconds = json.loads(self._path.read_bytes())
 
     def expect(self, cell: Cell) -> float:
-        guess = cell.scenario.spec.repeat * (1 if cell.axes["cpu"] == "host" else 10)
-        return self._seconds.get(cell.id, guess * cell.runtime.relative_cost)
+        guess = cell.scenario.spec.repeat * (1 if cell.machine.cpu.name == "host" else 10)
+        return self._seconds.get(cell.id, guess * cell.machine.runtime.relative_cost)
 
     def note(self, result: CellResult) -> None:
         if result.seconds:
@@ -130,7 +130,7 @@ def _next(done: queue.SimpleQueue[T], meanwhile: Callable[[], None]) -> T:
 def _first_of_each_framework_first(ordered: Sequence[Cell]) -> list[int]:
     """Order the cells' positions so that the fetchers do not all wait for the same download."""
     counters: dict[str, itertools.count[int]] = {}
-    turns = [next(counters.setdefault(cell.axes["framework"], itertools.count())) for cell in ordered]
+    turns = [next(counters.setdefault(cell.framework, itertools.count())) for cell in ordered]
     return sorted(range(len(ordered)), key=lambda rank: turns[rank] > 0)
 
 

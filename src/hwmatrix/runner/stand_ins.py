@@ -6,12 +6,9 @@ A run on a stand-in can show that a program fails, but never that it works on th
 from dataclasses import replace
 from pathlib import Path
 
-from hwmatrix.cell.proof import is_too_old_for_runtime
 from hwmatrix.errors import UnavailableError
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
-from hwmatrix.quirks.registry import quirk_of
 from hwmatrix.results import BROKE, WORKED, CellResult, Kind, Verdict
 from hwmatrix.runner.cell_runner import CellRunner
 
@@ -19,7 +16,7 @@ from hwmatrix.runner.cell_runner import CellRunner
 def as_provided(cell: Cell) -> Cell:
     """Return the cell itself, or the same cell on its stand-in if this host cannot provide its CPU."""
     if cell.described and cell.mask != "native" and _refusal(cell):
-        return replace(cell, axes=cell.axes | {"cpu": cell.described.stand_in}, mask="qemu")
+        return replace(cell.on_cpu(cell.described.stand_in), mask="qemu")
     return cell
 
 
@@ -28,14 +25,14 @@ def run_as_provided(runner: CellRunner, cell: Cell, folder: Path) -> CellResult:
     provided = as_provided(cell)
     result = runner.run(provided, folder)
     if provided is not cell:
-        _judge_stand_in(cell, provided.axes["cpu"], result)
+        _judge_stand_in(cell, provided.machine.cpu.name, result)
     elif result.verdict in BROKE and (reason := _why_it_failed_in_vain(runner, cell, result)):
         result.verdict, result.reason = Verdict.UNAVAILABLE, reason
     return result
 
 
 def _judge_stand_in(cell: Cell, stand_in: str, result: CellResult) -> None:
-    lacking = parse_cpu(cell.axes["cpu"]).missing
+    lacking = cell.machine.cpu.missing
     difference = f"{stand_in}, which lacks the machine's {' '.join(sorted(lacking))}"
     result.axes = cell.axes
     if result.verdict in (*WORKED, Verdict.KNOWN) or fails_for_lack_of(lacking, result):
@@ -50,8 +47,8 @@ def _judge_stand_in(cell: Cell, stand_in: str, result: CellResult) -> None:
 
 def _why_it_failed_in_vain(runner: CellRunner, cell: Cell, result: CellResult) -> str | None:
     """Explain a failure that the named machine would not have: one of hwmatrix's runtime, or of its model."""
-    cpu, name = cell.axes["cpu"], cell.runtime.name
-    if is_too_old_for_runtime(cell.axes) and fails_for_lack_of(frozenset({"pni"}), result):
+    cpu, name = cell.machine.cpu.name, cell.machine.runtime.name
+    if cell.machine.is_too_old_for_runtime and fails_for_lack_of(frozenset({"pni"}), result):
         assert result.diagnosis
         if result.diagnosis.package in runner.prepare(cell).root.runtime.manifest.packages:
             return (
@@ -77,7 +74,7 @@ def fails_for_lack_of(features: frozenset[str], result: CellResult) -> bool:
 
 def _refusal(cell: Cell) -> str | None:
     try:
-        choose_mask(parse_cpu(cell.axes["cpu"]), cell.mask, objection=quirk_of(cell.axes).refusal)
+        choose_mask(cell.machine.cpu, cell.mask, objection=cell.machine.quirk.refusal)
     except UnavailableError as error:
         return str(error)
     return None

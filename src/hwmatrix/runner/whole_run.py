@@ -59,7 +59,7 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
     with writing_to(options.out):
         withdraw_reports(options.out)
     with open_cell_runner(plan.project, options.engine, progress, options.reuse) as runner:
-        for cell in {cell.axes["framework"]: cell for cell in reversed(plan.cells)}.values():
+        for cell in {cell.framework: cell for cell in reversed(plan.cells)}.values():
             with suppress(CellError, OSError):  # Each of its cells reports that as its own error.
                 build_own_files(runner.layers, plan.project, as_provided(cell))
         record = _empty_results(plan, runner, options.out)

@@ -1,7 +1,5 @@
 """The runtimes that hwmatrix knows. To add one, add its folder and list it here."""
 
-from collections.abc import Container
-
 from hwmatrix.runtimes.jvm.runtime import Jvm
 from hwmatrix.runtimes.plain.runtime import Plain
 from hwmatrix.runtimes.python.runtime import Python
@@ -14,9 +12,3 @@ DEFAULT_RUNTIME = RUNTIMES[Python.axis.name]
 
 PLAIN_RUNTIME = RUNTIMES[Plain.axis.name]
 """The runtime of a recipe whose keys select no other."""
-
-
-def runtime_of(axes: Container[str]) -> Runtime:
-    """Return the runtime of a cell, given the axes that apply to it."""
-    versioned = (runtime for runtime in RUNTIMES.values() if runtime.has_versions)
-    return next((runtime for runtime in versioned if runtime.name in axes), PLAIN_RUNTIME)

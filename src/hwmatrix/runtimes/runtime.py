@@ -116,10 +116,6 @@ class Runtime(ABC):
     def name(self) -> str:
         return self.axis.name
 
-    def version_in(self, axes: Mapping[str, str]) -> str:
-        """Return its version in a cell. That is empty if it has no versions."""
-        return axes[self.name] if self.has_versions else ""
-
     @abstractmethod
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         """Return the layer with the runtime itself."""

@@ -10,12 +10,13 @@ from typing import Self, TypeVar
 
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.cpu_file import DescribedCpu
-from hwmatrix.config.known_axes import axes_for, default_values, own_values
+from hwmatrix.config.known_axes import own_values
 from hwmatrix.config.project import Project, Scenario
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.machine import parse_machine
 from hwmatrix.results import CellResult, MaskSetting, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_store
 from hwmatrix.runner.schedule import default_jobs
@@ -81,11 +82,10 @@ class CellTemplate:
         return replace(self, axes={**self.axes, **changes})
 
     def cell(self, machine: Mapping[str, str], described: DescribedCpu | None = None) -> Cell:
-        values = default_values(self.runtime) | dict(self.axes) | dict(machine)
-        axes = {axis: values[axis] for axis in axes_for(self.runtime) if axis in values}
-        return Cell(self.scenario, axes | own_values(values), described=described).with_mask(
-            self.harness.mask
-        )
+        values = {**self.axes, **machine}
+        parsed = parse_machine(self.runtime, values)
+        cell = Cell(self.scenario, values["framework"], parsed, own_values(values), described=described)
+        return cell.with_mask(self.harness.mask)
 
     def run(self, machine: Mapping[str, str], described: DescribedCpu | None = None) -> CellResult:
         folder = self.harness.temporary_folder()

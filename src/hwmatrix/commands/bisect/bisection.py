@@ -1,24 +1,48 @@
-"""Runs the cells of a bisection, and judges each of them."""
+"""Searches for the first bad value, by running and judging a cell for each that it tries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from hwmatrix.commands.ad_hoc.cpu_features import removable_groups, without
 from hwmatrix.commands.ad_hoc.harness import passed, ran
 from hwmatrix.commands.ad_hoc.own_code import own_native_code
-from hwmatrix.commands.bisect.search import Outcome, search
 from hwmatrix.commands.bisect.target import Target
-from hwmatrix.commands.bisect.values import machine_values
-from hwmatrix.commands.bisect.versions import between
+from hwmatrix.commands.bisect.values import between, machine_values
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import CellResult, Diagnosis, Kind
 
 _ALIKE = ({Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK}, {Kind.HEAP_CORRUPTION, Kind.SEGFAULT})
 """Kinds of failure that one bug may show by turns."""
+
+
+Outcome = Literal["good", "bad", "skipped"]
+
+
+class Boundary(NamedTuple):
+    last_good: str
+    first_bad: str
+    skipped: list[str]
+    """The values between the two. Any of them could be the first bad one."""
+
+
+def search(values: Sequence[str], judge: Callable[[str], Outcome]) -> Boundary:
+    """Find where good turns to bad, given that the first value is good and the last is bad."""
+    good, bad = 0, len(values) - 1
+    skipped: set[int] = set()
+    while untried := [number for number in range(good + 1, bad) if number not in skipped]:
+        middle = untried[len(untried) // 2]
+        match judge(values[middle]):
+            case "good":
+                good = middle
+            case "bad":
+                bad = middle
+            case "skipped":
+                skipped.add(middle)
+    return Boundary(values[good], values[bad], list(values[good + 1 : bad]))
 
 
 class Trial(BaseModel):
@@ -82,9 +106,9 @@ class Bisector:
 
     def _run(self, value: str) -> CellResult:
         """Run the cell for one value. Raise CellError if its verdict would not be about the package."""
-        machine = {**self._fixed, self._axis: value}
-        template = self._target.template(machine.pop("framework", None), machine)
-        cell, runner = template.cell(machine), template.runner
+        values = {**self._fixed, self._axis: value}
+        template = self._target.template(values.pop("framework", None), values)
+        cell, runner = template.cell(values), template.runner
         stack = runner.prepare(cell)
         try:
             runner.prove_software(cell, stack)
@@ -92,7 +116,7 @@ class Bisector:
             raise CellError(
                 f"an empty program does not run there, so the package is not to blame: {error}"
             ) from None
-        self._cells[value] = result = template.run(machine)
+        self._cells[value] = result = template.run(values)
         if not ran(result):
             raise CellError(result.reason)
         # On some machines a package may rightly fall back, if it uses its native code on another.

@@ -10,8 +10,8 @@ from hwmatrix.commands.ad_hoc.harness import CellTemplate, Harness
 from hwmatrix.commands.ad_hoc.packages import parse_package, prepare, runtime_for
 from hwmatrix.config.project import Project, Scenario, load_project
 from hwmatrix.errors import InputError
-from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM, parse_os
+from hwmatrix.plan.cell import Cell
+from hwmatrix.plan.machine import parse_machine
 from hwmatrix.plan.planner import select_cells
 from hwmatrix.results import Selection
 from hwmatrix.runtimes.package import NamedPackage, Platform
@@ -22,8 +22,8 @@ class Target(Protocol):
     def name(self) -> str:
         """The name of the package."""
 
-    def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
-        """Prepare a version for a machine. With no version, take the one that the user named."""
+    def template(self, version: str | None, values: Mapping[str, str]) -> CellTemplate:
+        """Prepare a version for a machine's values. With no version, take the one that the user named."""
 
     def versions(self, known: str) -> set[str]:
         """List the versions that exist, given one of them."""
@@ -39,11 +39,11 @@ class PackageTarget:
     def name(self) -> str:
         return self.package.name
 
-    def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
+    def template(self, version: str | None, values: Mapping[str, str]) -> CellTemplate:
         package = self.package.support.at_version(self.package, version) if version else self.package
-        arch = parse_cpu(machine.get("cpu", "host")).arch
-        system = parse_os(machine.get("os", DEFAULT_SYSTEM.name))
-        platform = Platform(arch, system, machine.get(runtime_for(package).name))
+        runtime = runtime_for(package)
+        machine = parse_machine(runtime, values)
+        platform = Platform(machine.cpu.arch, machine.system, values.get(runtime.name))
         return prepare(self.harness, package, self.code, platform).template
 
     def versions(self, known: str) -> set[str]:
@@ -54,27 +54,27 @@ class PackageTarget:
 class ScenarioTarget:
     harness: Harness
     project: Project
-    scenario: Scenario
-    axes: Mapping[str, str]
-    """The axes of the scenario's first cell with this framework."""
+    start: Cell
+    """It gives the scenario, and the values that are neither fixed nor bisected."""
 
     @property
     def name(self) -> str:
-        return parse_framework(self.axes["framework"]).name
+        return parse_framework(self.start.framework).name
 
-    def template(self, version: str | None, machine: Mapping[str, str]) -> CellTemplate:
+    def template(self, version: str | None, values: Mapping[str, str]) -> CellTemplate:
         framework = self._framework(version)
         try:
             runtime = self.project.matrix.recipe(framework).runtime
         except ValueError as error:
             raise InputError(str(error)) from None
         # Known failures are what is being looked for, and an agreement needs the whole matrix.
-        spec = self.scenario.spec.model_copy(update={"known": [], "agree": None})
-        axes = {**self.axes, "framework": framework}
-        return CellTemplate(self.harness, self.project, replace(self.scenario, spec=spec), runtime, axes)
+        scenario = self.project.scenarios[self.start.scenario.name]
+        spec = scenario.spec.model_copy(update={"known": [], "agree": None})
+        axes = {**self.start.axes, "framework": framework}
+        return CellTemplate(self.harness, self.project, replace(scenario, spec=spec), runtime, axes)
 
     def _framework(self, version: str | None) -> str:
-        return f"{self.name}@{version}" if version else self.axes["framework"]
+        return f"{self.name}@{version}" if version else self.start.framework
 
     def versions(self, known: str) -> set[str]:
         """List the published versions of the first package in the recipe that has `{version}` in it."""
@@ -95,11 +95,9 @@ def find_scenario(name: str, matrix: Path) -> tuple[Project, Scenario] | None:
     return project, project.scenarios[name]
 
 
-def starting_axes(
-    project: Project, scenario: Scenario, framework: str | None, ends: set[str]
-) -> dict[str, str]:
-    """Return the axes of the scenario's first cell, preferring one whose version is one of the `ends`."""
+def starting_cell(project: Project, scenario: Scenario, framework: str | None, ends: set[str]) -> Cell:
+    """Return the scenario's first cell, preferring one whose version is one of the `ends`."""
     only = (f"framework={parse_framework(framework).name}",) if framework else ()
     cells = select_cells(project, Selection(scenarios=(scenario.name,), only=only))
-    axes = next((c.axes for c in cells if c.axes["framework"].partition("@")[2] in ends), cells[0].axes)
-    return {**axes, "framework": framework} if framework and "@" in framework else axes
+    cell = next((cell for cell in cells if parse_framework(cell.framework).version in ends), cells[0])
+    return replace(cell, framework=framework) if framework and "@" in framework else cell

@@ -1,14 +1,19 @@
-"""Lists the values that lie between a good and a bad one on an axis of the machine."""
+"""Lists the values that lie between a good and a bad one on an axis."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from packaging.version import InvalidVersion, Version
 
 from hwmatrix.axes.cuda import STATES
 from hwmatrix.commands.ad_hoc.cpu_features import features_between
-from hwmatrix.commands.bisect.versions import between
+from hwmatrix.errors import InputError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.layers.systems.registry import SYSTEMS
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.system_runtime import SYSTEM
+
+_PREVIEW = re.compile(r"(?i)[-._](?:alpha|beta|rc|cr|m\d|ea|preview|snapshot)")
 
 
 def machine_values(axis: str, good: str, bad: str) -> list[str]:
@@ -28,6 +33,36 @@ def machine_values(axis: str, good: str, bad: str) -> list[str]:
         return _by_inclusion(states, good, bad, _cuda_parts)
     cpus = parse_cpu(good).arch.generations
     return _by_inclusion(cpus, good, bad, lambda cpu: _features(cpu, cpus[0]))
+
+
+def between(versions: Iterable[str], good: str, bad: str) -> list[str]:
+    """List the versions from `good` to `bad`, in either direction. Previews count only if an end is one."""
+    ends = _order(good), _order(bad)
+    if ends[0] == ends[1]:
+        raise InputError("--good and --bad are the same version")
+    previews = any(number.is_prerelease for number, _ in ends)
+    flavours = {re.sub(r"\d+", "", flavour) for _, flavour in ends}
+    inside = {
+        key: version
+        for version in sorted(versions)
+        if min(ends) < (key := _order(version)) < max(ends)
+        if (previews or not key[0].is_prerelease) and re.sub(r"\d+", "", key[1]) in flavours
+    }
+    return [good, *(inside[key] for key in sorted(inside, reverse=ends[0] > ends[1])), bad]
+
+
+def _order(version: str) -> tuple[Version, str]:
+    """Return a key to sort by. For Maven's `33.0-jre`, that is its numbers and then its flavour."""
+    try:
+        return Version(version), ""
+    except InvalidVersion:
+        numbers = re.match(r"\d+(?:\.\d+)*", version)
+        if not numbers:
+            return Version("0"), version
+        flavour = version[numbers.end() :]
+        return (
+            (Version(f"{numbers[0]}.dev0"), "") if _PREVIEW.match(flavour) else (Version(numbers[0]), flavour)
+        )
 
 
 def _slice(ordered: Sequence[str], good: str, bad: str) -> list[str]:

@@ -10,7 +10,7 @@ import yaml
 
 from hwmatrix.axes.framework import FRAMEWORK_NAME
 from hwmatrix.base.files import remove_tree
-from hwmatrix.commands.replay.machine import Machine
+from hwmatrix.commands.replay.guesses import Guesses
 from hwmatrix.commands.replay.matrix_text import with_replay
 from hwmatrix.config.known_axes import axes_for
 from hwmatrix.config.project import load_project
@@ -42,13 +42,13 @@ def write_replay(found: Triage, text: str, name: str, matrix: Path, extras: Sequ
         )
     folder = matrix.parent / "scenarios" / name
     runtime, reported = _read(text, extras)
-    machine = Machine(found, text)
+    guesses = Guesses(found, text)
     if reported.runtime_version:
-        machine.set(runtime.name, reported.runtime_version)
+        guesses.set(runtime.name, reported.runtime_version)
     framework = f"{name}-report"
     defaults = {axis: each.default for axis, each in axes_for(runtime).items() if each.default}
-    values = {"framework": framework, **defaults, **machine.values}
-    notes = [*_notes(reported, len(extras)), *machine.notes, *filter(None, [found.replay_limits])]
+    values = {"framework": framework, **defaults, **guesses.values}
+    notes = [*_notes(reported, len(extras)), *guesses.notes, *filter(None, [found.replay_limits])]
 
     scenario = {
         "title": f"Replay of a report of the kind {found.kind}",

@@ -12,11 +12,12 @@ from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 from hwmatrix.masks.registry import NO_MASK, QEMU
-from hwmatrix.quirks.registry import quirk_of
+from hwmatrix.plan.machine import parse_machine
 from hwmatrix.results import Kind
+from hwmatrix.runtimes.registry import PLAIN_RUNTIME
 
 
-class Machine:
+class Guesses:
     """The values of the axes, with notes on what was guessed or left out."""
 
     def __init__(self, found: Triage, text: str) -> None:
@@ -29,7 +30,8 @@ class Machine:
 
     def _fit_cpu_to_quirk(self) -> None:
         """If the quirk cannot be had on the CPU, take the newest one on which it can, or else the host."""
-        quirk, named = quirk_of(self.values), parse_cpu(self.values.get("cpu", "host"))
+        machine = parse_machine(PLAIN_RUNTIME, self.values)
+        quirk, named = machine.quirk, machine.cpu
         for cpu in (named, *map(parse_cpu, (*reversed(named.arch.generations), "host"))):
             if not quirk.refusal(cpu, QEMU if cpu.qemu_argument else NO_MASK):
                 if cpu.name != named.name:
