@@ -1,10 +1,13 @@
 """Holds the files that ship against the files that the cells ran."""
 
 import glob
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from pydantic import BaseModel
 
 from hwmatrix.analysis.inputs import local_file_digests, local_files
@@ -12,11 +15,12 @@ from hwmatrix.analysis.native_code import NativeCode, native_code, where_none_ra
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.text import count
-from hwmatrix.commands.signoff.wheel_names import could_be_installed, is_wheel_name
 from hwmatrix.config.project import Project
 from hwmatrix.errors import InputError
 from hwmatrix.layers.fetch.local import relative_path
 from hwmatrix.results import OBSERVED, CellResult, Package, Results
+
+_LINUX_MACHINE = re.compile(r"(?:manylinux(?:_\d+_\d+|\d+)|(musl)linux_\d+_\d+|linux)_(.+)")
 
 
 class Artifact(BaseModel):
@@ -108,7 +112,7 @@ class Inventory:
         for file in local_files(self._project, frameworks & self._project.frameworks.keys()):
             path = relative_path(self._project.folder, file)
             is_new = path not in self._installed and path not in self._at_run
-            if is_new and could_be_installed(file.name, [PurePosixPath(p).name for p in self._installed]):
+            if is_new and _could_be_installed(file.name, [PurePosixPath(p).name for p in self._installed]):
                 yield f"{path} matches a recipe, and is not a file that the cells had"
 
     def not_here(self) -> list[str]:
@@ -159,7 +163,7 @@ class Inventory:
 
     def _cells_of(self, file: str, sha256: str) -> list[CellResult]:
         """Find the cells that ran these bytes. A wheel's name must match too: it says where it installs."""
-        named = is_wheel_name(file)
+        named = _is_wheel_name(file)
         runners = self._runners.get(sha256, ())
         return list({cell.id: cell for name, cell in runners if not named or name in (None, file)}.values())
 
@@ -186,7 +190,33 @@ class Inventory:
         ]
 
 
-def untested_files(artifacts: Sequence[Artifact]) -> list[str]:
-    """Name the user's own files of which no cell ran any build."""
-    tested = {each.path for each in artifacts if each.cells}
-    return list(dict.fromkeys(each.path for each in artifacts if each.path and each.path not in tested))
+def _could_be_installed(name: str, installed: Sequence[str]) -> bool:
+    """Whether a new file might join or replace the installed ones. In doubt, it might.
+
+    An sdist cannot. Nor can a wheel for Windows or macOS, or the tested version's wheel for another
+    interpreter or machine.
+    """
+    if not _is_wheel_name(name):
+        suffixes = {".whl", ".jar", *(PurePosixPath(other).suffix for other in installed)}
+        return PurePosixPath(name).suffix in suffixes
+    project, version, _, tags = parse_wheel_filename(name)
+    usable = [tag for tag in tags if tag.platform == "any" or _LINUX_MACHINE.fullmatch(tag.platform)]
+    others = [parse_wheel_filename(other) for other in installed if _is_wheel_name(other)]
+    siblings = [tag for other in others if other[:2] == (project, version) for tag in other[3]]
+    if not siblings:
+        return bool(usable)
+    return any(_serve_the_same_cell(tag, sibling) for tag in usable for sibling in siblings)
+
+
+def _is_wheel_name(name: str) -> bool:
+    try:
+        parse_wheel_filename(name)
+    except InvalidWheelFilename:
+        return False
+    return True
+
+
+def _serve_the_same_cell(one: Tag, other: Tag) -> bool:
+    same_interpreter = one.abi == other.abi or not {one.abi, other.abi}.isdisjoint({"none", "abi3"})
+    machines = [found.groups() for tag in (one, other) if (found := _LINUX_MACHINE.fullmatch(tag.platform))]
+    return same_interpreter and len(set(machines)) <= 1

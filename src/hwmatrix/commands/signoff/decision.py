@@ -11,8 +11,6 @@ from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, flags, join_words
 from hwmatrix.base.text import count
 from hwmatrix.commands.signoff.artifacts import Inventory
-from hwmatrix.commands.signoff.build_doubts import build_doubts
-from hwmatrix.commands.signoff.coverage import untested_cells
 from hwmatrix.commands.signoff.record import Baseline, KnownIssue, Signoff, WaiverUse
 from hwmatrix.commands.signoff.release import (
     Finding,
@@ -22,9 +20,16 @@ from hwmatrix.commands.signoff.release import (
     check_commit,
     check_inputs,
 )
-from hwmatrix.commands.signoff.skipped_tests import skipped_test_notes
 from hwmatrix.commands.signoff.support import support_table
-from hwmatrix.commands.signoff.unproven import Gap, describe_gaps, find_gaps, lost_native_code
+from hwmatrix.commands.signoff.unproven import (
+    Gap,
+    build_doubts,
+    describe_gaps,
+    find_gaps,
+    lost_native_code,
+    skipped_test_notes,
+    untested_cells,
+)
 from hwmatrix.commands.signoff.waivers import BLOCKING, Waiver
 from hwmatrix.config.project import Project
 from hwmatrix.plan.planner import matrix_hash, select_cells
