@@ -3,7 +3,7 @@
 import pytest
 from support import BARE, shell, write_files, write_project
 
-from hwmatrix.analysis.masking import mask_caveats
+from hwmatrix.analysis.overview import mask_caveats
 from hwmatrix.config.project import load_project
 from hwmatrix.errors import InputError, UnavailableError
 from hwmatrix.isa.cpu import parse_cpu

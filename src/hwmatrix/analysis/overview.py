@@ -1,7 +1,7 @@
 """Works out once what the reports say about a run, so that no two of them can disagree."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -11,19 +11,18 @@ from hwmatrix.analysis.causes import Cause, group_by_cause
 from hwmatrix.analysis.changes import Changes
 from hwmatrix.analysis.consistency import Problem, problems
 from hwmatrix.analysis.grid import Grid, make_grid
-from hwmatrix.analysis.masking import mask_caveats
 from hwmatrix.analysis.merging import WORST_FIRST
-from hwmatrix.analysis.provenance import Tested, what_was_tested
-from hwmatrix.analysis.tested_files import files_run_by
+from hwmatrix.analysis.provenance import Tested, files_run_by, proven_features, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, first_lines, flags, name_cells
 from hwmatrix.base.text import count
-from hwmatrix.results import BROKE, CellResult, Package, PlannedCell, Results, Verdict
+from hwmatrix.results import BROKE, CellResult, Kind, Package, PlannedCell, Results, Verdict
 
 MISSING = "missing"
 """It is shown in place of a verdict for a planned cell that has no result."""
 
 Tone = Literal["good", "partial", "bad"]
-_MAX_SEPARATIONS, _MAX_NOTES = 8, 10
+_MAX_SEPARATIONS, _MAX_NOTES, _MAX_REASONS = 8, 10, 5
+_OF_THE_CPU = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
 
 
 class Overview:
@@ -143,6 +142,49 @@ class Overview:
     @cached_property
     def files(self) -> list[Package]:
         return files_run_by(self.results.cells)
+
+
+def mask_caveats(cells: Sequence[CellResult]) -> list[str]:
+    """Say how many cells ran natively, why others did not, and where QEMU itself may be at fault."""
+    caveats = []
+    if native := sum(cell.mask == "native" for cell in cells):
+        caveats.append(f"{count(native, 'cell')} ran on the real CPU, under the native mask.")
+    by_reason = defaultdict(list)
+    for cell in cells:
+        if cell.mask_reason:
+            by_reason[cell.mask_reason].append(cell)
+    reasons = [f"QEMU ran {name_cells(each)}: {clip(reason, 600)}" for reason, each in by_reason.items()]
+    caveats += first_lines(reasons, _MAX_REASONS)
+    if suspects := list(_failing_only_under_qemu(cells)):
+        caveats.append(
+            f"{name_cells(suspects)} failed under QEMU, as the tested model nearest to the host, but"
+            " passed on `host`. QEMU itself makes some sound code fail: see the list in docs/limits.md, or"
+            " try `--mask auto`."
+        )
+    return caveats
+
+
+def _failing_only_under_qemu(cells: Sequence[CellResult]) -> Iterator[CellResult]:
+    """Find cells that pass on the host, but fail under QEMU as the tested model that is nearest to it."""
+    failed = {cell.scenario for cell in cells if cell.mask == "qemu" and cell.verdict is Verdict.FAIL}
+    siblings = defaultdict(list)
+    for cell in cells:
+        if cell.scenario in failed:
+            siblings[cell.scenario, *(item for item in cell.axes.items() if item[0] != "cpu")].append(cell)
+    for group in siblings.values():
+        host = next((cell for cell in group if cell.axes.get("cpu") == "host"), None)
+        if host is None or host.verdict is not Verdict.PASS:
+            continue
+        shared = {cell.id: len(_features(cell) & _features(host)) for cell in group if cell is not host}
+        nearest = max((cell for cell in group if cell is not host), key=lambda c: shared[c.id], default=host)
+        is_emulated = nearest.mask == "qemu" and not nearest.mask_reason and "sse2" in _features(nearest)
+        blames_cpu = nearest.diagnosis is not None and nearest.diagnosis.kind in _OF_THE_CPU
+        if is_emulated and nearest.verdict is Verdict.FAIL and not blames_cpu:
+            yield nearest
+
+
+def _features(cell: CellResult) -> frozenset[str]:
+    return proven_features(cell) or frozenset()
 
 
 def title_of(causes: Iterable[Cause]) -> str:

@@ -9,7 +9,7 @@ from hwmatrix.analysis.consistency import packages
 from hwmatrix.analysis.wording import SIMULATED, flags, format_time, join_words
 from hwmatrix.base.text import count
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.results import CellResult, Package, Results
+from hwmatrix.results import OBSERVED, CellResult, Package, Results
 
 
 class NamedPackage(Package, frozen=True):
@@ -83,6 +83,18 @@ def _as_emulated(cpu: str) -> str:
         if lacking := parse_cpu(cpu).missing:
             return f"a stand-in without {' '.join(sorted(lacking))} for {cpu}"
     return cpu
+
+
+def files_run_by(cells: Iterable[CellResult]) -> list[Package]:
+    """List each file once, with the user's own first. A cell that was built but never judged ran none."""
+    files = {
+        (package.path is None, package.file, package.sha256): package
+        for cell in cells
+        if cell.verdict in OBSERVED
+        for package in cell.resolved.values()
+        if package.file
+    }
+    return [files[key] for key in sorted(files)]
 
 
 def cpu_proof(cell: CellResult) -> Mapping[str, JsonValue]:

@@ -13,7 +13,7 @@ from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped,
 from hwmatrix.analysis.causes import Cause
 from hwmatrix.analysis.merging import WORST_FIRST
 from hwmatrix.analysis.overview import MISSING, Overview
-from hwmatrix.analysis.tested_files import files_run_by
+from hwmatrix.analysis.provenance import files_run_by
 from hwmatrix.analysis.wording import cell_notes, clip, count_tests
 from hwmatrix.base.text import count, escape_controls, head_and_tail
 from hwmatrix.diagnose.excerpt import excerpt, tracebacks_by_test

@@ -7,17 +7,20 @@ from markupsafe import Markup
 from pydantic import JsonValue
 
 from hwmatrix.analysis.causes import diagnosis_of
+from hwmatrix.analysis.merging import WORST_FIRST
 from hwmatrix.analysis.overview import Overview, state
 from hwmatrix.analysis.wording import cell_notes, clip, count_tests, format_time
 from hwmatrix.base.text import count, escape_controls
-from hwmatrix.diagnose.excerpt import failed_tests
-from hwmatrix.reports.excerpts import share_excerpts
+from hwmatrix.diagnose.excerpt import excerpt_of, failed_tests
 from hwmatrix.reports.html.rendering import render
 from hwmatrix.results import OBSERVED, CellResult, Package, PlannedCell
 
 _ROOM_FOR_OUTPUT, _LONGEST_FACT = 3_000_000, 4000
 """In characters."""
 _MAX_FAILED_TESTS, _MAX_SKIPPED_TESTS = 50, 10
+_LONGEST_EXCERPT, _SHORTEST_EXCERPT = 8000, 500
+"""In characters. The shortest excerpt still holds an error, its test and its place."""
+_EXAMPLES = 50
 
 Facts = tuple[tuple[str, str], ...]
 
@@ -57,7 +60,7 @@ def index_html(overview: Overview) -> bytes:
 
 
 def _data(overview: Overview) -> dict[str, object]:
-    pool, outputs = _Pool(), share_excerpts(overview, _ROOM_FOR_OUTPUT)
+    pool, outputs = _Pool(), _share_excerpts(overview, _ROOM_FOR_OUTPUT)
     cells = []
     for cell in overview.cells:
         entry = _entry(cell, pool)
@@ -72,6 +75,30 @@ def _data(overview: Overview) -> dict[str, object]:
         for night in overview.results.history.nights
     ]
     return {"cells": cells, "pool": pool.values(), "nights": [*nights, "this run"]}
+
+
+def _share_excerpts(overview: Overview, room: int) -> dict[str, str]:
+    """Map cell ids to excerpts that take about `room` characters together, counting equal ones once.
+
+    Every cell with an unexpected verdict gets one, even beyond the room, and the first cell of each main
+    cause gets the longest. The other cells get what is left, and are absent when nothing is.
+    """
+    cells = sorted(overview.results.cells, key=lambda cell: WORST_FIRST.index(cell.verdict))
+    examples = {cause.example.id for cause in overview.causes[:_EXAMPLES]}
+    outputs = {cell.output for cell in cells if cell.verdict.fails_the_run}
+    fits = sum(min(len(output), _LONGEST_EXCERPT) for output in outputs) <= room
+    share = _LONGEST_EXCERPT if fits else min(max(room // len(outputs), _SHORTEST_EXCERPT), _LONGEST_EXCERPT)
+
+    excerpts, seen = {}, {""}
+    for cell in cells:
+        is_due = cell.verdict.fails_the_run or cell.id in examples
+        text = excerpt_of(cell, share if is_due and cell.id not in examples else _LONGEST_EXCERPT)
+        if text not in seen and (is_due or len(text) <= room):
+            seen.add(text)
+            room -= len(text)
+        if text in seen:
+            excerpts[cell.id] = text
+    return excerpts
 
 
 def _was_started(cell: CellResult) -> bool:
