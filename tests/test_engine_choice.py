@@ -149,7 +149,7 @@ def test_selinux_and_remapped_ids_get_their_options(tmp_path):
 @pytest.mark.parametrize(("driver", "is_limited"), [("systemd", True), ("none", False)])
 def test_a_rootless_daemon_runs_the_cell_as_its_root(driver, is_limited, monkeypatch):
     from hwmatrix.engines.base import Launch
-    from hwmatrix.engines.daemon import Daemon
+    from hwmatrix.engines.docker import Daemon
 
     monkeypatch.setattr(os, "getuid", lambda: 1000)
     info = {"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless"], "MemoryLimit": True}

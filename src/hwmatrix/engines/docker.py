@@ -3,10 +3,12 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from docker import DockerClient
 from docker.models.containers import Container
@@ -22,11 +24,60 @@ from hwmatrix.base.docker_client import (
 )
 from hwmatrix.base.logs import log_command
 from hwmatrix.engines.base import HOSTNAME, Launch, Root, User
-from hwmatrix.engines.daemon import Daemon
 from hwmatrix.engines.images import Images
 from hwmatrix.engines.restrictions import tracing_remedy
 from hwmatrix.errors import CellError, PrerequisiteError
 from hwmatrix.layers.store import LayerStore
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """The way in which a Docker or Podman daemon is installed, to which containers must adapt."""
+
+    features: frozenset[str]
+    """The names of its security options, such as `rootless`, `userns` and `selinux`."""
+    is_snap: bool
+    limits_memory: bool
+    limits_processes: bool
+
+    @classmethod
+    def from_info(cls, info: Mapping[str, Any]) -> Self:
+        """Read the daemon's answer to `docker info`."""
+        options = info.get("SecurityOptions") or ()
+        features = frozenset(option.partition(",")[0].removeprefix("name=") for option in options)
+        if info.get("Rootless"):  # Podman 4 says so here instead.
+            features |= {"rootless"}
+        # Without root, only systemd can hand out control groups, and only those of version 2.
+        has_cgroups = "rootless" not in features or (
+            info.get("CgroupDriver") == "systemd" and info.get("CgroupVersion") == "2"
+        )
+        return cls(
+            features,
+            is_snap=info.get("DockerRootDir", "").startswith("/var/snap/"),
+            limits_memory=has_cgroups and bool(info.get("MemoryLimit")),
+            limits_processes=has_cgroups and bool(info.get("PidsLimit")),
+        )
+
+    @property
+    def user(self) -> User:
+        """A rootless daemon maps root to the caller, and any other id to one that cannot write the mounts."""
+        return User(0, 0) if "rootless" in self.features else User(os.getuid(), os.getgid())
+
+    def container_options(self, launch: Launch) -> dict[str, Any]:
+        """Return the options of docker-py that depend on the daemon."""
+        # A snap cannot start a container with this option: https://bugs.launchpad.net/snapd/+bug/1908448
+        # A cell still gains nothing, since it has no capabilities and its image has no setuid program.
+        security = [] if self.is_snap else ["no-new-privileges"]
+        if "selinux" in self.features:  # The alternative is to relabel every file in the user's cache.
+            security.append("label=disable")
+        options: dict[str, Any] = {"user": f"{self.user.uid}:{self.user.gid}", "security_opt": security}
+        if "userns" in self.features:  # With `userns-remap`, no id in a container would be the caller's.
+            options["userns_mode"] = "host"
+        if self.limits_memory:
+            options["mem_limit"] = launch.memory
+        if self.limits_processes:
+            options["pids_limit"] = launch.processes
+        return options
 
 
 class DockerEngine:

@@ -12,8 +12,14 @@ from docker import DockerClient
 from docker.errors import ImageNotFound
 from docker.models.images import Image
 
-from hwmatrix.base.docker_address import daemon_address
-from hwmatrix.base.docker_client import build_image, connect, container, docker_errors, run_to_end
+from hwmatrix.base.docker_client import (
+    build_image,
+    connect,
+    container,
+    daemon_address,
+    docker_errors,
+    run_to_end,
+)
 from hwmatrix.base.logs import log_command
 from hwmatrix.base.podman_service import PodmanClient
 from hwmatrix.errors import CellError, NotPublishedError, PrerequisiteError, UnavailableError
