@@ -1,4 +1,4 @@
-"""64-bit Arm as an `Arch`."""
+"""64-bit Arm as an `Arch`. The disassembler is loaded on first use."""
 
 import json
 import re
@@ -7,9 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from hwmatrix.isa.aarch64 import decoding
-from hwmatrix.isa.aarch64.cores import named_cores
-from hwmatrix.isa.aarch64.features import ARM_FEATURES, OTHER_SPELLINGS, decode_hwcaps
 from hwmatrix.isa.arch import Arch, CodeDump, Cpu, FlagsState, Identity, Instruction, LinkTable, Match, Step
 
 _REGISTER = re.compile(r"(?<![\w%])(?:[wxvzphsdq]\d+|[wx]zr)\b")
@@ -19,6 +16,40 @@ _HINTS = frozenset({"dgh"})
 """A CPU without these runs their instructions as no-ops."""
 _KNOWN_TO_A_JVM = {"aes": "aes", "sha1": "sha1", "sha2": "sha256", "crc32": "crc(32)?", "atomics": "lse"}
 """Every JVM names these if the CPU has them, with this pattern."""
+
+# The bits of AT_HWCAP and AT_HWCAP2, in order.
+_HWCAPS = {
+    1: "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm jscvt fcma lrcpc dcpop"
+    " sha3 sm3 sm4 asimddp sha512 sve asimdfhm dit uscat ilrcpc flagm ssbs sb paca pacg",
+    2: "dcpodp sve2 sveaes svepmull svebitperm svesha3 svesm4 flagm2 frint svei8mm svef32mm svef64mm svebf16"
+    " i8mm bf16 dgh rng bti mte",
+}
+ARM_FEATURES = tuple(" ".join(_HWCAPS.values()).split())
+"""They are spelled as in /proc/cpuinfo."""
+
+_OTHER_SPELLINGS = {"lse": "atomics", "neon": "asimd", "dotprod": "asimddp"}
+
+_CORES = {
+    (0x41, 0xD03): "cortex-a53",
+    (0x41, 0xD04): "cortex-a35",
+    (0x41, 0xD05): "cortex-a55",
+    (0x41, 0xD07): "cortex-a57",
+    (0x41, 0xD08): "cortex-a72",
+    (0x41, 0xD0B): "cortex-a76",
+    (0x41, 0xD0C): "neoverse-n1",
+    (0x41, 0xD40): "neoverse-v1",
+    (0x41, 0xD47): "cortex-a710",
+    (0x41, 0xD49): "neoverse-n2",
+    (0x46, 0x001): "a64fx",
+}
+"""Each core that QEMU has, by its implementer and part number, which are fields of the register MIDR_EL1."""
+
+# lscpu translates its labels, so any field counts whose whole value is the name of a core.
+_IN_LSCPU = re.compile(r"[:\N{FULLWIDTH COLON}]\s*([\w-]+)[^\S\n]*$", re.MULTILINE)
+_IN_CPUINFO = re.compile(
+    r"CPU\s+implementer\s*:\s*(0x[0-9a-f]+).{0,400}?CPU\s+part\s*:\s*(0x[0-9a-f]+)", re.DOTALL
+)
+_IN_CRASH_LOG = re.compile(r"\bCPU: ?total \d+ .{0,80}?\b(0x[0-9a-f]+):0x[0-9a-f]+:(0x[0-9a-f]+):")
 
 
 @cache
@@ -40,7 +71,7 @@ class Aarch64(Arch):
     page_sizes = (4096, 16384, 65536)
 
     features = ARM_FEATURES
-    feature_spellings = OTHER_SPELLINGS
+    feature_spellings = _OTHER_SPELLINGS
     notable_features = ("atomics", "asimddp", "fphp", "i8mm", "bf16", "sve", "sve2")
     catalogue = Path(__file__).with_name("catalogue.toml")
     generations = ("cortex-a53", "cortex-a72", "cortex-a55", "neoverse-n1", "neoverse-v1", "neoverse-n2")
@@ -59,12 +90,14 @@ class Aarch64(Arch):
         rows = (row.split() for row in probe.get("hwcap", ()))
         return Identity(
             model=f"MIDR {int(probe['midr'][0], 16):#x}",
-            features=decode_hwcaps({int(number, 16): int(bits, 16) for number, bits in rows}),
+            features=_decode_hwcaps({int(number, 16): int(bits, 16) for number, bits in rows}),
             cpuinfo=frozenset(probe.get("Features\t:", [""])[0].split()),
             emulated=True,
         )
 
     def decode(self, code: bytes) -> Instruction | None:
+        from hwmatrix.isa.aarch64 import decoding
+
         return decoding.decode(code)
 
     def decode_dump(self, dump: CodeDump) -> Instruction | None:
@@ -74,21 +107,23 @@ class Aarch64(Arch):
         return super().decode_dump(dump)
 
     def steps(self, code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
-        from hwmatrix.isa.aarch64 import code_flow
+        from hwmatrix.isa.aarch64 import decoding
 
-        return code_flow.steps(code, address, linked_at)
+        return decoding.steps(code, address, linked_at)
 
     def addresses_taken(self, code: bytes, address: int) -> Iterator[int]:
-        from hwmatrix.isa.aarch64 import code_flow
+        from hwmatrix.isa.aarch64 import decoding
 
-        return code_flow.addresses_taken(code, address)
+        return decoding.addresses_taken(code, address)
 
     def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
-        from hwmatrix.isa.aarch64 import code_flow
+        from hwmatrix.isa.aarch64 import decoding
 
-        return code_flow.count_features(pieces)
+        return decoding.count_features(pieces)
 
     def parse_instruction(self, text: str) -> Instruction | None:
+        from hwmatrix.isa.aarch64 import decoding
+
         feature = decoding.feature_of_text(text)
         return Instruction(text, feature) if feature or _REGISTER.search(text) else None
 
@@ -108,7 +143,7 @@ class Aarch64(Arch):
         if "asimd" not in flags:
             return None
         present = flags.intersection(ARM_FEATURES) - _FOR_THE_KERNEL
-        named = named_cores(text)
+        named = _named_cores(text)
         cpus = (self.cpu(model, {}) for model in named or _measured_models())
         cpu = min(cpus, key=lambda each: (len(each.features - present), len(present - each.features)))
         added, lacking = cpu.features - present, present - cpu.features
@@ -117,7 +152,7 @@ class Aarch64(Arch):
 
     def match_crash_log(self, text: str) -> Match | None:
         """Take the core that the log names. Its few features are not enough to choose another by."""
-        if not (named := named_cores(text)):
+        if not (named := _named_cores(text)):
             return None
         cpu = self.cpu(named[0], {})
         absent = {name for name, word in _KNOWN_TO_A_JVM.items() if not re.search(rf"\b{word}\b", text)}
@@ -127,3 +162,21 @@ class Aarch64(Arch):
             f"the log is silent on these, which follow {cpu.name}:": silent,
         }
         return Match(cpu, differences, added, is_named=True)
+
+
+def _decode_hwcaps(words: Mapping[int, int]) -> frozenset[str]:
+    """Return the features that AT_HWCAP (key 1) and AT_HWCAP2 (key 2) announce."""
+    return frozenset(
+        name
+        for word, names in _HWCAPS.items()
+        for bit, name in enumerate(names.split())
+        if words.get(word, 0) >> bit & 1
+    )
+
+
+def _named_cores(text: str) -> list[str]:
+    """List the cores that lscpu, /proc/cpuinfo or an hs_err file names. A machine may have two kinds."""
+    numbers = (*_IN_CPUINFO.findall(text), *_IN_CRASH_LOG.findall(text))
+    parts = {(int(implementer, 16), int(part, 16)) for implementer, part in numbers}
+    names = {name.lower() for name in _IN_LSCPU.findall(text)}
+    return [core for part, core in _CORES.items() if part in parts or core in names]

@@ -79,19 +79,19 @@ class X86_64(Arch):
         return self.decode(dump.code) if bits == 47 or (32 < bits < 47 and dump.address % 4) else None
 
     def steps(self, code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
-        from hwmatrix.isa.x86_64 import code_flow
+        from hwmatrix.isa.x86_64 import decoding
 
-        return code_flow.steps(code, address, linked_at)
+        return decoding.steps(code, address, linked_at)
 
     def addresses_taken(self, code: bytes, address: int) -> Iterator[int]:
-        from hwmatrix.isa.x86_64 import code_flow
+        from hwmatrix.isa.x86_64 import decoding
 
-        return code_flow.addresses_taken(code, address)
+        return decoding.addresses_taken(code, address)
 
     def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
-        from hwmatrix.isa.x86_64 import code_flow
+        from hwmatrix.isa.x86_64 import decoding
 
-        return code_flow.count_features(pieces)
+        return decoding.count_features(pieces)
 
     def parse_instruction(self, text: str) -> Instruction:
         from hwmatrix.isa.x86_64 import decoding

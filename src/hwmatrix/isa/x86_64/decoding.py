@@ -1,12 +1,16 @@
-"""Names an x86 instruction and the feature that it needs, from its bytes or from a debugger's text."""
+"""Reads x86 code, as bytes or as a debugger's text: the features that it needs, and where control goes."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import iced_x86
+from iced_x86 import FlowControl
 
-from hwmatrix.isa.arch import Instruction
+from hwmatrix.isa.arch import Destination, Flow, Instruction, LinkTable, Step
 from hwmatrix.isa.x86_64.features import TRAPPING_FEATURES
 
 _PREFIXES = re.compile(r"^(?:(?:lock|rep\w*|notrack|data16|rex[.\w]*|[cdefgs]s|\{e?vex\d?\}) )+")
@@ -23,6 +27,17 @@ _OPERAND_CLASSES = (
     ("R", r"%?[a-z]"),
 )
 
+_FLOWS: dict[object, Flow] = {
+    FlowControl.CALL: "call",
+    FlowControl.INDIRECT_CALL: "call",
+    FlowControl.CONDITIONAL_BRANCH: "branch",
+    FlowControl.UNCONDITIONAL_BRANCH: "jump",
+    FlowControl.INDIRECT_BRANCH: "jump",
+    FlowControl.RETURN: "return",
+    FlowControl.INTERRUPT: "stop",
+    FlowControl.EXCEPTION: "stop",
+}
+
 
 def _names(enumeration: Any) -> dict[int, str]:
     return {value: name for name, value in vars(enumeration).items() if name.isupper()}
@@ -35,10 +50,10 @@ def decode(code: bytes, bits: int = 64) -> Instruction | None:
     instruction = iced_x86.Decoder(bits, code).decode()
     if instruction.is_invalid:
         return None
-    return Instruction(format_instruction(instruction), feature_of_code(instruction.code))
+    return Instruction(_format_instruction(instruction), _feature_of_code(instruction.code))
 
 
-def format_instruction(instruction: iced_x86.Instruction) -> str:
+def _format_instruction(instruction: iced_x86.Instruction) -> str:
     formatter = iced_x86.Formatter(iced_x86.FormatterSyntax.INTEL)
     formatter.space_after_operand_separator = formatter.rip_relative_addresses = True
     formatter.hex_prefix, formatter.hex_suffix, formatter.uppercase_hex = "0x", "", False
@@ -46,7 +61,7 @@ def format_instruction(instruction: iced_x86.Instruction) -> str:
 
 
 @cache
-def feature_of_code(code: Any) -> str | None:
+def _feature_of_code(code: Any) -> str | None:
     """Return the feature that an instruction needs, or None if every x86-64 CPU runs it.
 
     Of several features it returns the most telling: avx512bw rather than avx512vl.
@@ -75,9 +90,9 @@ def feature_of_text(text: str) -> str | None:
     evex = [code for code in fitting if iced_x86.OpCodeInfo(code).encoding == iced_x86.EncodingKind.EVEX]
     others = [code for code in fitting if code not in evex]
     # An assembler takes the shorter VEX form where there is one, except for those that came after AVX-512.
-    late = "{vex" not in text and any(str(feature_of_code(code)).startswith("avx_") for code in others)
+    late = "{vex" not in text and any(str(_feature_of_code(code)).startswith("avx_") for code in others)
     chosen = evex if evex and (_NEEDS_EVEX.search(text) or late or not others) else others
-    features = set(map(feature_of_code, chosen))
+    features = set(map(_feature_of_code, chosen))
     return features.pop() if len(features) == 1 else None
 
 
@@ -101,3 +116,33 @@ def _fits(code: Any, operands: list[str]) -> bool:
         "MEM" in kind and "REG" not in kind if operand == "MEM" else re.match(rf"{operand}[\d_]", kind)
         for kind, operand in zip(kinds, operands, strict=True)
     )
+
+
+def steps(code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
+    for instruction in iced_x86.Decoder(64, code, ip=address):
+        if instruction.is_invalid:
+            return
+        flow = _FLOWS.get(instruction.flow_control, "next")
+        target: Destination = None
+        if flow != "next" and instruction.is_ip_rel_memory_operand:
+            target = linked_at(instruction.ip_rel_memory_address)
+        elif flow != "next":
+            target = instruction.near_branch_target or None
+        yield Step(instruction.ip, instruction.next_ip, _feature_of_code(instruction.code), flow, target)
+
+
+def addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    for instruction in iced_x86.Decoder(64, code, ip=address):
+        if instruction.mnemonic == iced_x86.Mnemonic.LEA and instruction.is_ip_rel_memory_operand:
+            yield instruction.ip_rel_memory_address
+
+
+def count_features(pieces: Iterable[bytes]) -> Counter[str]:
+    encodings: Counter[int] = Counter()
+    for piece in pieces:
+        encodings.update(map(attrgetter("code"), iced_x86.Decoder(64, piece)))
+    features: Counter[str] = Counter()
+    for encoding, count in encodings.items():
+        if feature := _feature_of_code(encoding):
+            features[feature] += count
+    return features
