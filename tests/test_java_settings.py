@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import planned, write_project
 
 from hwmatrix.errors import CellError, InputError
-from hwmatrix.runtimes.jvm.builds.surefire_patterns import select_classes, tag_expressions
+from hwmatrix.runtimes.jvm.builds.surefire import select_classes, tag_expressions
 from hwmatrix.runtimes.jvm.junit_jars import missing_artifacts
 from hwmatrix.runtimes.jvm.selection import ant_pattern
 

@@ -1,6 +1,10 @@
 """Systems from images: `image:NAME` and `dockerfile:PATH`. Docker's library is loaded on first use."""
 
+import glob
+import json
 import re
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +13,6 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.root_paths import inside
 from hwmatrix.layers.store import LayerStore
-from hwmatrix.layers.systems.build_context import copied_by
 from hwmatrix.layers.systems.system import Contents, System
 
 
@@ -68,4 +71,23 @@ class Dockerfile(Image):
         return Contents(image_id, image_id)
 
     def local_files(self, project_folder: Path) -> list[Path]:
-        return [project_folder / self.source, *copied_by(project_folder / self.source)]
+        return [project_folder / self.source, *_copied_by(project_folder / self.source)]
+
+
+def _copied_by(dockerfile: Path) -> Iterator[Path]:
+    """List the files and folders that the COPY and ADD instructions take from the build context."""
+    try:
+        text = re.sub(r"\\[ \t]*\n", " ", dockerfile.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError:
+        return
+    for options, arguments in re.findall(r"(?im)^[ \t]*(?:COPY|ADD)((?:[ \t]+--\S+)*)[ \t]+(.+)", text):
+        if "--from" in options:
+            continue
+        try:
+            *sources, _ = json.loads(arguments) if arguments.startswith("[") else shlex.split(arguments)
+        except ValueError:
+            continue
+        for source in sources:
+            pattern = str(source).lstrip("/") or "."
+            matches = glob.glob(pattern, root_dir=dockerfile.parent, include_hidden=True)  # noqa: PTH207
+            yield from (dockerfile.parent / match for match in sorted(matches))

@@ -1,6 +1,7 @@
 """Builds the layer of a Python framework: a virtual environment, which its sources install into."""
 
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,12 +12,16 @@ from hwmatrix.layers.fetch.uv import uv
 from hwmatrix.layers.fetch.wheel_records import recorded_files
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.framework_layer import layer_from_requests
+from hwmatrix.runtimes.python.installation import installed_versions
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.resolution import site_packages
-from hwmatrix.runtimes.python.system_environment import STARTUP_MODULES, lay_over_the_system
-from hwmatrix.runtimes.python.system_python import facts_of
+from hwmatrix.runtimes.python.system_python import PythonFacts, facts_of, module_names
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
 from hwmatrix.runtimes.source import Request, Source, Target
+
+_GUARD = Path(__file__).with_name("hwmatrix_system.py")
+_HOOK = Path(__file__).with_name("hwmatrix_system_site.py")
+_HOOK_FOLDER = "system-hook"
 
 
 def environment_layer(layers: LayerStore, sources: Sequence[Source], target: Target) -> Layer:
@@ -53,9 +58,35 @@ def _over_the_system(python: Layer) -> Request:
     def fill(build: Build) -> None:
         facts = facts_of(python)
         _point_at_the_cell(build, facts.home)
-        lay_over_the_system(build, facts)
+        _lay_over_the_system(build, facts)
 
-    return Request(fill, local=[python.digest, *map(file_hash, STARTUP_MODULES)])
+    return Request(fill, local=[python.digest, file_hash(_GUARD), file_hash(_HOOK)])
+
+
+def _lay_over_the_system(build: Build, python: PythonFacts) -> None:
+    """Keep the system's packages importable, except where the framework has its own version of one."""
+    (site,) = {path.resolve() for path in build.files.glob("lib/python*/site-packages")}
+    replaced = set(installed_versions(build.files))
+    old = {module for name in replaced & python.packages.keys() for module in python.packages[name].modules}
+    kept = {module for name in python.packages.keys() - replaced for module in python.packages[name].modules}
+    # A copy without metadata, such as a source folder on PYTHONPATH, most likely has the package's name.
+    old |= {name.replace("-", "_") for name in replaced}
+    settings = {
+        "hook_folder": f"{paths.FRAMEWORK}/{_HOOK_FOLDER}",
+        "own_places": [paths.FRAMEWORK, "/cell", "/tmp", "/var/tmp"],
+        "sites": python.sites,
+        "guarded": sorted({*module_names(path.name for path in site.iterdir()), *(old - kept)}),
+    }
+    shutil.copyfile(_GUARD, site / _GUARD.name)
+    # Python reads .pth files in the order of their names, and the framework's own come first.
+    line = f"import {_GUARD.stem}; {_GUARD.stem}.start(**{settings!a})\n"
+    (site / f"zz-{_GUARD.stem}.pth").write_text(line, encoding="ascii")
+
+    in_cell = f"{paths.FRAMEWORK}/{site.relative_to(build.files.resolve())}"
+    call = f"\n\nstart({python.prefix!a}, {list(python.release)}, {in_cell!a})\n"
+    (build.files / _HOOK_FOLDER).mkdir()
+    (build.files / _HOOK_FOLDER / "sitecustomize.py").write_bytes(_HOOK.read_bytes() + call.encode())
+    build.manifest.env["PYTHONPATH"] = f"{paths.FRAMEWORK}/{_HOOK_FOLDER}"
 
 
 def _point_at_the_cell(build: Build, home: str = f"{paths.RUNTIME}/bin") -> None:

@@ -1,6 +1,6 @@
 """Runs in cells with `python: system`: it adds the system's packages, and lets the framework's win.
 
-system_environment.py has Python call `start`. This file must suit every Python that a system may have, and
+environment.py has Python call `start`. This file must suit every Python that a system may have, and
 imports only what Python has already loaded at start-up.
 """
 

@@ -1,7 +1,10 @@
 """Python as a `Runtime`."""
 
+import os
 import re
 import shutil
+import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +14,11 @@ from hwmatrix.base.files import file_hash
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build, Manifest
+from hwmatrix.layers.fetch.uv import uv
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.results import Package
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.label import require_labelled_version
-from hwmatrix.runtimes.python.build_environment import build_environment
 from hwmatrix.runtimes.python.conda_packages import Conda
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
@@ -98,7 +101,23 @@ class Python(Runtime):
         return layer
 
     def build_environment(self, layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
-        return build_environment(layers, errand, version)
+        """Make a virtual environment with pip, and return the variables that activate it.
+
+        It uses hwmatrix's own Python if that has the right version and can compile extensions.
+        """
+        own = f"3.{sys.version_info.minor}{'t' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''}"
+        has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+        python = (
+            sys.executable
+            if version == own and has_headers
+            else python_layer(layers, version).files / "bin/python"
+        )
+        environment = errand.scratch / "environment"
+        uv(errand, "venv", "--no-project", "--seed", "--python", python, environment)
+        return {
+            "PATH": f"{environment / 'bin'}:{os.environ.get('PATH', os.defpath)}",
+            "VIRTUAL_ENV": str(environment),
+        }
 
     def reproducer_layer(
         self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer

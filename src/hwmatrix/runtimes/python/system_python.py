@@ -1,16 +1,20 @@
-"""Finds a system's own Python, and asks it what it is."""
+"""Finds a system's own Python, and learns what it is and which packages it holds."""
 
 import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 from pydantic import BaseModel, ValidationError
 
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.libc import Libc
+from hwmatrix.layers.root_paths import inside
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes import system_runtime
-from hwmatrix.runtimes.python.system_packages import SystemPackage, read_packages
 from hwmatrix.runtimes.system_runtime import SystemRuntime
 
 _FACTS = "facts.json"
@@ -38,6 +42,15 @@ print("\\nfacts " + json.dumps({
     "prefix": sys.prefix,
 }))
 """
+
+_METADATA_FOLDER = re.compile(r"([\w.]+)-([\w.+!]+?)(-py[\d.]+.*)?\.(dist|egg)-info")
+_MODULE = re.compile(r"([^\W\d]\w*)(\.py|(\.[\w-]+)?\.so)?")
+
+
+class SystemPackage(BaseModel):
+    version: str
+    modules: list[str]
+    """Its top-level modules and packages."""
 
 
 class PythonFacts(BaseModel):
@@ -72,7 +85,7 @@ def system_python(layers: LayerStore, system: Layer, arch: Arch) -> SystemRuntim
             system, system_runtime.search_path(system), ("python3", "python")
         )
         facts = _read_answer(program, system_runtime.ask(layers, system, arch, [program, "-c", _DESCRIBE]))
-        facts.packages = read_packages(system.files, facts.path)
+        facts.packages = _read_packages(system.files, facts.path)
         (build.files / _FACTS).write_text(facts.model_dump_json(), encoding="utf-8")
         (build.files / "pyvenv.cfg").write_text(f"home = {facts.home}\n", encoding="utf-8")
         system_runtime.link_program(build, "python", facts.executable)
@@ -101,3 +114,30 @@ def _read_answer(program: str, output: str) -> PythonFacts:
     if facts.libc is None:
         raise NotPublishedError(f"{program} runs on neither glibc nor the system's musl, so no wheel fits it")
     return facts
+
+
+def _read_packages(root: Path, search_path: Sequence[str]) -> dict[str, SystemPackage]:
+    """Read the metadata in the folders of `sys.path`. Of two copies, the first counts, as for an import."""
+    packages: dict[str, SystemPackage] = {}
+    for folder in search_path:
+        for name in sorted(path.name for path in inside(root, folder).glob("*-info")):
+            if (found := _METADATA_FOLDER.fullmatch(name)) and (version := _normal_version(found[2])):
+                listings = (inside(root, f"{folder}/{name}/{file}") for file in ("RECORD", "top_level.txt"))
+                text = "\n".join(f.read_text("utf-8", errors="replace") for f in listings if f.is_file())
+                modules = module_names(re.findall(r"(?m)^[^/,\r\n]+", text))
+                packages.setdefault(
+                    canonicalize_name(found[1]), SystemPackage(version=version, modules=modules)
+                )
+    return packages
+
+
+def module_names(file_names: Iterable[str]) -> list[str]:
+    """Return the names under which these files and folders are imported, leaving out those that are not."""
+    return sorted({found[1] for found in map(_MODULE.fullmatch, file_names) if found} - {"__pycache__"})
+
+
+def _normal_version(text: str) -> str | None:
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        return None
