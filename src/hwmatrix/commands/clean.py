@@ -11,7 +11,7 @@ from hwmatrix.base.workspace import Workspace
 
 # Only these names are hwmatrix's. HWMATRIX_CACHE may point at a folder that holds other things too.
 _OWN = {
-    "layers": re.compile(r"([a-z]+-[0-9a-f]{16})-[0-9a-f]{12}"),
+    "layers": re.compile(r"([a-z-]+-[0-9a-f]{16})-[0-9a-f]{12}"),
     "results": re.compile(r"[0-9a-f]{64}"),
     "scans": re.compile(r"[0-9a-f]{64}"),
     "downloads": re.compile(r"conda|uv|zig"),

@@ -1,0 +1,21 @@
+"""What `hwmatrix clean` takes out of the cache."""
+
+import pytest
+
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.commands.clean import clean_cache
+from hwmatrix.layers.store import LayerStore
+
+
+@pytest.mark.parametrize("kind", ["python", "own-python", "own-jdk"])
+def test_a_layer_is_freed_and_a_folder_of_the_users_stays(kind, tmp_path, monkeypatch):
+    monkeypatch.setenv("HWMATRIX_CACHE", str(tmp_path))
+    with Workspace() as workspace:
+        LayerStore(workspace, Progress()).layer(kind, "a layer", [], lambda build: None)
+    (tmp_path / "layers" / "my-notes").mkdir()
+
+    (freed,) = clean_cache(["layers"], dry_run=False)
+
+    assert freed.items == 1
+    assert [path.name for path in (tmp_path / "layers").iterdir()] == ["my-notes"]
