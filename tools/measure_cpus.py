@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hwmatrix.isa.aarch64.features import ARM_FEATURES
+from hwmatrix.isa.aarch64.arch import ARM_FEATURES
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.isa.x86_64.features import NEEDLESS, X86_FEATURES, decode_cpuid, qemu_spelling
 
