@@ -1,6 +1,7 @@
 """Reads the manual for the tests: its pages, its code blocks, and its marked tables.
 
-A comment above a table, such as `<!-- options of: run -->`, says what the table's first column lists.
+A comment above a table, such as `<!-- options of: run -->`, says what the table's first column lists. In the
+table marked `<!-- shared options -->`, the second column names the commands that take each option.
 """
 
 import os
@@ -34,8 +35,8 @@ def code_blocks(page, *languages):
     return [(each.info, each.content) for each in tokens(page) if each.info in languages]
 
 
-def marked_tables(prefix):
-    """Yield the rest of the comment above a table, and each piece of code in the table's first column."""
+def marked_rows(prefix):
+    """Yield, for each row, the rest of its table's comment, its first cell's code, and its second cell."""
     for page in PAGES:
         all_tokens, subject = tokens(page), None
         for index, token in enumerate(all_tokens):
@@ -44,14 +45,25 @@ def marked_tables(prefix):
             elif token.type == "table_close":
                 subject = None
             elif token.type == "tr_open" and subject is not None:
-                cell = all_tokens[index + 2]
-                yield from ((subject, part.content) for part in cell.children if part.type == "code_inline")
+                first, second = all_tokens[index + 2], all_tokens[index + 5]
+                names = [part.content for part in first.children if part.type == "code_inline"]
+                yield subject, names, second.content
+
+
+def marked_tables(prefix):
+    """List the rest of the comment above a table, and each piece of code in the table's first column."""
+    return [(subject, name) for subject, names, _ in marked_rows(prefix) for name in names]
 
 
 def documented_names():
     """Return what the reference lists, as pairs such as ("run", "--jobs") and ("Suite", "paths")."""
     names = set()
-    for commands, option in marked_tables("options of:"):
+    shared = [
+        (commands.replace(",", ""), option)
+        for _, options, commands in marked_rows("shared options")
+        for option in options
+    ]
+    for commands, option in marked_tables("options of:") + shared:
         owners = ["hwmatrix", *cli.command.commands] if commands == "every command" else commands.split()
         names |= {(owner, option.split()[0]) for owner in owners}
     schemas = {name: json_schema(name) for name in FORMATS}

@@ -59,6 +59,13 @@ def test_the_contents_list_every_page():
     assert {page.resolve() for page in PAGES[1:] if page != contents} - listed == set()
 
 
+def test_the_manual_stays_short():
+    """Count words as `wc -w` does."""
+    pages = PAGES[1:]
+    assert len(pages) <= 30
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 20_000
+
+
 def test_every_source_path_exists():
     """Check paths that start in a folder of the repository or, on contributors' pages, of the package."""
     named = []
