@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import compile_c, hwmatrix, link_cache, shell, write_files, write_project
+from support import CHECKOUT, compile_c, hwmatrix, link_cache, shell, write_files, write_project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -86,6 +86,22 @@ def cache(common_layers, tmp_path, monkeypatch):
     own = link_cache(tmp_path / "cache", without="wheels-* jars-*")
     monkeypatch.setenv("HWMATRIX_CACHE", str(own))
     return own
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A fresh clone of the checkout as it stands, even if that is shallow or has uncommitted changes."""
+    origin, folder = tmp_path / "origin.git", tmp_path / "hwmatrix"
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "commit.gpgsign=false"]
+    over_checkout = [*git, "--git-dir", origin, "--work-tree", CHECKOUT]
+    for command in (
+        [*git, "init", "--bare", origin],
+        [*over_checkout, "add", "--all"],
+        [*over_checkout, "commit", "--message=All"],
+        [*git, "clone", origin, folder],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=120)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -47,13 +47,12 @@ def command(*words, cwd, **options):
 
 
 @pytest.mark.engine
-@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installed_elsewhere_init_and_run_work(tmp_path, route):
+def test_installed_elsewhere_init_and_run_work(tmp_path, clone, route):
     uv = (sys.executable, "-m", "uv")
     if route == "wheel":  # uv builds the sdist first, and the wheel from that.
-        assert command(*uv, "build", "--out-dir", tmp_path, CHECKOUT, cwd=tmp_path)[0] == 0
-    source = next(tmp_path.glob("*-py3-none-any.whl")) if route == "wheel" else f"git+{CHECKOUT.as_uri()}"
+        assert command(*uv, "build", "--out-dir", tmp_path, clone, cwd=tmp_path)[0] == 0
+    source = next(tmp_path.glob("*-py3-none-any.whl")) if route == "wheel" else f"git+{clone.as_uri()}"
     assert command(*uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)[0] == 0
     assert command(*uv, "pip", "install", "--python", "env", source, cwd=tmp_path)[0] == 0
 
@@ -130,19 +129,26 @@ def test_the_api_and_the_results_schema(tmp_path):
 
 
 @pytest.mark.engine
-def test_the_actions_own_command(tmp_path):
-    (step,) = (
-        s
-        for s in yaml.safe_load((CHECKOUT / "action.yml").read_text())["runs"]["steps"]
-        if "FILE" in s.get("env", {})
-    )
-    (tmp_path / "hwmatrix").symlink_to(sys.prefix)
+def test_the_action_installs_hwmatrix_and_runs_a_shard(tmp_path, clone):
+    steps = yaml.safe_load((CHECKOUT / "action.yml").read_text())["runs"]["steps"]
+    scripts = {step.get("name"): step.get("run") for step in steps}
     write_project(tmp_path / "my project", {"a": shell("true"), "b": shell("false")})
-    inputs = {"FILE": "my project/matrix.yaml", "PROFILE": "", "SHARD": "1/2", "OUT": "my reports"}
-    code, printed = command(
-        "bash", "-ec", step["run"], cwd=tmp_path, env={**os.environ, **inputs, "RUNNER_TEMP": str(tmp_path)}
-    )
-    assert (code, (tmp_path / "my reports" / "junit.xml").exists()) == (0, True), printed
+    env = {
+        **os.environ,
+        "PYTHON": sys.executable,
+        "PYTHONPATH": "",
+        "RUNNER_TEMP": str(tmp_path / "runner temp"),
+        "GITHUB_ACTION_PATH": str(clone),
+        "FILE": "my project/matrix.yaml",
+        "OUT": "my reports",
+    }
+    code, printed = command("bash", "-ec", scripts["Install hwmatrix"], cwd=tmp_path, env=env)
+    assert code == 0, printed
+    for shard, expected in (("1/2", 0), ("2/2", 1)):
+        code, printed = command(
+            "bash", "-ec", scripts["Run the matrix"], cwd=tmp_path, env=env | {"SHARD": shard}
+        )
+        assert (code, (tmp_path / "my reports" / "junit.xml").exists()) == (expected, True), printed
 
 
 def test_the_schemas_accept_the_checkouts_files_and_refuse_a_typo():

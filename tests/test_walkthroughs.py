@@ -1,8 +1,6 @@
 """Every command in the README and the tutorials runs, and prints what the page shows."""
 
 import re
-import shutil
-import subprocess
 
 import pytest
 from manual import code_blocks, follow
@@ -16,9 +14,7 @@ NARROWING = {"./dev matrix": "--profile smoke", "./dev tests": "tests/test_cover
 """In full, the first takes minutes and the second would run this test again."""
 
 
-@pytest.mark.parametrize(
-    ("page", "blocks"), [("tutorial.md", 12), pytest.param("tutorial-java.md", 5, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("page", "blocks"), [("tutorial.md", 12), ("tutorial-java.md", 5)])
 def test_the_tutorial(tmp_path, page, blocks):
     steps = code_blocks(CHECKOUT / "docs" / page, "sh", "text")
     assert len(steps) == blocks
@@ -26,19 +22,6 @@ def test_the_tutorial(tmp_path, page, blocks):
     follow(steps, tmp_path, tmp_path / "where", GIT_CONFIG_GLOBAL=str(tmp_path / "gitconfig"))
 
 
-@pytest.fixture
-def clone(tmp_path):
-    """Copy the files of the checkout that git does not ignore."""
-    folder = tmp_path / "hwmatrix"
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    for name in subprocess.check_output(listing, cwd=CHECKOUT, text=True, timeout=60).split("\0"):
-        if (CHECKOUT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, folder / name)
-    return folder
-
-
-@pytest.mark.slow
 def test_the_readmes_set_up_commands(clone, tmp_path):
     """Run the real `./dev` in a fresh copy, where it makes its own environments."""
     # It would also install missing system packages, which a test must not do.
@@ -54,7 +37,6 @@ def test_the_readmes_set_up_commands(clone, tmp_path):
     assert (clone / "reports" / "index.html").exists()
 
 
-@pytest.mark.slow
 def test_the_readmes_other_commands(clone, tmp_path):
     steps = README_STEPS[SET_UP_STEPS:]
     assert steps

@@ -37,6 +37,14 @@ def test_each_nightly_job_that_builds_layers_has_mmdebstrap_for_the_recipes_with
     assert ["mmdebstrap" in script for script in before_building] == [True, True]
 
 
+def test_every_test_runs_in_ci_or_in_the_nightly_workflow():
+    assert "\n./dev tests\n" in (CHECKOUT / ".ci" / "run").read_text()
+    job = workflow("nightly.yml")["jobs"]["slow-tests"]
+    part, rest = job["strategy"]["matrix"]["tests"]
+    assert rest == f"not {part}"
+    assert job["steps"][-1] == {"run": './dev slow -k "$TESTS"', "env": {"TESTS": "${{ matrix.tests }}"}}
+
+
 @pytest.mark.engine
 def test_actionlint_passes(actionlint):
     command = [actionlint, "-verbose", *sorted(WORKFLOWS.iterdir())]
@@ -109,7 +117,6 @@ def verdicts(folder):
 
 
 @pytest.mark.engine
-@pytest.mark.slow
 def test_the_nightly_commands_equal_one_run_and_gate_the_release(tmp_path, avx_program):
     known = [{"when": {"cpu": {"lacks": "avx"}}, "signal": "SIGILL", "reason": "It is built for AVX."}]
     scenarios = {"avx": shell("./avx", files={"avx": avx_program}, known=known), "noisy": shell(NOISE)}

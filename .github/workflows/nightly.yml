@@ -27,6 +27,27 @@ env:
   CELLS_AT_A_TIME: 1 # A cell may unpack gigabytes of libraries. benchmarks/nightly_disk.py shows the sum.
 
 jobs:
+  # The tests that .ci/run leaves out. They are in two parts, so that the packages fit a runner's disk.
+  slow-tests:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        tests: [real_packages, not real_packages]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Allow the user namespaces that the sandbox engine needs
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - run: ./dev slow -k "$TESTS"
+        env:
+          TESTS: ${{ matrix.tests }}
+
   plan:
     runs-on: ubuntu-24.04
     timeout-minutes: 60

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from hwmatrix.analysis.provenance import cpu_proof
+from hwmatrix.analysis.provenance import cpu_proof, named_cpu
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.axes.cpu import CPU_AXIS
 from hwmatrix.config.known_axes import axis_named
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult, Diagnosis, Kind, Verdict
 
 _MAX_AXES_IN_A_CONDITION = 4
@@ -182,8 +181,5 @@ def _features(cell: CellResult) -> frozenset[str]:
     proof = cpu_proof(cell)
     if seen := [names for key in ("cpuid", "cpuinfo") if isinstance(names := proof.get(key), str)]:
         return frozenset(" ".join(seen).split())
-    name = cell.axes.get(CPU_AXIS.name, "host")
-    try:
-        return frozenset() if name == "host" else parse_cpu(name).features
-    except ValueError:
-        return frozenset()
+    cpu = named_cpu(cell)
+    return cpu.features if cpu and cpu.name != "host" else frozenset()

@@ -1,13 +1,13 @@
 """Sums up what was tested, from the results alone."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from pydantic import AwareDatetime, BaseModel, JsonValue
 
 from hwmatrix.analysis.consistency import packages
 from hwmatrix.analysis.wording import SIMULATED, flags, format_time, join_words
 from hwmatrix.base.text import count
+from hwmatrix.isa.arch import Cpu
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import OBSERVED, CellResult, Package, Results
 
@@ -58,7 +58,7 @@ def what_was_tested(results: Results) -> Tested:
         for each in builds
     ]
     proved = [(cell, proof) for cell in results.cells if (proof := cpu_proof(cell))]
-    cpus = [(cell.axes.get("cpu", "host"), proof) for cell, proof in proved if cell.mask != "native"]
+    cpus = [(cell, proof) for cell, proof in proved if cell.mask != "native"]
     return Tested(
         commits=_unique(run.commit for run in runs if run.commit),
         matrix_hashes=_unique(run.matrix_hash for run in runs),
@@ -68,9 +68,11 @@ def what_was_tested(results: Results) -> Tested:
         hwmatrix=_unique(run.hwmatrix for run in runs),
         engines=_unique(f"{run.engine} ({run.engine_version})" for run in runs),
         qemu=_unique(package.version for package in found if package.name == "qemu"),
-        emulated_cpus=_unique(_as_emulated(name) for name, proof in cpus if proof.get("emulated")),
+        emulated_cpus=_unique(_as_emulated(cell) for cell, proof in cpus if proof.get("emulated")),
         native_cpus=_unique(
-            str(proof.get("model", name)) for name, proof in cpus if not proof.get("emulated")
+            str(proof.get("model", cell.axes.get("cpu", "host")))
+            for cell, proof in cpus
+            if not proof.get("emulated")
         ),
         masked_cpus=_unique(cell.axes["cpu"] for cell, _ in proved if cell.mask == "native"),
         simulated_cells=[cell.id for cell in results.cells if cell.simulated],
@@ -78,11 +80,9 @@ def what_was_tested(results: Results) -> Tested:
     )
 
 
-def _as_emulated(cpu: str) -> str:
-    with suppress(ValueError):  # Results may name a CPU that this version does not know.
-        if lacking := parse_cpu(cpu).missing:
-            return f"a stand-in without {' '.join(sorted(lacking))} for {cpu}"
-    return cpu
+def _as_emulated(cell: CellResult) -> str:
+    name, cpu = cell.axes.get("cpu", "host"), named_cpu(cell)
+    return f"a stand-in without {' '.join(sorted(cpu.missing))} for {name}" if cpu and cpu.missing else name
 
 
 def files_run_by(cells: Iterable[CellResult]) -> list[Package]:
@@ -95,6 +95,14 @@ def files_run_by(cells: Iterable[CellResult]) -> list[Package]:
         if package.file
     }
     return [files[key] for key in sorted(files)]
+
+
+def named_cpu(cell: CellResult) -> Cpu | None:
+    """Return the CPU that a result names, or None if this version of hwmatrix does not know it."""
+    try:
+        return parse_cpu(cell.axes.get("cpu", "host"))
+    except ValueError:
+        return None
 
 
 def cpu_proof(cell: CellResult) -> Mapping[str, JsonValue]:

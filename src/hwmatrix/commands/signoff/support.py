@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import BaseModel
 
 from hwmatrix.analysis.native_code import is_users_own, where_none_ran
-from hwmatrix.analysis.provenance import proven_features
+from hwmatrix.analysis.provenance import named_cpu, proven_features
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.text import count
 from hwmatrix.config.known_axes import axis_named, implied_values, known_axes
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.quirks.registry import NO_QUIRK, QUIRK_AXIS, QUIRKS
 from hwmatrix.results import BROKE, OBSERVED, WORKED, CellResult
 from hwmatrix.runtimes.registry import RUNTIMES
@@ -189,10 +188,8 @@ def _needed_features(cells: Sequence[CellResult], culprits: set[Value]) -> set[s
 
 
 def _architecture(cell: CellResult) -> str | None:
-    try:
-        return parse_cpu(cell.axes.get("cpu", "host")).arch.name
-    except ValueError:  # Results may hold a CPU that this version does not know.
-        return None
+    cpu = named_cpu(cell)
+    return cpu.arch.name if cpu else None
 
 
 def _features(cell: CellResult) -> frozenset[str]:

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from hwmatrix.analysis.provenance import proven_features
+from hwmatrix.analysis.provenance import named_cpu, proven_features
 from hwmatrix.axes.own import declaring_axes
 from hwmatrix.base.document import Document, OneOrMany, Section
 from hwmatrix.base.text import unknown_name
@@ -17,7 +17,6 @@ from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.known_axes import implied_values
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Selector
-from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import OBSERVED, CellResult, Verdict
 
 BLOCKING = (Verdict.FAIL, Verdict.ERROR, Verdict.FLAKY, Verdict.FIXED, Verdict.UNAVAILABLE)
@@ -115,7 +114,8 @@ def _cpu_meets(condition: Condition, cell: CellResult) -> bool:
         return cell.verdict not in OBSERVED and not unknowable and condition.holds(label)
     if condition.holds_for_parts:
         return condition.holds_for_parts(proven)
-    return condition.holds(label) and (label == "host" or proven <= parse_cpu(label).features)
+    cpu = named_cpu(cell)
+    return cpu is not None and condition.holds(label) and (label == "host" or proven <= cpu.features)
 
 
 class WaiversFile(Section, frozen=True):
