@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,18 +13,24 @@ import hwmatrix
 from hwmatrix.analysis.checkout import read_checkout
 from hwmatrix.analysis.inputs import CHANGED_DURING_RUN, input_digests, local_file_digests
 from hwmatrix.analysis.loading import read_earlier_results
+from hwmatrix.analysis.overview import Overview
+from hwmatrix.base.files import write_atomically
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
-from hwmatrix.reports.files import writing_to
-from hwmatrix.reports.withdrawal import own_paths, withdraw_reports
-from hwmatrix.results import MaskSetting, Results, ScenarioInfo, Selection, Verdict
+from hwmatrix.reports.files import as_json, write_reports, writing_to
+from hwmatrix.reports.withdrawal import own_paths, remove_leftovers, withdraw_reports
+from hwmatrix.results import CellResult, MaskSetting, Results, ScenarioInfo, Selection, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
 from hwmatrix.runner.own_builds import build_own_files
-from hwmatrix.runner.report_updater import ReportUpdater
 from hwmatrix.runner.schedule import default_jobs, run_cells
 from hwmatrix.runner.stand_ins import as_provided
+
+_CHEAP_CELLS = 200
+"""In a plan up to this size, results.json is written after each cell."""
+_PAUSE = 30
+"""The wait between two rewrites of all the reports, as a multiple of the time that the last one took."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,44 @@ def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
                     break
         _mark_changed_inputs(record, plan)
         return reports.close()
+
+
+class ReportUpdater:
+    """Rewrites the report files as a run goes on, so that a killed run leaves reports that say so."""
+
+    def __init__(self, results: Results, out: Path) -> None:
+        self._results, self._out = results, out
+        self._order = {cell.id: number for number, cell in enumerate(results.plan)}
+        self._written, self._next_write = 0, 0.0
+        with writing_to(out):
+            remove_leftovers(out)
+            self._write()
+
+    def add(self, result: CellResult) -> None:
+        self._results.cells.append(result)
+        if len(self._order) <= _CHEAP_CELLS:
+            with suppress(OSError):
+                write_atomically(self._out / "results.json", as_json(self._results))
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Rewrite all the reports if there are new results and the pause is over."""
+        if len(self._results.cells) > self._written and time.monotonic() >= self._next_write:
+            with suppress(OSError):  # A disk that a cell filled is free again when the cell is gone.
+                self._write()
+
+    def close(self) -> Results:
+        self._results.finished = len(self._results.cells) == len(self._results.due)
+        self._results.ended = datetime.now(UTC)
+        self._write()
+        return self._results
+
+    def _write(self) -> None:
+        started = time.monotonic()
+        self._results.cells.sort(key=lambda cell: self._order[cell.id])
+        write_reports(Overview(self._results), self._out)
+        self._written = len(self._results.cells)
+        self._next_write = started + _PAUSE * (time.monotonic() - started)
 
 
 def plan_of_failed_cells(plan: Plan, out: Path, allow_unavailable: bool = False) -> Plan:
