@@ -1,30 +1,45 @@
-"""Searches a cell's output for a scenario's patterns, in time linear in the output."""
+"""Searches a cell's output for a scenario's patterns, in bounded time.
+
+A pattern means what it means to Python's `re`, whose searches cannot be stopped. So the `regex` package
+does the searching.
+"""
 
 import itertools
-import json
+import math
 import re
-import subprocess
-import sys
-import time
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
 
-import re2  # type: ignore[import-untyped]
+import regex
 
 from hwmatrix.errors import CellError
-from hwmatrix.verdict.re2_syntax import Translation
 
 Span = tuple[int, int]
 Match = Sequence[Span]
 """Where the whole match lies, and then each group. A group that took no part is at (-1, -1)."""
 
 _BASE_SECONDS, _SECONDS_PER_CHARACTER = 5, 5e-6
-_ASCII = "".join(map(chr, range(128)))
+_MOST_REPEATS = 200_000
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])")
 _RETURNS = re.compile(r"\r+\n?\r*|\n\r+")
-_LEADING_WILDCARD = re.compile(r"\A(\(\?[a-z]+\))?\.\*\??(?![+\s#])")
+
+_LETTER = r"[\p{L}\p{N}_]"
+_SPELLINGS = {
+    r"\w": _LETTER,
+    r"\W": r"[^\p{L}\p{N}_]",
+    r"\b": f"(?:(?<={_LETTER})(?!{_LETTER})|(?<!{_LETTER})(?={_LETTER}))",
+    r"\B": f"(?:(?<={_LETTER})(?={_LETTER})|(?<!{_LETTER})(?!{_LETTER}))",
+}
+"""To `regex`, a word also holds combining marks, such as the one that ends many emoji."""
+_SET = r"\[\^?+\]?+(?:\\.|[^\\\]])*+\]"
+_SET_OR_ESCAPE = re.compile(rf"{_SET}|\\.", re.DOTALL)
+_EXTENSION = re.compile(r"(?P<kept>\\N\{.*?\}|\\.)|\{(?!(?:[0-9]+|[0-9]*,[0-9]*)\})|(?<=\[):", re.DOTALL)
+"""Plain text to `re`, with which `regex` begins a fuzzy match, as in `a{e}`, or a class, as in `[:alpha:]`."""
+_LEADING_REPEAT = re.compile(
+    rf"(?P<flags>(?:\(\?[aimsu]+\))*)(?=(?P<group>\()?(?P<one>\.|\\[dswDSW]|{_SET})[*+]\??(?(group)\)(?!\{{)))"
+)
+_REFERENCE = re.compile(r"\\[1-9]|\(\?P=|\(\?\(")
+_LEAST_REPEATS = re.compile(r"(\)?)\s*\{([0-9]+)[,}]")
 
 
 class Text:
@@ -32,50 +47,20 @@ class Text:
 
     def __init__(self, content: str) -> None:
         self.content = content
-        self._seconds = _BASE_SECONDS + _SECONDS_PER_CHARACTER * len(content)
 
     def contains(self, pattern: re.Pattern[str]) -> bool:
-        return next(self._search(pattern, first_only=True), None) is not None
+        return next(self.matches(pattern), None) is not None
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[Match]:
-        return self._search(pattern, first_only=False)
-
-    @cached_property
-    def _alphabet(self) -> str:
-        return _ASCII if self.content.isascii() else "".join(sorted({*_ASCII, *self.content}))
-
-    def _search(self, pattern: re.Pattern[str], first_only: bool) -> Iterator[Match]:
-        compiled, is_exact = _compile(pattern, self._alphabet)
-        if is_exact:
-            deadline = time.thread_time() + self._seconds
-            for found in compiled.finditer(self.content):
-                yield [found.span(group) for group in range(pattern.groups + 1)]
-                if time.thread_time() > deadline:  # Each of many matches can look far ahead.
-                    raise self._too_slow(pattern)
-        elif compiled is None or compiled.search(self.content):
-            yield from self._backtrack(pattern, first_only)
-
-    def _backtrack(self, pattern: re.Pattern[str], first_only: bool) -> Iterator[Match]:
-        # A leading `.*` makes the search quadratic, and does not change whether there is a match.
-        source = _LEADING_WILDCARD.sub(r"\1", pattern.pattern) if first_only else pattern.pattern
-        request = {"pattern": source, "flags": pattern.flags, "text": self.content}
-        request |= {"seconds": self._seconds, "most": 1 if first_only else None}
-        done = subprocess.run(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("backtracking.py")],
-            input=json.dumps(request).encode(),
-            capture_output=True,
-        )
-        if done.returncode:
-            raise self._too_slow(pattern)
-        for match in json.loads(done.stdout):
-            yield [(start, end) for start, end in match]
-
-    def _too_slow(self, pattern: re.Pattern[str]) -> CellError:
-        return CellError(
-            f"the search for /{pattern.pattern}/ did not finish in {self._seconds:.0f} s, so the output was"
-            " not judged. Start the pattern with ^ or with fixed text, or write it without look-around and"
-            " back-references"
-        )
+        seconds = _BASE_SECONDS + _SECONDS_PER_CHARACTER * len(self.content)
+        try:
+            for found in _compile(pattern).finditer(self.content, timeout=seconds):
+                yield found.regs
+        except (TimeoutError, MemoryError):
+            raise CellError(
+                f"the search for /{pattern.pattern}/ did not finish in {seconds:.0f} s, so the output was not"
+                " judged. Start the pattern with ^ or with fixed text, and put no repeat inside another"
+            ) from None
 
 
 class Output:
@@ -113,12 +98,33 @@ def lines_with(text: Text, pattern: re.Pattern[str]) -> set[int]:
 
 
 @lru_cache(maxsize=256)
-def _compile(pattern: re.Pattern[str], alphabet: str) -> tuple[Any, bool]:
-    """Return RE2's form of the pattern, or None if it is too large, and whether it means exactly the same."""
-    options = re2.Options()
-    options.log_errors = False
+def _compile(pattern: re.Pattern[str]) -> regex.Pattern[str]:
+    """Compile a pattern for `regex`, spelling out what that would read differently from `re`."""
+    if _required_repeats(pattern.pattern) > _MOST_REPEATS:  # `regex` makes a copy for each.
+        raise CellError(f"/{pattern.pattern}/ asks for over {_MOST_REPEATS:,} repeats; use + for a count")
+    source = _without_retries(pattern)
+    source = _EXTENSION.sub(lambda found: found["kept"] or f"\\{found[0]}", source)
+    source = _SET_OR_ESCAPE.sub(lambda found: _SPELLINGS.get(found[0], found[0]), source)
     try:
-        translation = Translation(pattern, alphabet)
-        return re2.compile(translation.source, options), translation.is_exact
-    except (re2.error, RecursionError):
-        return None, False
+        return regex.compile(source, regex.MULTILINE if pattern.flags & re.MULTILINE else 0)
+    except (regex.error, RecursionError) as error:
+        raise CellError(f"cannot search for /{pattern.pattern}/: {error}; write it more simply") from None
+
+
+def _required_repeats(source: str) -> int:
+    """Estimate the most repeats that the counts in a pattern ask for, as if its groups were all nested."""
+    counts = [(bool(group), int(least) or 1) for group, least in _LEAST_REPEATS.findall(source)]
+    innermost = max((least for is_group, least in counts if not is_group), default=1)
+    return innermost * math.prod(least for is_group, least in counts if is_group)
+
+
+def _without_retries(pattern: re.Pattern[str]) -> str:
+    r"""Keep a pattern that starts with a repeat, such as `.+` or `(\w*)`, from starting afresh within a run.
+
+    If it fails at the run's first character, it fails at the others, and trying those takes quadratic time.
+    """
+    source = pattern.pattern
+    leading = _LEADING_REPEAT.match(source)
+    if not leading or _REFERENCE.search(source):
+        return source
+    return rf"{leading['flags']}(?:\G|(?<!{leading['one']})){source[leading.end() :]}"
