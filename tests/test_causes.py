@@ -9,7 +9,6 @@ from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.diagnose.cell import diagnose
 from hwmatrix.diagnose.logs.reading import log_of
 from hwmatrix.diagnose.triage import triage
-from hwmatrix.results import CellResult
 from hwmatrix.verdict.judge import judge_attempt
 
 JEMALLOC = "<jemalloc>: Unsupported system page size\n"
@@ -188,7 +187,7 @@ def test_nothing_clears_the_hardware_without_evidence():
 
 
 @pytest.mark.parametrize(
-    ("output", "signal", "kind", "general"),
+    ("output", "signal", "kind", "other"),
     [
         (JEMALLOC + "memory allocation of 5 bytes failed\n", "SIGABRT", "page-size", "out-of-memory"),
         (JEMALLOC + "terminate called recursively\n", "SIGABRT", "page-size", "uncaught-native-exception"),
@@ -201,18 +200,15 @@ def test_nothing_clears_the_hardware_without_evidence():
     ],
     ids=range(8),
 )
-def test_a_known_entry_matches_the_new_kind_and_the_earlier_one(output, signal, kind, general):
+def test_an_entry_that_misses_only_by_its_kind_is_told_the_kind_to_write(output, signal, kind, other):
     observation = Observation(1, output, [Death(2, signal, "/bin/x", is_main=True)] if signal else [])
 
-    def judged(named):
-        spec = ScenarioFile(frameworks="py", run="a.py", known={"kind": named})
+    def judged(*known):
+        spec = ScenarioFile(frameworks="py", run="a.py", known=list(known))
         return judge_attempt(observation, spec, spec.known)
 
-    assert [judged(named).verdict for named in (kind, general, "symbol-version")] == [
-        "known",
-        "known",
-        "fail",
-    ]
-    diagnosis = judged(general).findings.diagnosis
-    stored = CellResult(id="a", scenario="s", axes={}, verdict="known", diagnosis=diagnosis).model_dump()
-    assert (stored["diagnosis"]["kind"], "general" in stored["diagnosis"]) == (kind, False)
+    assert judged({"kind": kind}).verdict == "known"
+    missed = judged({"exit_code": 7}, {"kind": other})
+    assert missed.verdict == "fail"
+    assert f"not {other}. If it is the same failure, write `kind: {kind}`." in missed.reason
+    assert "write `kind" not in judged({"kind": other, "output": "something else"}).reason

@@ -83,7 +83,7 @@ CASES = {
         suite(OK + BAD_TEAR_DOWN + OLD.replace("()", "(thing)"), known=BY_OUTPUT),
     ),
     "by-message": ("known", suite(OK + OLD, known={"output": "^E .*the old bug"})),
-    "by-summary": ("known", suite(OK + OLD, known={"exit_code": 1, "output": "1 failed, 1 passed"})),
+    "by-summary": ("fail", suite(OK + OLD, known={"exit_code": 1, "output": "1 failed, 1 passed"})),
     "by-exit-code": ("fail", suite(OK + NEW, known={"exit_code": 1})),
     "by-a-vague-kind": ("fail", suite(OK + NEW, known={"exit_code": 1, "kind": ["exception", "segfault"]})),
     "by-exit-code-and-new": ("fail", suite(OK + OLD + NEW, known={"exit_code": 1})),

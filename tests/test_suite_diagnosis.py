@@ -39,19 +39,31 @@ def test_a_test_with_a_cause_of_its_own_comes_first_and_a_fault_before_that():
     assert diagnose(crashed).diagnosis.kind == "illegal-instruction"
 
 
+def judged(observation, *known):
+    spec = ScenarioFile(frameworks="py", suite={"runner": "pytest", "paths": "t.py"}, known=list(known))
+    return judge_attempt(observation, spec, spec.known)
+
+
 @pytest.mark.parametrize(
-    ("printed", "verdict"),
-    [
-        (PYTHON, "fail"),
-        (JAVA, "fail"),
-        (f"child: error while loading shared libraries: {MISSING}\n", "known"),
-    ],
+    "printed",
+    [PYTHON, JAVA, f"child: error while loading shared libraries: {MISSING}\n"],
     ids=["python", "java", "child"],
 )
-def test_a_logged_exception_does_not_excuse_a_test_and_a_childs_message_still_does(printed, verdict):
-    keys = {"suite": {"runner": "pytest", "paths": "t.py"}, "known": {"kind": "missing-library"}}
-    spec = ScenarioFile(frameworks="py", **keys)
-    assert judge_attempt(observed(SUM.traceback + printed, SUM), spec, spec.known).verdict == verdict
+@pytest.mark.parametrize("entry", [{"kind": "missing-library"}, {"exit_code": 1, "output": "libgone"}])
+def test_only_a_tests_own_report_excuses_it_without_its_name(printed, entry):
+    assert judged(observed(SUM.traceback + printed, SUM), entry).verdict == "fail"
+    assert judged(observed(LOAD.traceback + printed, LOAD), entry).verdict == "known"
+
+
+def test_the_kind_to_write_is_given_beside_an_entry_that_matches():
+    observation, by_name = observed("", SUM, LOAD), {"tests": "*_sum"}
+    missed = judged(observation, by_name, {"tests": "*_load", "kind": "symbol-version"})
+    assert (missed.verdict, "write `kind: missing-library`" in missed.reason) == ("fail", True)
+    assert judged(observation, by_name, {"tests": "*_load", "kind": "missing-library"}).verdict == "known"
+
+
+def test_a_kind_too_vague_to_excuse_a_test_is_not_offered():
+    assert "write `kind" not in judged(observed("", SUM), {"kind": "missing-library"}).reason
 
 
 LOGS_AND_FAILS = """

@@ -87,6 +87,43 @@ def test_one_run(observation, known, expected):
     assert verdict(observation, **known) == expected
 
 
+TRACE = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    load()\n'
+CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+JAVA = 'Exception in thread "main" a.Failure: {}\n\tat a.B.main(B.java:1)\n'
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("loading\nthe bug\n\n", "known"),
+        (f"{TRACE}OSError: the bug\n", "known"),
+        (f"{TRACE}ImportError:\n\nRead this: the bug\nand more.\n", "known"),
+        (f"{TRACE}OSError: the bug\n{CHAIN}{TRACE}ImportError: no engine\n", "known"),
+        (f"{TRACE}ImportError: the bug\nOriginal error was: {TRACE}OSError: no engine\n", "known"),
+        (f"{TRACE}OSError: the bug\nException ignored in: <function close>\n{TRACE}KeyError: 1\n", "known"),
+        (f"it failed with this error:\n{TRACE}OSError: the bug\nRead the manual.\n", "known"),
+        (JAVA.format("the bug") + "Caused by: a.Other\n\t... 1 more\nshutting down\n", "known"),
+        (JAVA.format("no engine") + "Caused by: a.Other: the bug\n\t... 1 more\n", "known"),
+        ("the bug\nanother error\n", "fail"),
+        (f"the bug\n{TRACE}KeyError: 1\n", "fail"),
+        (f"{TRACE}OSError: the bug\nfalling back\n{TRACE}KeyError: 1\n", "fail"),
+        (f"{TRACE}OSError: handled\nthe bug\n{TRACE}KeyError: 1\n", "fail"),
+        (JAVA.format("the bug") + JAVA.format("another"), "fail"),
+    ],
+)
+def test_output_alone_excuses_a_missing_line_only_by_the_final_error(output, expected):
+    keys = {"expect": {"output": "^done$"}, "known": {"output": "the bug"}}
+    assert judged(Observation(1, output), **keys) == expected
+    assert judged(Observation(0, output), **keys) == "fail"
+
+
+def test_a_kind_that_one_of_two_faults_needs_is_added_to_the_entrys():
+    spec = ScenarioFile(frameworks="py", run="a.py", known={"kind": "illegal-instruction"})
+    assert (
+        "write `kind: [illegal-instruction, segfault]`" in judge_attempt(TWO_FAULTS, spec, spec.known).reason
+    )
+
+
 @pytest.mark.parametrize(
     ("repeats", "known", "expected"),
     [

@@ -11,8 +11,7 @@ from hwmatrix.diagnose.logs import weighing
 from hwmatrix.diagnose.logs.cause import Cause, cause_of_death, cause_of_sign, plain_cause
 from hwmatrix.diagnose.logs.crash import Crash, file_name, read_crash
 from hwmatrix.diagnose.logs.reading import log_of
-from hwmatrix.diagnose.logs.signs import Sign, find_signs, without_newer_rules
-from hwmatrix.diagnose.tracebacks import without_tracebacks
+from hwmatrix.diagnose.logs.signs import Sign, find_signs
 from hwmatrix.isa.instruction import decode
 from hwmatrix.results import Diagnosis, Kind
 
@@ -54,32 +53,19 @@ class Findings:
         return self.faults[0].signal if self.faults else None
 
 
-class _Refined(Diagnosis, frozen=True):
-    """A diagnosis from a newer rule, or from a test's own report. Results store it without `general`."""
-
-    general: Diagnosis
-
-
-def general_diagnosis(diagnosis: Diagnosis) -> Diagnosis:
-    """Return what the rules of the first release make of the same failure. Known entries may name that."""
-    return diagnosis.general if isinstance(diagnosis, _Refined) else diagnosis
-
-
 def diagnose(observation: Observation) -> Findings:
     """Diagnose a failed run. Output can lie, so only the supervisor and crash files can show a fault."""
     found, suite = _diagnose_output(observation), observation.suite
     if found.faults or observation.limit or suite.crashed_ids or not suite.failures:
         return found
-    # Known entries may name a cause that only the output shows, such as the last words of a test's child.
-    rest = _diagnose_output(dataclasses.replace(observation, output=without_tracebacks(observation.output)))
-    return Findings((), _refined(_diagnose_tests(suite.failures), general_diagnosis(rest.diagnosis)))
+    return Findings((), _diagnose_tests(suite.failures))
 
 
 def _diagnose_tests(failures: Sequence[Failure]) -> Diagnosis:
     """Diagnose failed tests from their own reports, since the output also has handled exceptions."""
     own = [_diagnose_output(Observation(1, each.traceback)).diagnosis for each in failures[:_TESTS_READ]]
     if telling := next((each for each in own if each.kind not in (Kind.EXCEPTION, Kind.UNKNOWN)), None):
-        return Diagnosis(**telling.model_dump(include=set(Diagnosis.model_fields)))
+        return telling
     summary = f"The test {failures[0].test} failed: {failures[0].message}".rstrip(": ")
     return _diagnosis(plain_cause("exception", summary[:_SUMMARY_CHARACTERS]))
 
@@ -87,22 +73,6 @@ def _diagnose_tests(failures: Sequence[Failure]) -> Diagnosis:
 def _diagnose_output(observation: Observation) -> Findings:
     text = log_of(observation.output).text
     signs = find_signs(text)
-    found = _findings(observation, text, signs)
-    if len(older := without_newer_rules(signs)) == len(signs):
-        return found
-    general = _findings(observation, text, older)
-    faults = [
-        dataclasses.replace(fault, diagnosis=_refined(fault.diagnosis, other.diagnosis))
-        for fault, other in zip(found.faults, general.faults, strict=True)
-    ]
-    return Findings(faults, _refined(found.diagnosis, general.diagnosis))
-
-
-def _refined(diagnosis: Diagnosis, general: Diagnosis) -> Diagnosis:
-    return diagnosis if diagnosis == general else _Refined(**dict(diagnosis), general=general)
-
-
-def _findings(observation: Observation, text: str, signs: Sequence[Sign]) -> Findings:
     reports = {_pid(text) or name: text for name, text in observation.crash_files.items()}
     deaths = sorted(observation.deaths, key=lambda death: not death.is_main)
     faults = [_fault(death, reports.pop(death.pid, ""), text, signs, observation) for death in deaths]
@@ -132,7 +102,7 @@ def _pid(report: str) -> int | None:
 
 def _header(report: str) -> Sign | None:
     """Find the reason that a crash file gives in its header."""
-    signs = without_newer_rules(find_signs(report[:_HEADER_CHARACTERS]))
+    signs = find_signs(report[:_HEADER_CHARACTERS])
     return next((sign for sign in signs if sign.role == "death"), None)
 
 

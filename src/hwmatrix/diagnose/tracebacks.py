@@ -14,15 +14,6 @@ def find_tracebacks(output: str) -> list[Traceback]:
     return sorted(found, key=lambda traceback: traceback.start)
 
 
-def without_tracebacks(output: str) -> str:
-    """Cut the tracebacks and test reports out of an output."""
-    pieces, position = [], 0
-    for traceback in find_tracebacks(output):
-        pieces.append(output[position : traceback.start])
-        position = max(position, traceback.start + len(traceback.text))
-    return "".join([*pieces, output[position:]])
-
-
 def traceback_of(test: SuiteTest, tracebacks: Sequence[Traceback], sure: bool = False) -> Traceback | None:
     """Pick the traceback of a failed or crashed test from among those that the program merely logged.
 

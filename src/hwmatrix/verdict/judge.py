@@ -3,6 +3,7 @@
 A repeat passes if verdict/checks.py finds no problem. It is `known` if known entries name each problem.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,9 +14,9 @@ from hwmatrix.diagnose.cell import Findings
 from hwmatrix.results import Diagnosis, Kind, SuiteTest, Verdict
 from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.verdict.agreement import Comparison
-from hwmatrix.verdict.checks import Problem, find_problems
+from hwmatrix.verdict.checks import Entries, Problem, find_problems
 from hwmatrix.verdict.evidence import Evidence
-from hwmatrix.verdict.known import mismatch, names_limit
+from hwmatrix.verdict.known import kinds_in, mismatch, names_limit
 
 _CLEAN = Findings((), Diagnosis(kind=Kind.NONE, summary="It ran as expected."))
 _TESTS_LISTED = 5
@@ -53,7 +54,7 @@ def is_known_limit(observation: Observation, spec: ScenarioFile, known: Sequence
 
 
 def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison | None) -> Attempt:
-    matching = [entry for entry in known if not all(mismatch(entry, start) for start in run.starts)]
+    matching = _matching(known, run)
     problems = []
     for problem in find_problems(run, matching, comparison):
         problems.append(problem)
@@ -61,9 +62,7 @@ def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison 
             blamed = problem.start or run
             reason = _with_other_crashes(_reason(blamed, problems[0]), run, blamed)
             if known:
-                difference = (
-                    _difference(problem, reason) if matching else f": {mismatch(known[0], run.starts[0])}"
-                )
+                difference = _difference(problem, reason, run, known, matching)
                 reason = f"{reason.rstrip('.')}. That is not the known failure{difference}."
             if advice := _advice_on_start(run):
                 reason = f"{reason.rstrip('.')}. {advice}"
@@ -75,6 +74,11 @@ def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison 
     reasons = dict.fromkeys(entry.reason for entry in used if entry.reason)
     reason = " ".join(reasons) or _with_other_crashes(_reason(run, problems[0]), run, run)
     return Attempt(Verdict.KNOWN, reason, run.findings, used, run.reached_its_end)
+
+
+def _matching(known: Entries, run: Evidence) -> Entries:
+    """Keep the entries whose signature matches some start of the run."""
+    return [entry for entry in known if not all(mismatch(entry, start) for start in run.starts)]
 
 
 def judge_cell(attempts: Sequence[Attempt], known: Sequence[KnownFailure]) -> tuple[Verdict, str, int]:
@@ -109,10 +113,30 @@ def _advice_on_start(run: Evidence) -> str | None:
     return advise(run.output.visible.content) if advise else None
 
 
-def _difference(problem: Problem, reason: str) -> str:
-    """Name the problem that no entry excuses, unless the reason already does, and add its remedy."""
+def _difference(problem: Problem, reason: str, run: Evidence, known: Entries, matching: Entries) -> str:
+    """Say why no entry excuses a problem, unless the reason already does, and what to change."""
+    if kind_to_write := _kind_to_write(problem, run, known):
+        return kind_to_write
+    if not matching:
+        return f": {mismatch(known[0], run.starts[0])}"
     named = "" if problem.description in reason else f": {problem.description}"
     return f"{named}. If it is part of that failure, {problem.remedy}" if problem.remedy else named
+
+
+def _kind_to_write(problem: Problem, run: Evidence, known: Entries) -> str | None:
+    """Give the `kind` with which an entry would excuse the problem, if that is all that the entry lacks."""
+    seen = kinds_in(problem.start or run)
+    for entry, kind in itertools.product([entry for entry in known if entry.kind], seen):
+        kinds = [*(each for each in entry.kind if each in seen), kind]
+        amended = _matching([entry.model_copy(update={"kind": kinds})], run)
+        excused = (each.description for each in find_problems(run, amended, None) if each.excused_by)
+        if kind not in entry.kind and amended and problem.description in excused:
+            written = f"[{', '.join(kinds)}]" if len(kinds) > 1 else kind
+            return (
+                f": the kind is {kind}, not {' or '.join(entry.kind)}."
+                f" If it is the same failure, write `kind: {written}`"
+            )
+    return None
 
 
 def _with_other_crashes(reason: str, run: Evidence, told: Evidence) -> str:

@@ -8,14 +8,19 @@ from fnmatch import fnmatchcase
 
 from hwmatrix.cell.suite import Failure
 from hwmatrix.config.scenario import KnownFailure
-from hwmatrix.diagnose.cell import Fault, general_diagnosis
+from hwmatrix.diagnose.cell import Fault
 from hwmatrix.results import Diagnosis, Kind
 from hwmatrix.verdict.evidence import Evidence, mentions_of
 from hwmatrix.verdict.matching import Output, Text, line_ranges
 
 _KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
 _VAGUE_KINDS = (Kind.EXCEPTION, Kind.UNKNOWN)
-_START_OF_A_TRACE = re.compile(r"Traceback \(most recent call last\)|Exception in thread ")
+_START_OF_A_TRACE = re.compile(
+    r"(?P<sequel>(?:exception occurred:|following exception:|[Ee]rror(?: was)?:"
+    r"|Exception ignored .{0,500})\s+)?"
+    r"(?:Traceback \(most recent call last\)|Exception in thread )"
+)
+"""A `sequel` is no new error: it is chained to the last one, quoted in it, or from the clean-up after it."""
 
 
 def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
@@ -33,7 +38,7 @@ def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
     troubled += [test for fault in run.findings.faults for test in fault.tests]
     if entry.tests and not any(_lists_test(entry, test) for test in troubled):
         return f"no test that failed is {_either(entry.tests)}"
-    differences = (_diagnosis_difference(entry, *cause) for cause in _causes(run, not entry.signal))
+    differences = (_difference(entry, *cause) for cause in _causes(run, not entry.signal))
     first = next(differences)
     return first if first and all(differences) else None
 
@@ -45,6 +50,11 @@ def _causes(run: Evidence, of_tests_too: bool) -> Iterator[tuple[str | None, Dia
         yield None, run.findings.diagnosis
     if of_tests_too:
         yield from ((None, run.diagnosis_of(failure)) for failure in run.suite.failures if failure.traceback)
+
+
+def kinds_in(run: Evidence) -> list[str]:
+    """List the kinds of all that went wrong in a run."""
+    return list(dict.fromkeys(diagnosis.kind for _, diagnosis in _causes(run, of_tests_too=True)))
 
 
 def gives_a_cause(entry: KnownFailure) -> bool:
@@ -70,7 +80,7 @@ def describes_fault(entry: KnownFailure, fault: Fault) -> bool:
     if fault.is_disguised and entry.output:
         spells_signal = any(fault.signal in pattern.pattern for pattern in entry.output)
         describes_one = describes_one or spells_signal or (fault.is_main and bool(entry.exit_code))
-    return describes_one and not _diagnosis_difference(entry, fault.signal, fault.diagnosis)
+    return describes_one and not _difference(entry, fault.signal, fault.diagnosis)
 
 
 def names_fault_in(entry: KnownFailure, fault: Fault, test: str, run: Evidence) -> bool:
@@ -100,18 +110,21 @@ def names_crash(entry: KnownFailure, run: Evidence) -> bool:
 
 
 def names_early_end(entry: KnownFailure, run: Evidence) -> bool:
-    """Tell whether the entry describes why the run stopped, and not just something that it printed before.
-
-    An entry with only `output` must match the last line, or else in or after a stack trace.
-    """
+    """Tell whether the entry describes why the run stopped, and not just something that it printed before."""
     if run.observation.exit_code == 0:
         return False
     if entry.exit_code or entry.has_diagnosis or entry.tests:
         return True
     text = run.output.visible
-    trace = _START_OF_A_TRACE.search(text.content)
-    last_words = trace.start() if trace else text.content.rstrip().rfind("\n") + 1
-    return any(end > last_words for pattern in entry.output for (_, end), *_ in text.matches(pattern))
+    start = _start_of_final_error(text.content)
+    return any(end > start for pattern in entry.output for (_, end), *_ in text.matches(pattern))
+
+
+def _start_of_final_error(output: str) -> int:
+    """Find the error that a program ended with: its last stack trace, or else its last line."""
+    traces = list(_START_OF_A_TRACE.finditer(output))
+    errors = [trace for trace in traces if not trace["sequel"]] or traces
+    return errors[-1].start() if errors else output.rstrip().rfind("\n") + 1
 
 
 def names_test(entry: KnownFailure, failure: Failure, run: Evidence) -> bool:
@@ -122,7 +135,7 @@ def names_test(entry: KnownFailure, failure: Failure, run: Evidence) -> bool:
         return _names_crashed_test(entry, failure.test, run)
     if entry.signal:  # A test fails, without crashing, when its child dies.
         return any(name in failure.report for name in entry.signal)
-    return _describes_report(entry, failure, run) or _describes_only_failure(entry, run)
+    return _describes_report(entry, failure, run)
 
 
 def _names_crashed_test(entry: KnownFailure, test: str, run: Evidence) -> bool:
@@ -144,27 +157,8 @@ def _describes_report(entry: KnownFailure, failure: Failure, run: Evidence) -> b
     if not entry.has_diagnosis:
         return bool(entry.output)
     diagnosis = run.diagnosis_of(failure)
-    return any(
-        (entry.output or each.kind not in _VAGUE_KINDS) and not _difference(entry, None, each)
-        for each in (diagnosis, general_diagnosis(diagnosis))
-    )
-
-
-def _describes_only_failure(entry: KnownFailure, run: Evidence) -> bool:
-    """Tell whether just one thing failed, so that an entry for the suite's exit code or kind is about it.
-
-    Any failed test gives exit code 1 and a vague kind, so the entry must say more than those. One whose
-    `output` matches the name of a test that did not fail is about that other test.
-    """
-    if len(run.suite.failures) != 1 or run.observation.exit_code != 1 or run.findings.faults:
-        return False
-    diagnoses = (run.findings.diagnosis, general_diagnosis(run.findings.diagnosis))
-    telling = [each for each in diagnoses if entry.has_diagnosis and each.kind not in _VAGUE_KINDS]
-    if not entry.output and all(_difference(entry, None, each) for each in telling):
-        return False
-    others = (test for test in run.suite.tests if test.outcome != "failed")
-    lines = "\n".join(f"{test.name} {test.outcome.upper()}" for test in others)
-    return bool(entry.exit_code or entry.kind) and not Output(lines).contains(*entry.output)
+    is_telling = bool(entry.output) or diagnosis.kind not in _VAGUE_KINDS
+    return is_telling and not _difference(entry, None, diagnosis)
 
 
 def named_lines(entry: KnownFailure, text: Text, forbidden: set[int]) -> set[int]:
@@ -190,12 +184,8 @@ def _lists_test(entry: KnownFailure, name: str) -> bool:
     return any(fnmatchcase(name, pattern + end) for pattern in patterns for end in ("", "()"))
 
 
-def _diagnosis_difference(entry: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:
-    """Say how the entry differs from the diagnosis. It may also name the more general diagnosis."""
-    return _difference(entry, cause, general_diagnosis(diagnosis)) and _difference(entry, cause, diagnosis)
-
-
 def _difference(entry: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:
+    """Say how the entry differs from a signal and its diagnosis."""
     for what, wanted, seen in (
         ("signal", entry.signal, cause),
         ("kind", entry.kind, diagnosis.kind),

@@ -34,7 +34,7 @@ _SPELLINGS = {
 _SET = r"\[\^?+\]?+(?:\\.|[^\\\]])*+\]"
 _SET_OR_ESCAPE = re.compile(rf"{_SET}|\\.", re.DOTALL)
 _EXTENSION = re.compile(r"(?P<kept>\\N\{.*?\}|\\.)|\{(?!(?:[0-9]+|[0-9]*,[0-9]*)\})|(?<=\[):", re.DOTALL)
-"""Plain text to `re`, with which `regex` begins a fuzzy match, as in `a{e}`, or a class, as in `[:alpha:]`."""
+"""Plain text to `re`, where `regex` sees a fuzzy match, as in `a{e}`, or a class, as in `[:alpha:]`."""
 _LEADING_REPEAT = re.compile(
     rf"(?P<flags>(?:\(\?[aimsu]+\))*)(?=(?P<group>\()?(?P<one>\.|\\[dswDSW]|{_SET})[*+]\??(?(group)\)(?!\{{)))"
 )

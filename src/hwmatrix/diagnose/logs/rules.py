@@ -29,7 +29,6 @@ class Rule:
     leads_to: str | None = None
     counts_when_logged: bool = False
     is_own_crash: bool = False
-    is_newer: bool = False
     report_starts_earlier: bool = False
     library: str | None = None
     program: str | None = None

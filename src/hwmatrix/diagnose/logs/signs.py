@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from hwmatrix.diagnose.logs.rules import Role, Rule, knowledge
@@ -79,10 +79,6 @@ def blank_out(patterns: Iterable[str], text: str) -> str:
 
 def line_of(text: str, position: int) -> str:
     return text[text.rfind("\n", 0, position) + 1 : text.find("\n", position)]
-
-
-def without_newer_rules(signs: Sequence[Sign]) -> list[Sign]:
-    return [sign for sign in signs if not sign.rule.is_newer]
 
 
 def _may_match(rule: Rule, text: str) -> bool:
