@@ -9,8 +9,9 @@ from support import hwmatrix, make_wheel, run, write_files, write_project
 from hwmatrix.analysis.inputs import ABSENT, input_digests
 from hwmatrix.config import project_files as listing
 from hwmatrix.config.project import load_project
-from hwmatrix.errors import InputError
-from hwmatrix.plan.planner import every_cell
+from hwmatrix.errors import CellError, InputError
+from hwmatrix.plan.planner import every_cell, make_plan
+from hwmatrix.results import Selection
 
 FRAMEWORKS = {"py": {"pip": ["dist/*.whl", "pytest"]}}
 SHIPPED = {
@@ -107,6 +108,9 @@ def suite(*paths, **keys):
     return {"suite": {"runner": "pytest", "paths": list(paths), **keys}}
 
 
+IN_PROJECT = suite("../../tests", project="../..")
+
+
 @pytest.fixture(scope="module")
 def layouts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("layouts")
@@ -130,7 +134,7 @@ def test_only_the_wheel_is_tested(layouts, name):
 
 
 @pytest.mark.engine
-def test_a_suite_that_names_only_its_tests_sees_the_project_and_follows_its_changes(tmp_path):
+def test_a_suite_sees_its_project_and_follows_its_changes(tmp_path):
     files = {
         "conftest.py": "import pytest\n@pytest.fixture\ndef answer(): return open('data/answer').read()",
         "pyproject.toml": "[tool.pytest.ini_options]\npython_functions = 'check_*'",
@@ -139,7 +143,7 @@ def test_a_suite_that_names_only_its_tests_sees_the_project_and_follows_its_chan
         "examples/test_other.py": "def check_other(): assert 0",
     }
     make_wheel(tmp_path / "dist", "mylib", SHIPPED)
-    write_project(write_files(tmp_path, files | sources()), {"s": suite("../../tests")}, FRAMEWORKS)
+    write_project(write_files(tmp_path, files | sources()), {"s": IN_PROJECT}, FRAMEWORKS)
 
     def again(out):
         return hwmatrix("run", "--engine", "sandbox", "--out", out, cwd=tmp_path).cell("s")
@@ -183,16 +187,14 @@ def test_git_decides_what_is_the_projects(tmp_path):
     assert "models" in seen(tmp_path, files="../../models")
 
 
-def test_a_project_past_the_limit_is_refused_unless_the_scenario_never_asked_for_it(tmp_path, monkeypatch):
+def test_a_project_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "MAX_FILES", 1)
-    with pytest.raises(listing.ProjectTooLargeError, match="leave_out"):
+    with pytest.raises(CellError, match="leave_out"):
         seen(write_files(tmp_path, {"a": "", "tests/b": ""}))
-    write_project(tmp_path, {"s": suite("../../tests")}, FRAMEWORKS)
-    assert load_project(tmp_path / "matrix.yaml").scenarios["s"].layout.other_files() == []
 
 
 def test_a_settings_file_is_an_input_even_while_it_is_absent(tmp_path):
-    write_project(write_files(tmp_path, module("")), {"s": suite("../../tests")}, FRAMEWORKS)
+    write_project(write_files(tmp_path, module("")), {"s": IN_PROJECT}, FRAMEWORKS)
     project = load_project(tmp_path / "matrix.yaml")
     cells = [cell.planned() for cell in every_cell(project)]
     assert input_digests(project, cells)["conftest.py"] == ABSENT
@@ -200,18 +202,84 @@ def test_a_settings_file_is_an_input_even_while_it_is_absent(tmp_path):
     assert input_digests(project, cells)["conftest.py"] != ABSENT
 
 
+def planned(folder, files, scenario, matrix="."):
+    write_files(folder, {"tests/unit/test_it.py": "", **files})
+    write_project(folder / matrix, {"s": scenario}, FRAMEWORKS)
+    return make_plan(load_project(folder / matrix / "matrix.yaml"), Selection())
+
+
 @pytest.mark.parametrize(
-    "scenario",
+    ("files", "tests", "matrix", "project"),
     [
-        suite("../../tests", project=False),
-        suite("../../tests/unit"),
-        suite("../../tests", "../../pytest.ini"),
-        suite("../../tests") | {"files": {"conftest.py": ""}},
+        ({"conftest.py": ""}, "../../tests", ".", "../.."),
+        ({"pytest.ini": ""}, "../../tests", ".", "../.."),
+        ({".pytest.ini": ""}, "../../tests", ".", "../.."),
+        ({"pytest.toml": ""}, "../../tests", ".", "../.."),
+        ({"pyproject.toml": "[tool.pytest.ini_options]"}, "../../tests", ".", "../.."),
+        ({"pyproject.toml": "[tool.pytest]\nstrict = true"}, "../../tests", ".", "../.."),
+        ({"tox.ini": "[pytest]"}, "../../tests", ".", "../.."),
+        ({"setup.cfg": "[tool:pytest]"}, "../../tests/unit", ".", "../.."),
+        ({"tests/conftest.py": ""}, "../../tests/unit", ".", "../.."),
+        ({"tests/unit/conftest.py": ""}, "../../tests/unit/test_it.py", ".", "../.."),
+        ({"conftest.py": ""}, "../../../tests", "ci", "../../.."),
+        ({"conftest.py": "", ".git": "", "part/tests/a": ""}, "../../tests", "part", "../../.."),
+        ({"a: b/conftest.py": "", "a: b/.git": "", "a: b/t/a": ""}, "../../a: b/t", ".", '"../../a: b"'),
     ],
 )
-def test_a_scenario_that_arranges_its_own_files_keeps_them_so(tmp_path, scenario):
-    write_project(write_files(tmp_path, {"tests/unit/a": "", "pytest.ini": ""}), {"s": scenario}, FRAMEWORKS)
-    assert not load_project(tmp_path / "matrix.yaml").scenarios["s"].reproducer.has_project
+def test_a_suite_that_would_lose_settings_is_refused_with_the_line_to_add(
+    tmp_path, files, tests, matrix, project
+):
+    with pytest.raises(InputError, match=r"scenario\.yaml:\d+") as error:
+        planned(tmp_path, files, suite(tests), matrix)
+    assert f"add `project: {project}`" in str(error.value)
+    assert next(iter(files)).rpartition("/")[2] in str(error.value)
+    plan = planned(tmp_path, files, suite(tests, project=project.strip('"')), matrix)
+    assert tmp_path / next(iter(files)) in plan.cells[0].scenario.layout.other_files()
+
+
+@pytest.mark.parametrize(
+    ("files", "scenario", "matrix"),
+    [
+        ({"tests/conftest.py": ""}, suite("../../tests"), "."),
+        ({"pyproject.toml": "[project]", "tox.ini": "[tox]", "setup.cfg": ""}, suite("../../tests"), "."),
+        ({"pytest.ini": ""}, suite("../../tests", "../../pytest.ini"), "."),
+        ({"conftest.py": ""}, suite("../../tests", files="../../conftest.py"), "."),
+        ({"conftest.py": "", "pytest.ini": ""}, suite("own") | {"files": {"own/test_a.py": ""}}, "."),
+        (
+            {"conftest.py": "", "tests/tox.ini": "[pytest]"},
+            suite("../../tests/unit", files="../../tests/tox.ini"),
+            ".",
+        ),
+        ({"conftest.py": "", ".git": "", "part/.git": ""}, suite("../../tests"), "part"),
+        ({"conftest.py": ""}, suite("../../tests"), "part"),
+    ],
+    ids=["inside", "no-section", "path", "file", "own", "past-the-root", "past-the-checkout", "without-git"],
+)
+def test_a_suite_that_loses_no_settings_needs_no_project(tmp_path, files, scenario, matrix):
+    assert not planned(tmp_path, files, scenario, matrix).cells[0].scenario.reproducer.has_project
+
+
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [({}, "remove `project: false`"), ({"pytest.ini": ""}, "replace `project: false` with `project: ../..`")],
+)
+def test_project_false_opens_but_does_not_run(tmp_path, files, advice):
+    write_project(write_files(tmp_path, files), {"s": suite("../../tests", project=False)}, FRAMEWORKS)
+    assert load_project(tmp_path / "matrix.yaml").scenarios["s"].layout.project is None
+    for command in (["run"], ["plan"], ["bisect", "s", "--good", "1", "--bad", "2"]):
+        outcome = hwmatrix(*command, cwd=tmp_path)
+        assert (outcome.code, advice in " ".join(outcome.stderr.split())) == (2, True), outcome
+
+
+@pytest.mark.engine
+def test_stored_results_outlive_the_refusal_of_their_suite(tmp_path):
+    write_files(tmp_path, module("def test_it(): pass"))
+    write_project(tmp_path, {"s": suite("../../tests")}, {"py": {"pip": "pytest"}})
+    assert hwmatrix("run", "--engine", "sandbox", cwd=tmp_path).code == 0
+    write_files(tmp_path, {"pytest.ini": ""})
+    assert hwmatrix("plan", cwd=tmp_path).code == 2
+    assert hwmatrix("signoff", cwd=tmp_path).code == 0
+    assert hwmatrix("report", "reports", "--out", "again", cwd=tmp_path).code == 0
 
 
 def test_a_working_folder_lies_within_the_project(tmp_path):

@@ -28,7 +28,7 @@ WARNS = "import warnings\ndef test_warns(): warnings.warn('old')\n"
 )
 def test_settings_that_need_a_missing_package_fail_the_suite(tmp_path, files, lacking):
     write_files(tmp_path, {"tests/test_a.py": WARNS, **files})
-    scenario = {"suite": {"runner": "pytest", "paths": "../../tests"}}
+    scenario = {"suite": {"runner": "pytest", "project": "../..", "paths": "../../tests"}}
     cell = run(write_project(tmp_path, {"s": scenario}, {"py": {"pip": "pytest"}}), "sandbox").cell("s")
     assert cell["verdict"] == ("fail" if lacking else "pass"), cell["output"]
     assert (f"Add {lacking} to the framework's recipe" in cell["reason"]) == bool(lacking), cell["reason"]

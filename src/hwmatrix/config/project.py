@@ -47,7 +47,7 @@ class Scenario:
             return None
         runners = (runtime.suite_runner for runtime in RUNTIMES.values())
         runner = next(each for each in runners if each and each.name == suite.runner)
-        return SuiteLayout.of(suite, runner, self.folder, self.matrix_file)
+        return SuiteLayout(suite, runner, Path(os.path.normpath(self.folder)), self.matrix_file)
 
     @property
     def suite_paths(self) -> dict[str, Path]:
@@ -73,7 +73,6 @@ class Scenario:
             working_folder=in_cell(layout.working_folder) if layout.working_folder else paths.WORKING_FOLDER,
             suite_filter=SuiteFilter(*(getattr(layout.suite, key) for key in SuiteFilter._fields)),
             has_project=layout.project is not None,
-            project_is_implied=layout.is_implied,
         )
 
     def is_run_by(self, runtime: Runtime) -> bool:
@@ -108,6 +107,12 @@ class Project:
         used = {name for framework in self.frameworks for name in self.matrix.own_axes_of(framework)}
         used.update(name for scenario in self.scenarios.values() for name in scenario.own_axes)
         return [name for name in self.matrix.axes if name not in used]
+
+    def check_can_run(self) -> None:
+        """Refuse a suite that would lose its settings. Stored results can be read and signed off anyway."""
+        for scenario in self.scenarios.values():
+            if scenario.layout and (reason := scenario.layout.reason_not_to_run()):
+                raise scenario.document.error(["suite"], reason)
 
 
 def load_project(path: Path) -> Project:

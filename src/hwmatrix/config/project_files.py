@@ -30,10 +30,6 @@ _MADE_BY_TOOLS = re.compile(
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "etc/os-release")
 
 
-class ProjectTooLargeError(CellError):
-    """A project has more files or bytes than a cell takes."""
-
-
 def project_files(
     folder: Path, matrix: Path, leave_out: Sequence[str] = (), is_limited: bool = True
 ) -> list[Path]:
@@ -49,7 +45,7 @@ def project_files(
         files.append(file)
         size += file.stat().st_size
         if is_limited and (len(files) > MAX_FILES or size > MAX_BYTES):
-            raise ProjectTooLargeError(
+            raise CellError(
                 f"{folder} has more than {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB, which is too much to"
                 " copy into each cell; list what the tests do not need under the suite's `leave_out`"
             )

@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Callable, Collection, Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
@@ -142,16 +142,12 @@ def _parse_switch(written: object) -> object:
     return {"true": {}, "false": None}.get(written.lower(), written) if isinstance(written, str) else written
 
 
-def _parse_false(written: object) -> object:
-    return False if isinstance(written, str) and written.lower() == "false" else written
-
-
 class Suite(Section, frozen=True):
     runner: Annotated[str, AfterValidator(_parse_runner)]
     paths: Annotated[OneOrMany[Argument], Field(min_length=1)]
     args: OneOrMany[Argument] = []
     min_passed: Annotated[int, Field(ge=1)] = 1
-    project: Annotated[Literal[False] | Argument | None, BeforeValidator(_parse_false)] = None
+    project: Argument = ""
     working_folder: Argument = ""
     files: OneOrMany[Argument] = []
     leave_out: OneOrMany[Argument] = []

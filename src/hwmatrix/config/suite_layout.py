@@ -4,19 +4,17 @@ There are two layouts. A suite with a project runs in a copy of the project's fo
 copy of the scenario's folder, to which each of its paths is added under its last name.
 """
 
-import logging
+import json
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hwmatrix.base.files import IGNORED_NAMES
-from hwmatrix.config.project_files import ProjectTooLargeError, files_digest, project_files
+from hwmatrix.config.project_files import files_digest, project_files
 from hwmatrix.config.scenario import Suite
 from hwmatrix.runtimes.runtime import SuiteRunner
-
-_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,31 +23,25 @@ class SuiteLayout:
     runner: SuiteRunner
     scenario_folder: Path
     matrix: Path
-    project: Path | None
-    """The folder that is copied to be the top of the suite's files."""
-
-    @classmethod
-    def of(cls, suite: Suite, runner: SuiteRunner, scenario_folder: Path, matrix: Path) -> "SuiteLayout":
-        project = None
-        if suite.project:
-            project = _follow(scenario_folder, suite.project)
-        elif suite.project is None and runner.settings_files and _fits_both(suite, scenario_folder, matrix):
-            project = matrix.parent
-        return cls(suite, runner, scenario_folder, matrix, project)
 
     @property
-    def is_implied(self) -> bool:
-        """Whether the suite has a project although its scenario names none."""
-        return bool(self.project and not self.suite.project)
+    def project(self) -> Path | None:
+        """The folder that is copied to be the top of the suite's files."""
+        return self.on_host(self.suite.project) if self.suite.project and not self._says_false else None
+
+    @property
+    def _says_false(self) -> bool:
+        """Whether it has `project: false`. Such a file opens, so that its results can be signed off."""
+        return self.suite.project.lower() == "false"
 
     @property
     def working_folder(self) -> Path | None:
         """The folder of the project in which the runner starts."""
         written = self.suite.working_folder
-        return _follow(self.scenario_folder, written) if written else self.project
+        return self.on_host(written) if written else self.project
 
     def on_host(self, written: str) -> Path:
-        return _follow(self.scenario_folder, written)
+        return Path(os.path.normpath(self.scenario_folder / written))
 
     def name_in_cell(self, path: Path) -> str:
         """Return where a path of the host is in the cell, relative to the top of the suite's files."""
@@ -66,13 +58,7 @@ class SuiteLayout:
         """List the rest of the project's files that the suite can see."""
         if not self.project:
             return []
-        try:
-            files = project_files(self.project, self.matrix, self.suite.leave_out)
-        except ProjectTooLargeError as error:
-            if not self.is_implied:
-                raise
-            _logger.debug("The suite gets only its own paths: %s", error)
-            return []
+        files = project_files(self.project, self.matrix, self.suite.leave_out)
         whole = tuple(f"{path}/" for path in self.whole_paths.values())
         return [file for file in files if not f"{file}/".startswith(whole)]
 
@@ -92,10 +78,6 @@ class SuiteLayout:
 
     def mistake(self) -> tuple[Sequence[str | int], str] | None:
         """Return the place within `suite` and the text of the first mistake in its paths, if there is one."""
-        if not self.suite.project:
-            for key in ("working_folder", "leave_out"):
-                if getattr(self.suite, key):
-                    return [key], f"`{key}` needs `project`, the project's folder, such as `project: ../..`"
         if not self.project:
             return self._mistake_without_project()
         if not self.project.is_dir():
@@ -112,22 +94,41 @@ class SuiteLayout:
         return None
 
     def _mistake_without_project(self) -> tuple[Sequence[str | int], str] | None:
+        for key in ("working_folder", "leave_out"):
+            if getattr(self.suite, key):
+                return [key], f"`{key}` needs `project`, the project's folder, such as `project: ../..`"
         if len(self.whole_paths) < len([*self.suite.paths, *self.suite.files]):
             return ["paths"], "two of these paths end in the same name"
         if any(self.matrix.is_relative_to(path) for path in self.whole_paths.values()):
             return ["paths"], "name the folder of the tests, not the whole project; or add `project: ../..`"
         return None
 
+    def reason_not_to_run(self) -> str | None:
+        """Say what to change, if the suite would run without settings that its tests have on the host."""
+        lost = [] if self.project else list(self._lost_settings())
+        if not lost:
+            return "`project` names a folder; remove `project: false`" if self._says_false else None
+        names = dict.fromkeys(os.path.relpath(file, self.matrix.parent) for file in lost)
+        held = [*(file.parent for file in lost), *(path.parent for path in self.whole_paths.values())]
+        if self.matrix.is_relative_to(self._top_above(lost[0])):
+            held.append(self.matrix.parent)
+        folder = os.path.relpath(os.path.commonpath(held), self.scenario_folder)
+        line = f"project: {folder if re.fullmatch(r'[A-Za-z0-9_./-]+', folder) else json.dumps(folder)}"
+        change = "replace `project: false` with" if self._says_false else "under `suite`, add"
+        return f"the tests would run without {' and '.join(names)}; {change} `{line}`"
 
-def _follow(scenario_folder: Path, written: str) -> Path:
-    return Path(os.path.normpath(scenario_folder / written))
+    def _lost_settings(self) -> Iterator[Path]:
+        """Yield the settings files above the tests that are not copied. A scenario's own tests have none."""
+        copied = [self.scenario_folder, *self.whole_paths.values()]
+        for tests in map(self.on_host, self.suite.paths):
+            if self.runner.find_settings and not tests.is_relative_to(self.scenario_folder):
+                top = self._top_above(tests)
+                above = [folder for folder in tests.parents if folder.is_relative_to(top)]
+                for file in self.runner.find_settings(above):
+                    if not any(file.is_relative_to(path) for path in copied):
+                        yield file
 
-
-def _fits_both(suite: Suite, scenario_folder: Path, matrix: Path) -> bool:
-    """Say whether the project's layout would only add files to what the suite has in the other layout.
-
-    That is so if it names only folders beside the matrix file, and the scenario brings no file of its own.
-    """
-    paths = [_follow(scenario_folder, written) for written in [*suite.paths, *suite.files]]
-    own_files = {path.name for path in scenario_folder.iterdir()} - {"scenario.yaml", *IGNORED_NAMES}
-    return not own_files and all(path.parent == matrix.parent and not path.is_file() for path in paths)
+    def _top_above(self, path: Path) -> Path:
+        """Return the top of a path's git checkout, or else the folder that holds it and the matrix."""
+        checkouts = (folder for folder in path.parents if os.path.lexists(folder / ".git"))
+        return next(checkouts, Path(os.path.commonpath([path, self.matrix])))

@@ -1,9 +1,7 @@
 """Tells pytest where a suite's tests are, and gives it the plugin that keeps the source tree out."""
 
-import glob
 import marshal
 import os
-import shlex
 import shutil
 from pathlib import Path
 
@@ -25,9 +23,7 @@ _PORTABLE_MARSHAL_VERSION = 2
 def pytest_arguments(reproducer: Reproducer) -> list[str]:
     """Return the arguments that select the suite's tests, followed by the scenario's own."""
     tests = [os.path.relpath(path, reproducer.working_folder) for path in reproducer.suite_paths]
-    if reproducer.project_is_implied:  # Paths among the scenario's own arguments must narrow the suite.
-        selection = ["-o", f"testpaths={shlex.join(map(glob.escape, tests))}"]
-    elif reproducer.has_project and tests != ["."]:
+    if reproducer.has_project and tests != ["."]:
         selection = [f"./{path}" if path.startswith(("-", "@")) else path for path in tests]
     else:
         selection = []

@@ -46,7 +46,7 @@ _FAILED_IMPORTS = ("while loading conftest", "Error importing plugin", "while pa
 
 
 def find_pytest_config(folder: Path) -> Setting:
-    """Return the section that pytest would read in a folder. It is unset if there is none."""
+    """Return the section that pytest would read in a folder. If there is none, its `file` is the folder."""
     for name in CONFIG_FILES:
         file = read_settings(folder / name)
         if name == "pyproject.toml":
@@ -56,6 +56,16 @@ def find_pytest_config(folder: Path) -> Setting:
         if section or (file and "pytest" in name):  # pytest's own files count even when they are empty.
             return section
     return Setting(folder)
+
+
+def find_settings(folders: Sequence[Path]) -> Iterator[Path]:
+    """Yield the files that pytest reads on its way up through some folders. It stops at its configuration."""
+    for folder in folders:
+        if (folder / "conftest.py").is_file():
+            yield folder / "conftest.py"
+        if (file := find_pytest_config(folder).file) != folder:
+            yield file
+            return
 
 
 def needed_plugins(config: Setting, arguments: Sequence[str]) -> Iterator[str]:
