@@ -7,8 +7,8 @@ explain most are the last to go.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from hwmatrix.diagnose.tracebacks import find_tracebacks, opening_words, traceback_of
 from hwmatrix.results import CellResult, SuiteTest
+from hwmatrix.runtimes.registry import RUNTIMES
 from hwmatrix.runtimes.tracebacks import GAP, Span, Traceback
 
 MAX_TESTS = 10
@@ -61,8 +61,8 @@ def failed_tests(tests: Iterable[SuiteTest]) -> list[SuiteTest]:
 def tracebacks_by_test(cell: CellResult) -> dict[str, str]:
     """Map the names of a cell's failed tests to their tracebacks, as far as its output holds them."""
     failed = failed_tests(cell.tests)[:MAX_TESTS]
-    tracebacks = find_tracebacks(_plain(cell.output)) if failed else []
-    return {test.name: found.text for test in failed if (found := traceback_of(test, tracebacks, sure=True))}
+    tracebacks = _find_tracebacks(_plain(cell.output)) if failed else []
+    return {test.name: found.text for test in failed if (found := _traceback_of(test, tracebacks, sure=True))}
 
 
 def _plain(output: str) -> str:
@@ -73,9 +73,9 @@ def _explanations(
     output: str, failed: Sequence[SuiteTest], key_lines: Sequence[str]
 ) -> tuple[list[Traceback], list[str]]:
     """Choose the tracebacks to keep, and the texts to look for. Both have the most important first."""
-    found = find_tracebacks(output)
-    own = [traceback_of(test, found) for test in failed]
-    messages = [opening_words(test.message) for test, each in zip(failed, own, strict=True) if not each]
+    found = _find_tracebacks(output)
+    own = [_traceback_of(test, found) for test in failed]
+    messages = [_opening_words(test.message) for test, each in zip(failed, own, strict=True) if not each]
     latest = found[::-1]
     chosen = [
         *filter(None, own),
@@ -154,3 +154,39 @@ class _Selection:
         earlier = _GAP_LINE.finditer(self._output, start, end)
         omitted = end - start + sum(int(gap[1]) - len(gap[0]) - 2 for gap in earlier)
         return "\n" * (start > 0) + f"[... {omitted} characters left out ...]\n"
+
+
+def _find_tracebacks(output: str) -> list[Traceback]:
+    """List the tracebacks, test reports and crash dumps of every runtime, in their order."""
+    found = (traceback for runtime in RUNTIMES.values() for traceback in runtime.find_tracebacks(output))
+    return sorted(found, key=lambda traceback: traceback.start)
+
+
+def _traceback_of(test: SuiteTest, tracebacks: Sequence[Traceback], sure: bool = False) -> Traceback | None:
+    """Pick the traceback of a failed or crashed test from among those that the program merely logged.
+
+    Tests can fail with the same message, so with `sure` the traceback must also name the test.
+    """
+    if test.outcome == "crashed":
+        return next((each for each in reversed(tracebacks) if each.is_crash), None)
+    method = re.sub(r"[(\[].*", "", test.name).rpartition("::")[2]
+    title_end = f"{test.name.partition('::')[2].replace('::', '.') or test.name} _"
+    message = _opening_words(test.message)
+
+    def likeness(traceback: Traceback) -> tuple[bool, bool, bool]:
+        is_named = f".{method}(" in traceback.text or f" in {method}\n" in traceback.text
+        has_title = traceback.is_test_report and f" {title_end}" in traceback.text.partition("\n")[0]
+        return has_title, bool(message) and message in traceback.text, is_named
+
+    best = max(reversed(tracebacks), key=likeness, default=None)
+    if best is None:
+        return None
+    has_title, has_message, is_named = likeness(best)
+    return (
+        best if has_title or (has_message and is_named) or (not sure and (has_message or is_named)) else None
+    )
+
+
+def _opening_words(message: str) -> str:
+    """Return the start of a recorded message, up to where a line break may have become a space."""
+    return message.strip().partition("  ")[0][:60]

@@ -2,15 +2,16 @@
 
 import json
 import posixpath
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from hwmatrix.runtimes.python.project import discovery
 from hwmatrix.runtimes.python.project.cibuildwheel import Cibuildwheel
 from hwmatrix.runtimes.python.project.invocations import Invocation, find_invocations
 from hwmatrix.runtimes.python.project.metadata import PythonProject
 from hwmatrix.runtimes.python.project.pytest_config import find_pytest_config, needed_plugins
 from hwmatrix.runtimes.python.project.requirements import TestRequirements
+from hwmatrix.runtimes.python.project.settings import read_settings
 from hwmatrix.runtimes.starter import (
     Starter,
     StarterScenario,
@@ -20,6 +21,12 @@ from hwmatrix.runtimes.starter import (
 )
 
 _BUILD = ["python", "-m", "pip", "wheel", "--no-deps", "--wheel-dir", "dist", "."]
+_DISCOVERY_FILE = "scenarios/_build/setuptools.cfg"
+_DISCOVERY_NOTE = (
+    "setuptools would take scenarios/ and reports/ for packages, so the recipe's `build` names yours in"
+    f" {_DISCOVERY_FILE}. For your own builds, list them under [tool.setuptools] in pyproject.toml."
+)
+_LAYOUT_KEYS = ("packages", "py_modules", "package_dir")
 _IMPORTS_A_MODULE = '''\
 """An import is weak evidence. Add calls that reach the native code."""
 
@@ -65,10 +72,10 @@ def python_starter(folder: Path) -> Starter | None:
     runner = [package for each in invocations for package in ("pytest", *_plugins(folder, each))]
 
     build, files = _BUILD, {}
-    if config := discovery.discovery_config(project):
-        build = ["env", f"DIST_EXTRA_CONFIG={discovery.CONFIG_FILE}", *_BUILD]
-        files[discovery.CONFIG_FILE] = config
-        notes.append(discovery.NOTE)
+    if config := _discovery_config(project):
+        build = ["env", f"DIST_EXTRA_CONFIG={_DISCOVERY_FILE}", *_BUILD]
+        files[_DISCOVERY_FILE] = config
+        notes.append(_DISCOVERY_NOTE)
 
     for invocation in invocations:
         # Coverage of the source tree is nil when the wheel runs, and a threshold on it would fail the suite.
@@ -109,3 +116,37 @@ def _suite(framework: str, invocation: Invocation, number: int) -> StarterScenar
         suite["args"] = invocation.arguments
     scenario = suite_scenario(framework, suite, **({"env": invocation.env} if invocation.env else {}))
     return scenario if number == 1 else replace(scenario, name=f"{scenario.name}-{number}")
+
+
+def _discovery_config(project: PythonProject) -> str | None:
+    """Return a configuration that names what setuptools finds today, or None if it does not search.
+
+    Its automatic discovery would take scenarios/ and reports/ for packages, and it refuses to build a flat
+    project that has several top-level folders. See "flat-layout" in its user guide.
+    """
+    if not _is_discovered(project):
+        return None
+    name = project.import_name or re.sub(r"[-.]", "_", project.name.lower())
+    if (project.folder / name).is_dir():
+        return (
+            f"[options]\npackages = find_namespace:\n\n[options.packages.find]\ninclude = {name}, {name}.*\n"
+        )
+    modules = {path.stem for path in project.folder.glob("*.py")} - {"setup", "conftest", "noxfile"}
+    return f"[options]\npy_modules = {name if name in modules else ', '.join(sorted(modules))}\n"
+
+
+def _is_discovered(project: PythonProject) -> bool:
+    back_end = project.pyproject["build-system"]["build-backend"].text() or "setuptools"
+    if not back_end.startswith("setuptools") or (project.folder / "src").is_dir():
+        return False
+    stated = {key.replace("-", "_") for key in project.pyproject["tool"]["setuptools"].table()}
+    stated.update(read_settings(project.folder / "setup.cfg")["options"].table())
+    setup_py = project.folder / "setup.py"
+    if setup_py.is_file():
+        source = setup_py.read_text(encoding="utf-8", errors="replace")
+        stated.update(re.findall(r"""(\w+)["'\]\s]*[=:]""", source))
+    if not project.pyproject["project"] and (
+        stated & {"ext_modules", "configuration"} or not project.import_name
+    ):
+        return False
+    return not stated.intersection(_LAYOUT_KEYS)
