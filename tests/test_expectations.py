@@ -30,6 +30,7 @@ CASES = {
     "spells-out-colour": ("fail", prints("\x1b[31mred\n", **forbids(r"\x1b\[31m"))),
     "spans-lines": ("fail", prints("one\r\ntwo\n", **forbids(r"one\s+two"))),
     "looks-behind": ("fail", prints("no Error\nan Error\r\n", **forbids("(?<!no )Error$"))),
+    "endless-search": ("error", prints("a" * 80 + "b\n", **forbids("(a|aa)+$"))),
     "fallback": ("known", prints("slow path\nresult 42\n", **FALLBACK)),
     "fallback-wrong-result": ("fail", prints("slow path\nresult 41\n", **FALLBACK)),
     "fallback-and-warning": ("fail", prints("slow path\nWARN corrupt\nresult 42\n", **FALLBACK)),
