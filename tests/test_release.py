@@ -59,7 +59,7 @@ def kinds(outcome):
 def tested_once(tmp_path_factory):
     """A committed project, with a wheel that ran in two cells and one that fits no cell."""
     folder = tmp_path_factory.mktemp("release")
-    suite = {"suite": {"runner": "pytest", "paths": ["../../tests"], "project": False}}
+    suite = {"suite": {"runner": "pytest", "paths": ["../../tests"]}}
     scenarios = {"imports": shell("python -c 'import mylib'"), "suite": suite}
     write_project(folder, scenarios, {"py": {"pip": ["dist/*.whl", "pytest"]}})
     files = {"tests/test_it.py": "import mylib\ndef test_it(): assert mylib.BUILD", "README": "Hello"}

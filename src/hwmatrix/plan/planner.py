@@ -42,6 +42,7 @@ def make_plan(
 
     Shards are balanced by `seconds_by_id`, which must therefore be the same for all of them.
     """
+    project.check_can_run()
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
     cells = select_cells(project, selection)

@@ -1,7 +1,7 @@
 """The `Runtime` type: what runs a framework's code, such as Python or a JVM."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -28,7 +28,9 @@ class SuiteRunner(NamedTuple):
     package: str
     """The package that a recipe must install for it."""
     settings_files: Sequence[str] = ()
-    """The files that it looks for in its working folder. If there are any, suites see the whole project."""
+    """The files that it looks for in its working folder."""
+    find_settings: Callable[[Sequence[Path]], Iterable[Path]] | None = None
+    """Finds the settings files that it reads in the folders above some tests, given the nearest first."""
     takes_filter: bool = False
     """Whether it applies a `SuiteFilter`."""
     advice_on_start: Callable[[str], str | None] | None = None
@@ -83,8 +85,6 @@ class Reproducer:
     suite_filter: SuiteFilter = _NO_FILTER
     has_project: bool = False
     """Whether the suite runs in a copy of the project, and not of the scenario's folder."""
-    project_is_implied: bool = False
-    """Whether it does so although the scenario has no `project`."""
     keeps_machine_folders: bool = False
     """Whether to ignore a build's own choice of temporary and home folder, which its users would not have."""
 

@@ -92,6 +92,7 @@ def find_scenario(name: str, matrix: Path) -> tuple[Project, Scenario] | None:
     if not (matrix.is_file() and name in {path.name for path in matrix.parent.glob("scenarios/*")}):
         return None
     project = load_project(matrix)
+    project.check_can_run()
     return project, project.scenarios[name]
 
 

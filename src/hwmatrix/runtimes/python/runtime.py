@@ -24,7 +24,7 @@ from hwmatrix.runtimes.python.environment import environment_layer, installed_wh
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
-from hwmatrix.runtimes.python.project.pytest_config import advice_on_start
+from hwmatrix.runtimes.python.project.pytest_config import advice_on_start, find_settings
 from hwmatrix.runtimes.python.project.starter import example_starter, python_starter
 from hwmatrix.runtimes.python.pytest_suite import SETTINGS_FILES, prepare_files, pytest_arguments
 from hwmatrix.runtimes.python.system_python import facts_of, system_python
@@ -80,7 +80,11 @@ class Python(Runtime):
     suffix = ".py"
     sources = (Conda, Pip, Files)
     suite_runner = SuiteRunner(
-        "pytest", package="pytest", settings_files=SETTINGS_FILES, advice_on_start=advice_on_start
+        "pytest",
+        package="pytest",
+        settings_files=SETTINGS_FILES,
+        find_settings=find_settings,
+        advice_on_start=advice_on_start,
     )
     version_command = ("python", "-c", _PRINT_VERSION)
     needs_glibc = True
