@@ -12,10 +12,9 @@ from support import compile_c, hwmatrix, make_wheel, python, write_project
 from hwmatrix.commands.ad_hoc.packages import parse_package, recipe_for
 from hwmatrix.commands.bisect.search import search
 from hwmatrix.commands.bisect.versions import between
-from hwmatrix.commands.check.comparison import added_needs
-from hwmatrix.commands.check.needs import Needs
-from hwmatrix.errors import HwmatrixError, InputError
-from hwmatrix.runtimes.jvm.runtime import Jvm
+from hwmatrix.commands.check.comparison import compare_releases
+from hwmatrix.commands.check.findings import Row
+from hwmatrix.errors import InputError
 from hwmatrix.runtimes.python.import_names import import_names
 from hwmatrix.runtimes.python.index import versions_in
 
@@ -60,10 +59,10 @@ def test_the_gate_names_all_that_is_newly_needed():
             "jdks": jdks.split(),
             "loads_without_cuda": cuda,
         }
-        return Needs(package="p", arch="x86_64", evidence="", import_only=True, **facts)
+        return Row(package="p", arch="x86_64", runtime="jdk", **facts)
 
     def regressions(new, old):
-        return added_needs(new, old, Jvm.axis)
+        return compare_releases([new], [old])
 
     old = needs("Nehalem", "sse4_2")
     assert regressions(old, old) == regressions(needs("qemu64", jdks="8 11 17"), old) == []
@@ -72,8 +71,7 @@ def test_the_gate_names_all_that_is_newly_needed():
         *("Haswell rather than Nehalem", "avx2", "a JDK other than 8", "CUDA")
     ]
     assert regressions(needs(None), old)
-    with pytest.raises(HwmatrixError, match="cannot be compared"):
-        regressions(needs(None), needs(None))
+    assert regressions(needs(None), needs(None)) == regressions(old, needs(None)) == []
 
 
 @given(st.integers(2, 60), st.data())

@@ -9,19 +9,17 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import hwmatrix, make_wheel, write_files
+from support import compile_c, hwmatrix, make_wheel, write_files
 from test_check import answer, wheel
 
 from hwmatrix.commands.ad_hoc.packages import parse_package
 from hwmatrix.commands.check.comparison import compare_releases
-from hwmatrix.commands.check.needs import Needs
-from hwmatrix.commands.check.release import ReleaseNeeds, combine
+from hwmatrix.commands.check.findings import Row, summed_up
 from hwmatrix.errors import InputError
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM, SYSTEMS
 from hwmatrix.runtimes.package import Platform
 from hwmatrix.runtimes.python import wheel_tags
-from hwmatrix.runtimes.python.runtime import Python
 
 AVX = "vpxor %%xmm0, %%xmm0, %%xmm0"
 WANTED = Platform(HOST_ARCH, DEFAULT_SYSTEM)
@@ -115,15 +113,12 @@ def test_dependencies_are_taken_from_the_folder(tmp_path):
 
 def test_one_broken_old_wheel_excuses_no_other_new_one():
     def release(*cpus):
-        facts = {"package": "p", "arch": "x86_64", "evidence": "", "import_only": True}
-        parts = {f"Python 3.1{number}": Needs(oldest_cpu=cpu, **facts) for number, cpu in enumerate(cpus)}
-        return ReleaseNeeds(combine(list(parts.values())), parts)
+        facts = {"package": "p", "arch": "x86_64"}
+        return [Row(oldest_cpu=cpu, place=f"Python 3.1{number}", **facts) for number, cpu in enumerate(cpus)]
 
-    def more(new, old):
-        return compare_releases(new, old, Python.axis)
-
+    more = compare_releases
     old = release("qemu64", None, "Haswell")
-    assert old.summary.oldest_cpu is None
+    assert summed_up(old).oldest_cpu is None
     assert more(old, old) == more(release("qemu64", "Haswell", "Nehalem"), old) == []
     assert more(release("Nehalem", None, "Haswell"), old) == ["Nehalem rather than qemu64 (on Python 3.10)"]
     assert "(on Python 3.13)" in more(release("qemu64", None, "Haswell", None), old)[0]
@@ -199,6 +194,46 @@ def test_a_pass_on_a_richer_cpu_is_no_pass(tmp_path):
     found = answer(tmp_path, "check", pure_wheel(tmp_path, "a"), "--cpu", "pi.txt", code=3)
     assert "aes" in found["rows"][0]["reason"]
     assert [cell["verdict"] for cell in found["rows"][0]["cells"]] == ["pass"]
+
+
+@pytest.mark.engine
+def test_a_package_gets_the_same_answer_alone_and_in_a_folder(tmp_path):
+    path = pure_wheel(tmp_path / "dist", "broken", "import no_such_module").relative_to(tmp_path)
+    alone, in_folder, on_a_cpu = (
+        answer(tmp_path, "check", *words, code=1) for words in ([path], ["dist"], [path, "--cpu", "host"])
+    )
+    assert alone.keys() == on_a_cpu.keys()
+    assert alone["rows"][0].keys() == on_a_cpu["rows"][0].keys()
+    assert (alone["outcome"], alone["headline"].split(":")[0]) == ("fail", "Does not work")
+    assert [(file["file"], file["tried"]) for file in alone["files"]] == [(path.name, True)]
+    for found in (alone, in_folder):
+        for part in (found, *found["rows"]):
+            part["cells"] = [(cell["id"], cell["verdict"]) for cell in part["cells"]]
+    assert alone == in_folder
+
+
+@pytest.mark.engine
+def test_a_package_that_cannot_be_tried_has_a_row_and_no_oldest_cpu(tmp_path):
+    found = answer(tmp_path, "check", pure_wheel(tmp_path, "a", tag="cp311-cp311-win_amd64"), code=3)
+    assert (found["oldest_cpu"], found["headline"]) == (None, "Result: 0 passed, 0 failed, 1 not tried")
+    assert "only Linux" in found["rows"][0]["reason"]
+
+
+@pytest.mark.engine
+def test_against_is_no_pass_if_the_old_package_could_not_be_tried(tmp_path):
+    tool = compile_c("int main(void) { return 0; }", tmp_path / "tool")
+    old = compile_c("int f(void) { return 0; }", tmp_path / "libf.so", "-shared", "-fPIC")
+    outcome = hwmatrix("check", tool, "--against", old, "--engine", "sandbox", cwd=tmp_path)
+    assert (outcome.code, "1 passed" in outcome.stdout) == (3, True), outcome
+    assert "was not compared with" in outcome.stdout.splitlines()[-1]
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_against_tries_both_on_the_same_platform_whatever_their_tags_promise(tmp_path):
+    new = pure_wheel(tmp_path, "a", version="2.0", tag="cp39-abi3-manylinux_2_17_x86_64")
+    found = answer(tmp_path, "check", new, "--against", pure_wheel(tmp_path, "a"))
+    assert found["rows"][0]["axes"] == found["against"]["rows"][0]["axes"]
 
 
 @pytest.fixture

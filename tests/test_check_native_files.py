@@ -4,19 +4,17 @@ import zipfile
 
 import pytest
 from support import compile_c, hwmatrix, make_wheel
+from test_against import linked_to
 from test_check import LOADER, answer, library
 
-from hwmatrix.commands.check.comparison import added_needs
-from hwmatrix.commands.check.findings_text import why_a_pass_shows_too_little
-from hwmatrix.commands.check.headline import headline
+from hwmatrix.commands.check.comparison import compare_releases
+from hwmatrix.commands.check.findings import Row, headline
 from hwmatrix.commands.check.native_files import NativeFiles, UnloadedFile
-from hwmatrix.commands.check.needs import Needs, failure_apart_from_the_cpu
-from hwmatrix.commands.check.release import combine
+from hwmatrix.commands.check.search import failure_apart_from_the_cpu
 from hwmatrix.diagnose.logs.cause import cause_of_death
 from hwmatrix.diagnose.logs.crash import Crash
 from hwmatrix.isa.instruction import decode
 from hwmatrix.results import CellResult, Diagnosis
-from hwmatrix.runtimes.jvm.runtime import Jvm
 
 AVX2 = "vpbroadcastq %%xmm0, %%ymm0"
 IDLE = 'void idle(void) { __asm__ volatile("vpbroadcastq %xmm0, %ymm0"); }'
@@ -37,9 +35,9 @@ def text(folder, *arguments, code=0):
 
 def needs(cpu="qemu64", loaded=(), rest=(), recorded=True, **more):
     native = NativeFiles(recorded=recorded, loaded=loaded, not_loaded=rest)
-    return Needs(
-        package="p", arch="x86_64", evidence="", import_only=True, oldest_cpu=cpu, native_files=native, **more
-    )
+    cells = [CellResult(id="c", scenario="s", axes={}, verdict="pass")]
+    facts = {"package": "p", "arch": "x86_64", "cells": cells, "is_searched": True}
+    return Row(oldest_cpu=cpu, native_files=native, **facts | more)
 
 
 def unloaded(requires=(), contains=(), scanned=True):
@@ -65,13 +63,16 @@ def unloaded(requires=(), contains=(), scanned=True):
             "Oldest CPU: not shown: none of its native files was loaded with 1;"
             " a scan shows that a file which was not loaded needs avx2",
         ),
+        ([needs(), needs(None, is_searched=False)], "Result: 0 passed, 0 failed, 2 not tried"),
+        ([needs(), needs("cortex-a53", arch="aarch64")], "Result: 0 passed, 0 failed, 2 not tried"),
         ([needs(None)], "Oldest CPU: none up to Haswell"),
         ([needs(None, failure=TOO_OLD)], f"Does not work: {TOO_OLD.summary}"),
         ([needs(), needs(None, failure=TOO_OLD)], f"Does not work: with 1: {TOO_OLD.summary}"),
     ],
 )
 def test_the_headline_claims_no_more_than_was_seen(parts, expected):
-    assert headline(combine(parts), {str(number): part for number, part in enumerate(parts)}) == expected
+    rows = [part.model_copy(update={"place": str(number)}) for number, part in enumerate(parts)]
+    assert headline(rows) == expected
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_the_headline_claims_no_more_than_was_seen(parts, expected):
     ],
 )
 def test_a_gate_doubts_a_pass_that_the_scan_does_not_bear_out(found, cpu, doubt):
-    reason = why_a_pass_shows_too_little(found.native_files, cpu)
+    reason = found.native_files.doubt(cpu)
     assert reason.endswith(doubt) if doubt else reason is None
 
 
@@ -101,11 +102,11 @@ def test_a_deliberate_trap_is_no_matter_of_cpus(code, is_the_cpu):
 def test_native_files_for_other_platforms_alone_show_no_oldest_cpu():
     found = needs()
     found.native_files.only_for = ["linux-aarch64"]
-    assert headline(found, {"a": found}).endswith("not shown: its native files are only for linux-aarch64")
+    assert headline([found]).endswith("not shown: its native files are only for linux-aarch64")
 
 
 def test_against_names_a_cause_that_is_not_the_cpu():
-    (need,) = added_needs(needs(None, failure=TOO_OLD), needs(), Jvm().axis)
+    (need,) = compare_releases([needs(None, failure=TOO_OLD)], [needs()])
     assert ("GLIBC_2.23" in need, "Haswell" in need) == (True, False)
 
 
@@ -154,7 +155,7 @@ def test_code_from_run_that_loads_none_of_the_native_files_is_no_pass(tmp_path):
     lines = text(tmp_path, lazy_wheel(tmp_path), "--cpu", "host", "--run", "import lazy", code=3)
     assert any("none of its native files was loaded" in line for line in lines)
     lines = text(tmp_path, program(tmp_path), "--run", "true", code=3)
-    assert lines[1] == "Oldest CPU not shown: none of its native files was loaded"
+    assert "Oldest CPU not shown: none of its native files was loaded" in lines
 
 
 @pytest.mark.engine
@@ -181,7 +182,8 @@ def test_bisect_takes_no_pass_from_a_package_that_falls_back(tmp_path):
 def test_an_import_that_loads_no_native_file_gives_no_oldest_cpu(tmp_path):
     wheel = lazy_wheel(tmp_path)
     lines = text(tmp_path, wheel, "--against", wheel)
-    assert lines[1].startswith("Oldest CPU not shown: none of its native files was loaded; a scan shows")
+    assert lines[4].startswith("Oldest CPU not shown: none of its native files was loaded; a scan shows")
+    assert " pass not shown 0 of 1 " in lines[1]
     assert not any("nothing beyond" in line or "works from" in line for line in lines)
     assert lines[lines.index("needs avx2 to load:") + 1] == "lazy/libcore.so"
     assert "for what was run" in lines[-1]
@@ -223,10 +225,30 @@ def test_a_system_that_is_too_old_is_the_headline(tmp_path):
         "int future(void); int main() { return future(); }", tmp_path / "tool", "-Wl,--no-as-needed", newer
     )
     newer.unlink()
-    lines = text(tmp_path, tool)
-    assert lines[1].startswith("Does not work A library of the system is too old")
-    assert lines[2] == "System GLIBC_2.99 (tool)"
-    assert not any("CPU" in line for line in lines)
+    lines = text(tmp_path, tool, code=1)
+    assert lines[1].endswith("FAIL - ? of 1 GLIBC_2.99")
+    assert lines[4].startswith("Does not work A library of the system is too old")
+    assert lines[5] == "System GLIBC_2.99 (tool)"
+    assert not any("CPU" in line for line in lines[1:-1])
+
+
+@pytest.mark.engine
+def test_files_that_were_never_loaded_do_not_pass_if_the_system_may_lack_what_they_need(tmp_path):
+    needed = {
+        "gomp": ("libgomp.so.1", "GOMP_4.5"),
+        "future": ("libm.so.6", "GLIBC_2.99"),
+        "relr": ("libm.so.6", "GLIBC_ABI_DT_RELR"),
+    }
+    for name, (soname, version) in needed.items():
+        user, _ = linked_to(tmp_path / name, soname, version)
+        make_wheel(tmp_path / "dist", name, {f"{name}/__init__.py": "", f"{name}/a.so": user})
+    future, gomp, relr = answer(tmp_path, "check", "dist", "--cpu", "host", code=3)["rows"]
+    assert (gomp["outcome"], "they need libgomp.so.1;" in gomp["reason"]) == ("not-tried", True)
+    assert (future["outcome"], "they need GLIBC_2.99;" in future["reason"]) == ("not-tried", True)
+    assert (relr["outcome"], relr["native_files"]["floor_set_by"]) == (
+        "pass",
+        {"GLIBC_ABI_DT_RELR": "relr/a.so"},
+    )
 
 
 @pytest.mark.engine

@@ -64,7 +64,7 @@ def test_pyarrow_on_arm(tmp_path):
 
 def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
     # It imports six without declaring it, and python-dateutil 4 no longer brings six along.
-    found = answer(tmp_path, "check", "anuga==3.3.8", "--with", "six")
+    found = answer(tmp_path, "check", "anuga==3.3.8", "--with", "six", code=1)
     files = {file["file"].split("-")[2]: file for file in found["files"]}
     assert files.keys() == {"cp310", "cp311", "cp312", "cp313", "cp314"}
     assert (found["oldest_cpu"], files["cp312"]["oldest_cpu"]) == (None, None)
@@ -76,7 +76,7 @@ def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
 
 
 def test_duckdb_jdbc_names_the_glibc_that_it_needs(tmp_path):
-    found = answer(tmp_path, "check", "org.duckdb:duckdb_jdbc:0.4.0", "--os", "glibc-2.17")
+    found = answer(tmp_path, "check", "org.duckdb:duckdb_jdbc:0.4.0", "--os", "glibc-2.17", code=1)
     assert found["headline"].startswith("Does not work: A library of the system is too old")
     assert (found["failure"]["kind"], found["native_files"]["glibc"]) == ("symbol-version", "2.23")
 

@@ -10,7 +10,7 @@ from support import compile_c, hwmatrix, make_wheel
 
 from hwmatrix.commands.scan.comparison import compare
 from hwmatrix.commands.scan.display import scan_lines
-from hwmatrix.commands.scan.package import scan_file
+from hwmatrix.commands.scan.reading import scan_paths
 from hwmatrix.errors import InputError
 
 LIBRARY = ("-shared", "-fPIC", "-nostdlib")
@@ -31,6 +31,10 @@ SOURCE = """
 def library(tmp_path_factory):
     source = SOURCE % ("vpaddd %ymm0, %ymm0, %ymm0", "vpaddd %zmm0, %zmm0, %zmm0", "popcnt %r11, %r11")
     return compile_c(source, tmp_path_factory.mktemp("scan") / "libfast.so", *LIBRARY)
+
+
+def scan_file(path):
+    return scan_paths([path])
 
 
 def features(uses):

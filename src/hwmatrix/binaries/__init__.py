@@ -1,1 +1,1 @@
-"""Reads ELF files, wheels and jars, for the diagnosis and for `scan`."""
+"""Reads ELF files, wheels and jars. Start with `inventory.py`."""

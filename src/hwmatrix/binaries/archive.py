@@ -10,11 +10,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from io import BufferedIOBase
+from pathlib import Path
 from typing import IO, cast
 
 from hwmatrix.binaries import class_file
-from hwmatrix.binaries.native_kinds import HEAD_BYTES
+from hwmatrix.binaries.native_kinds import ELF_MAGIC, HEAD_BYTES
 from hwmatrix.errors import InputError
 
 MAX_UNPACKED = 4 << 30
@@ -23,6 +25,7 @@ MAX_MEMBERS = 200_000
 MAX_NESTING = 3
 
 ZIP_MAGIC = b"PK"
+SUFFIXES = (".jar", ".war", ".whl")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError, ValueError)
 
 
@@ -38,10 +41,19 @@ def _reading(name: str) -> Iterator[None]:
 class Member:
     path: str
     """Its path in the archive. `!/` separates the path of a nested archive from the path inside it."""
-    head: bytes
-    """Its first bytes."""
+    entry: zipfile.ZipInfo
     _archive: zipfile.ZipFile
-    _entry: zipfile.ZipInfo
+    _archive_name: str
+
+    @cached_property
+    def head(self) -> bytes:
+        """Its first bytes."""
+        with self._opened() as stream:
+            return stream.read(HEAD_BYTES)
+
+    @property
+    def is_elf(self) -> bool:
+        return self.head.startswith(ELF_MAGIC)
 
     @property
     def class_version(self) -> int | None:
@@ -52,11 +64,20 @@ class Member:
         return None if optional else int.from_bytes(self.head[6:8])
 
     def unpacked(self) -> AbstractContextManager[IO[bytes]]:
-        return unpacked(self._archive, self._entry.filename)
+        return unpacked(self._archive, self.entry.filename)
+
+    def copy_to(self, place: Path) -> None:
+        with place.open("wb") as copy, self._opened() as stream:
+            shutil.copyfileobj(stream, copy, 1 << 20)
 
     def sha256(self) -> str:
-        with _reading(self.path), self._archive.open(self._entry) as stream:
+        with self._opened() as stream:
             return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        with _reading(self._archive_name), self._archive.open(self.entry) as stream:
+            yield stream
 
 
 @contextmanager
@@ -70,14 +91,28 @@ def unpacked(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
 
 
 def is_archive(name: str, head: bytes) -> bool:
-    return head.startswith(ZIP_MAGIC) and name.endswith((".jar", ".war", ".whl"))
+    return head.startswith(ZIP_MAGIC) and name.endswith(SUFFIXES)
 
 
-def members(stream: IO[bytes], name: str, is_limited: bool = True) -> Iterator[Member]:
-    """Yield the files in an archive and its nested ones. Each can be unpacked until the next is yielded."""
-    most_bytes = min(MAX_UNPACKED, max(_RATIO_FROM, MAX_RATIO * stream.seek(0, 2)))
+def own_members(file: Path) -> Iterator[Member]:
+    """Yield the files in an archive as a class loader sees them, without looking into nested ones."""
+    with _reading(file.name):
+        archive = zipfile.ZipFile(file)
+    with archive:
+        yield from _files_of(archive, file.name, "")
+
+
+def members(file: Path, name: str, is_limited: bool = True) -> Iterator[Member]:
+    """Yield the files in an archive and its nested ones. Each can be read until the next is yielded."""
+    most_bytes = min(MAX_UNPACKED, max(_RATIO_FROM, MAX_RATIO * file.stat().st_size))
     limits = (most_bytes, MAX_MEMBERS) if is_limited else (math.inf, math.inf)
-    return _Walk(name, *limits).members(stream, "", 1)
+    with file.open("rb") as stream:
+        yield from _Walk(name, *limits).members(stream, "", 1)
+
+
+def _files_of(archive: zipfile.ZipFile, name: str, prefix: str) -> Iterator[Member]:
+    files = (entry for entry in archive.infolist() if not entry.filename.endswith("/"))
+    return (Member(prefix + entry.filename, entry, archive, name) for entry in files)
 
 
 class _Walk:
@@ -92,10 +127,8 @@ class _Walk:
         with _reading(prefix.removesuffix("!/") or self._name):
             archive = zipfile.ZipFile(stream)
         self._count(archive.infolist())
-        for entry in archive.infolist():
-            with _reading(self._name), archive.open(entry) as content:
-                member = Member(prefix + entry.filename, content.read(HEAD_BYTES), archive, entry)
-            if is_archive(member.path, member.head):
+        for member in _files_of(archive, self._name, prefix):
+            if member.path.endswith(SUFFIXES) and member.head.startswith(ZIP_MAGIC):
                 with member.unpacked() as nested:
                     yield from self.members(nested, f"{member.path}!/", depth + 1)
             else:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import IO, Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
@@ -12,7 +12,6 @@ from elftools.elf.elffile import ELFFile
 
 from hwmatrix.isa.registry import ARCHES
 
-MAGIC = b"\x7fELF"
 DAMAGE = (
     ELFError,
     ConstructError,
@@ -39,6 +38,14 @@ class Symbol(NamedTuple):
     section: int
     address: int
     size: int
+
+
+class Import(NamedTuple):
+    """A symbol that a file takes from another. If it asks for a version, that names the library too."""
+
+    name: str
+    library: str | None = None
+    version: str | None = None
 
 
 class SymbolTable:
@@ -97,16 +104,15 @@ class Elf:
         return next((tag.soname for tag in self._tags if tag["d_tag"] == "DT_SONAME"), None)
 
     def needed_versions(self) -> list[tuple[str, str]]:
-        """List versions such as GLIBC_2.17, each after the library that must have it.
+        """List versions such as GLIBC_2.17, each after the library that must have it."""
+        return [(library, version) for _, library, version in self._numbered_versions()]
 
-        There is a limit, since a damaged file can link them in a circle.
-        """
-        return [
-            (library.name, version.name)
-            for section in self._file.iter_sections("SHT_GNU_verneed")
-            for library, versions in islice(section.iter_versions(), _MAX_VERSIONS)
-            for version in islice(versions, _MAX_VERSIONS)
-        ]
+    def _numbered_versions(self) -> Iterator[tuple[int, str, str]]:
+        """Yield each needed version, up to a limit, since a damaged file can link them in a circle."""
+        for section in self._file.iter_sections("SHT_GNU_verneed"):
+            for library, versions in islice(section.iter_versions(), _MAX_VERSIONS):
+                for version in islice(versions, _MAX_VERSIONS):
+                    yield version["vna_other"], library.name, version.name
 
     def read(self, address: int, size: int) -> bytes:
         for each in self._segments:
@@ -186,8 +192,15 @@ class Elf:
     def exported_functions(self, prefix: str) -> list[Symbol]:
         return [each for each in self._exported.functions() if self._exported.name(each).startswith(prefix)]
 
-    def imports(self, name: str) -> bool:
-        return any(not each.section and self._exported.name(each) == name for each in self._exported.symbols)
+    def imports(self) -> list[Import]:
+        versions = {number: (library, version) for number, library, version in self._numbered_versions()}
+        table = next(self._file.iter_sections("SHT_GNU_versym"), None)
+        numbers = (number for (number,) in struct.iter_unpack("<H", table.data() if table else b""))
+        return [
+            Import(self._exported.name(symbol), *versions.get(number, ()))
+            for symbol, number in zip(self._exported.symbols, chain(numbers, repeat(0)), strict=False)
+            if not symbol.section
+        ]
 
     def initialisers(self) -> list[int]:
         """List the functions that the dynamic loader calls."""

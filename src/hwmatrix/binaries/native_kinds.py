@@ -2,6 +2,7 @@
 
 import struct
 
+ELF_MAGIC = b"\x7fELF"
 HEAD_BYTES = 20
 
 _OTHER_SYSTEMS = (".dll", ".pyd", ".dylib", ".jnilib")
@@ -11,7 +12,7 @@ _X86_64, _AARCH64, _CUDA, _AMD_GPU = 62, 183, 190, 224
 
 def is_native(name: str, head: bytes) -> bool:
     """Leave out the ELF files that no process loads: object files, GPU code and the firmware of devices."""
-    if not head.startswith(b"\x7fELF") or len(head) < HEAD_BYTES:
+    if not head.startswith(ELF_MAGIC) or len(head) < HEAD_BYTES:
         return is_for_another_system(name)
     kind, machine = struct.unpack_from("<HH" if head[5] == 1 else ">HH", head, 16)
     if kind == _PROGRAM:

@@ -2,30 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
 from hwmatrix.base.text import safe_for_terminal
 from hwmatrix.cli import options
-from hwmatrix.errors import HwmatrixError, InputError
+from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 
 if TYPE_CHECKING:
-    from hwmatrix.commands.check.inputs import Inputs
-    from hwmatrix.commands.check.installing import Installation
-    from hwmatrix.commands.check.machines import Machine
+    from hwmatrix.commands.check.inputs import RequestedCpu
     from hwmatrix.results import MaskSetting
     from hwmatrix.runtimes.package import NamedPackage
 
 _ARCH_BY_NAME = {name: arch for arch in ARCHES.values() for name in (arch.name, *arch.other_names)}
-
-
-class _Reply(NamedTuple):
-    data: dict[str, object]
-    lines: Iterable[str]
-    exit_code: int
 
 
 @click.command("check")
@@ -54,7 +46,7 @@ class _Reply(NamedTuple):
     help="A CPU model, or files from lscpu, that everything must work on. Repeatable.",
 )
 @click.option("--python", metavar="VERSION", multiple=True, help="Default: the one that each wheel is for.")
-@click.option("--os", metavar="SYSTEM", multiple=True, help="Default: for a gate, what a wheel's tags name.")
+@click.option("--os", metavar="SYSTEM", multiple=True, help="Default: the oldest that a wheel's tags name.")
 @click.option("--against", metavar="OLD", help="Exit with 1 if PACKAGE needs more than OLD.")
 @options.mask
 @options.jobs
@@ -79,8 +71,8 @@ def command(
     PACKAGE is a wheel, a jar, a folder of them, an executable, a requirement (numpy==2.4.0) or a Maven
     coordinate (group:artifact:version).
 
-    With a folder, several packages, -r or --cpu, this is a gate for CI. It prints one table, and exits with
-    1 if anything fails, or else with 3 if anything could not be tried.
+    It prints one table, and exits with 1 if anything fails, or else with 3 if anything could not be tried.
+    Without --cpu, a package fails only if it works on no CPU.
     """
     import json
 
@@ -88,32 +80,36 @@ def command(
     from hwmatrix.commands.ad_hoc.flags import axis_value
     from hwmatrix.commands.ad_hoc.harness import open_harness
     from hwmatrix.commands.ad_hoc.packages import parse_package
-    from hwmatrix.commands.check.inputs import read_inputs, split_off_machines
-    from hwmatrix.commands.check.installing import Installation
-    from hwmatrix.commands.check.machines import read_machines
+    from hwmatrix.commands.check.candidates import Installation, find_candidates
+    from hwmatrix.commands.check.inputs import Inputs, read_cpus, read_inputs, split_off_machines
+    from hwmatrix.commands.check.report import check
+    from hwmatrix.commands.check.text import describe
     from hwmatrix.layers.systems.registry import parse_os
 
     words, more_cpus = split_off_machines(words, bool(lists)) if cpus else (words, [])
     if not words and not lists:
         raise click.UsageError("Name a PACKAGE, a folder, or a file with -r.")
-    inputs, machines = read_inputs(words, lists, extras), read_machines([*cpus, *more_cpus])
-    is_gate = bool(inputs.has_folder or lists or machines or len(words) > 1)
-    if is_gate and against is not None:
+    inputs, machines = read_inputs(words, lists, extras), read_cpus([*cpus, *more_cpus])
+    if against is not None and (inputs.has_folder or lists or machines or len(words) > 1):
         raise InputError("--against compares one package with another; it takes no folder, -r or --cpu")
-    packages = [*inputs.packages.values(), *([] if against is None else [parse_package(against, extras)])]
+    old = {} if against is None else {against: parse_package(against, extras)}
+    packages = [*inputs.packages.values(), *old.values()]
     fixed = {name: axis_value(name, _only_value(name, values)) for name, values in axes.items() if values}
     system = parse_os(fixed.pop("os")) if "os" in fixed else None
-    _require_consistent(packages, run, fixed, is_gate)
+    _require_consistent(packages, run, fixed, bool(old))
     arches = _arches(_ARCH_BY_NAME.get(arch or ""), machines)
 
     with show_trials() as progress, open_harness(engine, progress, jobs, mask) as harness:
-        installation = Installation(harness, run, system, next(iter(fixed.values()), None))
-        if is_gate:
-            reply = _gate(installation, inputs, arches, machines)
-        else:
-            reply = _needs(installation, packages, arches[0] if arches else packages[0].arch or HOST_ARCH)
-    click.echo(json.dumps(reply.data) if as_json else safe_for_terminal("\n".join(reply.lines)))
-    return reply.exit_code
+        installation = Installation(harness, run, system, next(iter(fixed.values()), None), bool(old))
+        report = check(harness, find_candidates(installation, inputs, arches), machines, import_only=not run)
+        if old:
+            before = find_candidates(installation, Inputs(old), arches or [packages[0].arch or HOST_ARCH])
+            report.compare_with(check(harness, before, machines, import_only=not run))
+    if as_json:
+        click.echo(json.dumps(report.model_dump(mode="json")))
+    else:
+        click.echo(safe_for_terminal("\n".join(describe(report))))
+    return report.exit_code
 
 
 def _only_value(flag: str, values: Sequence[str]) -> str:
@@ -124,13 +120,13 @@ def _only_value(flag: str, values: Sequence[str]) -> str:
 
 
 def _require_consistent(
-    packages: Sequence["NamedPackage"], code: str | None, runtimes: Iterable[str], is_gate: bool
+    packages: Sequence["NamedPackage"], code: str | None, runtimes: Iterable[str], is_comparing: bool
 ) -> None:
     """Refuse flags that do not suit the packages, before anything is installed."""
     from hwmatrix.commands.ad_hoc.packages import recipe_for
 
     used = [recipe_for(package).runtime for package in packages]
-    if not is_gate and len(set(used)) > 1:
+    if is_comparing and len(set(used)) > 1:
         raise InputError("PACKAGE and --against must both be for the same runtime")
     for package, runtime in zip(packages, used, strict=True):
         if code is not None:
@@ -139,46 +135,9 @@ def _require_consistent(
             raise InputError(f"--{name} does not apply to {package.entry}")
 
 
-def _arches(named: Arch | None, machines: Sequence["Machine"]) -> list[Arch]:
+def _arches(named: Arch | None, machines: Sequence["RequestedCpu"]) -> list[Arch]:
     """List the architectures that --arch or --cpu ask for."""
     for machine in machines:
         if named and machine.arch is not named:
             raise InputError(f"--cpu {machine.name} is {machine.arch}, but --arch is {named}; drop --arch")
     return [named] if named else list(dict.fromkeys(machine.arch for machine in machines))
-
-
-def _gate(
-    installation: "Installation", inputs: "Inputs", arches: Sequence[Arch], machines: Sequence["Machine"]
-) -> _Reply:
-    from hwmatrix.commands.check.candidates import find_candidates
-    from hwmatrix.commands.check.gate import run_gate
-    from hwmatrix.commands.check.gate_text import describe_gate
-
-    candidates = find_candidates(installation, inputs, arches)
-    gate = run_gate(installation.harness, candidates, machines, import_only=not installation.code)
-    return _Reply(gate.model_dump(mode="json"), describe_gate(gate), gate.exit_code)
-
-
-def _needs(installation: "Installation", packages: Sequence["NamedPackage"], arch: Arch) -> _Reply:
-    """Find what the first package needs, and compare it with the second if there is one."""
-    from hwmatrix.commands.ad_hoc.packages import runtime_for
-    from hwmatrix.commands.check.comparison import compare_releases
-    from hwmatrix.commands.check.needs_text import describe_needs
-    from hwmatrix.commands.check.release import find_release_needs
-
-    runtime = runtime_for(packages[0])
-    new, *old = (find_release_needs(installation, package, arch) for package in packages)
-    data, lines, more = new.summary.model_dump(mode="json"), list(describe_needs(new, runtime)), []
-    if old:
-        more, before = compare_releases(new, old[0], runtime.axis), old[0].summary
-        data |= {"against": before.model_dump(mode="json"), "needs_more": more}
-        verdict = (
-            f"more than {before.package}: {'; '.join(more)}" if more else f"no more than {before.package}"
-        )
-        if not more and new.summary.native_files.not_loaded:
-            verdict += " to load and for what was run; `hwmatrix scan --against` compares all their code"
-        lines += ["", f"{new.summary.package} needs {verdict}."]
-    shows_nothing = any(each.oldest_cpu and each.native_files.none_ran for each in new.by_platform.values())
-    if installation.code and shows_nothing and not more:
-        return _Reply(data, lines, HwmatrixError.exit_code)
-    return _Reply(data, lines, int(bool(more)))

@@ -24,7 +24,7 @@ def command(files: tuple[Path, ...], against: Path | None, as_json: bool) -> int
 
     from hwmatrix.commands.scan import display
     from hwmatrix.commands.scan.comparison import compare
-    from hwmatrix.commands.scan.release import scan_paths
+    from hwmatrix.commands.scan.reading import scan_paths
 
     old = scan_paths([against]) if against else None
     scan = scan_paths(files)

@@ -7,13 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build, Manifest
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.layers.systems.system import System
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.inventory import NativeFile
 
 
 @dataclass(frozen=True)
@@ -192,8 +195,8 @@ class PackageSupport(ABC):
     def write_program(self, installed: Installed, code: str | None, arch: Arch, folder: Path) -> Program:
         """Write a program into `folder` that runs the code given with `--run`, or else loads the package."""
 
-    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
-        """Yield the name and the content of each of the package's ELF files. Each is open until the next."""
+    def native_files(self, installed: Installed) -> Iterator["NativeFile"]:
+        """Yield each of the package's ELF files."""
         return iter(())
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported | None:

@@ -32,8 +32,10 @@ class Harness:
 
     layers: LayerStore
     engine: Engine
-    jobs: int | None = None
-    """How many cells run at a time. By default, this is fitted to the host."""
+    jobs: int
+    """How many cells run at a time."""
+    cell_threads: ThreadPoolExecutor
+    """Whatever runs several cells shares these threads, which keeps to `jobs`."""
     mask: MaskSetting | None = None
 
     def temporary_folder(self) -> Path:
@@ -42,24 +44,32 @@ class Harness:
 
     def in_parallel(self, action: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
         """Apply an action to several items at a time. If it raises for one, stop all the others."""
-        with ThreadPoolExecutor(self.jobs or default_jobs()) as pool:
-            try:
-                return list(pool.map(action, items))
-            except BaseException:
-                pool.shutdown(wait=False, cancel_futures=True)
-                self.layers.workspace.cancel()
-                raise
+        with _threads(self.layers, self.jobs) as threads:
+            return list(threads.map(action, items))
+
+
+@contextmanager
+def _threads(layers: LayerStore, jobs: int) -> Iterator[ThreadPoolExecutor]:
+    with ThreadPoolExecutor(jobs) as threads:
+        try:
+            yield threads
+        except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
+            layers.workspace.cancel()
+            raise
 
 
 @contextmanager
 def open_harness(
     engine: str | None, progress: Progress, jobs: int | None = None, mask: MaskSetting | None = None
 ) -> Iterator[Harness]:
+    jobs = jobs or default_jobs()
     with (
         open_store(progress, engine=engine) as layers,
         closing(open_engine(engine, layers, Path.cwd())) as opened,
+        _threads(layers, jobs) as cell_threads,
     ):
-        yield Harness(layers, opened, jobs, mask)
+        yield Harness(layers, opened, jobs, cell_threads, mask)
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,7 @@ class CellTemplate:
         return result
 
     def run_all(self, machines: Sequence[Mapping[str, str]]) -> list[CellResult]:
-        return self.harness.in_parallel(self.run, machines)
+        return list(self.harness.cell_threads.map(self.run, machines))
 
 
 def passed(result: CellResult) -> bool:

@@ -6,8 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pydantic import BaseModel, Field
+
 from hwmatrix.commands.ad_hoc.packages import package_supports, parse_list, parse_package
+from hwmatrix.config.cpu_file import CpuFiles, DescribedCpu
 from hwmatrix.errors import InputError
+from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.runtimes.package import NamedPackage
 
@@ -25,6 +29,43 @@ class Inputs:
     ignored: list[str] = field(default_factory=list)
     """The other files in a folder."""
     has_folder: bool = False
+
+
+class RequestedCpu(BaseModel):
+    """One value of `--cpu`: a CPU model, or a file that describes a machine."""
+
+    name: str
+    """The value as it was typed."""
+    cpu: str
+    """The CPU that stands in for it. Values with the same one share their cells."""
+    caveats: list[str] = []
+    """How that CPU differs from the machine."""
+    added: list[str] = []
+    """The features that the CPU has and the machine lacks. A pass with them proves nothing."""
+    lacking: list[str] = []
+    """The features that the machine has and no mask provides. A pass without them proves nothing."""
+    described: DescribedCpu | None = Field(default=None, exclude=True)
+
+    @property
+    def arch(self) -> Arch:
+        return parse_cpu(self.cpu).arch
+
+
+def read_cpus(values: Sequence[str]) -> list[RequestedCpu]:
+    files, cpus = CpuFiles(Path.cwd()), []
+    for value in dict.fromkeys(values):
+        try:
+            asked = RequestedCpu(name=value, cpu=parse_cpu(files.resolve(value)).name)
+        except ValueError as error:
+            raise InputError(f"--cpu: {error}") from None
+        if match := files.matches.get(value):
+            asked.caveats = [*match.caveats, *filter(None, [match.doubt])]
+            asked.added = sorted(match.added)
+            asked.lacking = sorted(match.lacking)
+            if match.whole:
+                asked.described = DescribedCpu(asked.cpu, match.cpu.name, asked.cpu)
+        cpus.append(asked)
+    return cpus
 
 
 def split_off_machines(words: Sequence[str], has_list: bool) -> tuple[list[str], list[str]]:

@@ -1,26 +1,27 @@
-"""Finds which of a package's native files its cells loaded, and scans the others."""
+"""Finds which of a package's native files its cells loaded, and what the others leave in doubt."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
-from io import BufferedIOBase
-from typing import IO, NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from hwmatrix.binaries import elf
-from hwmatrix.binaries.cpu_variants import is_cpu_variant
+from hwmatrix.binaries.comparison import PART_OF_LIBC
+from hwmatrix.binaries.library import Library, is_cpu_variant, version_key
+from hwmatrix.binaries.needs import Needs, combined, needs_of
 from hwmatrix.commands.ad_hoc.cpu_features import oldest_first
 from hwmatrix.commands.ad_hoc.harness import passed
 from hwmatrix.commands.ad_hoc.own_code import own_native_code
 from hwmatrix.commands.ad_hoc.packages import PreparedPackage
-from hwmatrix.commands.scan.library import Library, read_headers, read_library, version_key
-from hwmatrix.commands.scan.needs import needs_of, newest
+from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import CellResult
 
 MAX_SCANNED_CODE = 64 << 20
 """How many bytes of machine code are scanned for one package. Decoding takes about a second for 3 MiB."""
+
+_GLIBC_WITH = {"GLIBC_ABI_DT_RELR": "2.36"}
+"""For a symbol version that has no number, the first glibc that has it."""
 
 
 class UnloadedFile(BaseModel):
@@ -45,12 +46,29 @@ class NativeFiles(BaseModel):
     """It is False if what was loaded belongs to its dependencies, and none of its own native files."""
     only_for: list[str] = []
     """The platforms that it has native files for, if it has none for the cell's."""
-    glibc: str | None = None
-    glibcxx: str | None = None
-    floor_set_by: dict[str, str] = {}
-    """For a symbol version such as GLIBC_2.23, the first file that needs it."""
-    libraries: list[Library] = Field([], exclude=True)
-    """The headers of each file, and for one that was scanned, what its code needs too."""
+    needs: Needs = Field(Needs(), exclude=True)
+    """It comes from the headers of each file, and from the code of those that were scanned."""
+    unproven: list[str] = Field([], exclude=True)
+    """What the files need that the system may lack. Only loading them would tell."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def glibc(self) -> str | None:
+        return self.needs.glibc
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def glibcxx(self) -> str | None:
+        return self.needs.glibcxx
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def floor_set_by(self) -> dict[str, str]:
+        """Each version that glibc and libstdc++ must have, such as GLIBC_2.23, and a file that needs it."""
+        floor = [f"GLIBC_{self.glibc}", *_unnumbered_glibc_versions(self.needs), f"GLIBCXX_{self.glibcxx}"]
+        libraries = reversed(self.needs.libraries)
+        first = {name: library.path for library in libraries for _, name in library.version_needs}
+        return {name: first[name] for name in floor if name in first}
 
     @property
     def total(self) -> int:
@@ -62,28 +80,53 @@ class NativeFiles(BaseModel):
         return not self.own_code_ran or (bool(self.not_loaded or self.only_for) and not self.loaded)
 
     @property
-    def floor(self) -> list[str]:
-        """The symbol versions that the system must have, such as GLIBC_2.23."""
-        versions = {"GLIBC": self.glibc, "GLIBCXX": self.glibcxx}
-        return [f"{family}_{version}" for family, version in versions.items() if version]
+    def why_none_ran(self) -> str:
+        if self.only_for:
+            return f"its native files are only for {', '.join(self.only_for)}"
+        if self.recorded:
+            return "none of its native files was loaded"
+        return "no cell passed, so none of its native files counts as loaded"
+
+    def required_beyond(self, cpu: str) -> list[str]:
+        """List the features that a CPU lacks, and without which one of the unloaded files cannot load."""
+        return lacking(cpu, (feature for file in self.not_loaded for feature in file.requires))
+
+    def doubt(self, cpu: str, import_only: bool = True) -> str | None:
+        """Say why the files that were not loaded may fail on a CPU on which the package passed, if they may.
+
+        With `--run`, the user has chosen what a pass must cover, as long as that is some of the native code.
+        """
+        for file in self.not_loaded if import_only else ():
+            if features := " ".join(lacking(cpu, file.requires)):
+                return f"it passes, but {file.path} was not loaded, and its load-time code needs {features}"
+        if not self.none_ran:
+            return None
+        start = f"it passes, but {self.why_none_ran}"
+        if self.only_for or not import_only:
+            return start
+        if features := " ".join(lacking(cpu, (each for file in self.not_loaded for each in file.contains))):
+            return f"{start}, and they hold instructions of {features}"
+        if self.unproven:
+            return f"{start}, and they need {' '.join(self.unproven)}"
+        return None if all(file.scanned for file in self.not_loaded) else f"{start}, and not all were scanned"
 
     @classmethod
     def of_all(cls, parts: Sequence[Self]) -> Self:
-        """Join the findings for the files of a release."""
+        """Join the findings for several files of a release."""
         joined = cls(
-            recorded=all(part.recorded for part in parts),
+            recorded=bool(parts) and all(part.recorded for part in parts),
             own_code_ran=all(part.own_code_ran for part in parts),
             loaded=list(dict.fromkeys(path for part in parts for path in part.loaded)),
-            libraries=[library for part in parts for library in part.libraries],
             only_for=sorted({platform for part in parts for platform in part.only_for}),
-            glibc=newest(part.glibc for part in parts),
-            glibcxx=newest(part.glibcxx for part in parts),
+            needs=combined([part.needs for part in parts]),
         )
         for file in (file for part in parts for file in part.not_loaded):
             joined.not_loaded += [file] * (file not in joined.not_loaded)
-        setters = {name: path for part in reversed(parts) for name, path in part.floor_set_by.items()}
-        joined.floor_set_by = {name: setters[name] for name in joined.floor}
         return joined
+
+
+def lacking(cpu: str, features: Iterable[str]) -> list[str]:
+    return oldest_first(set(features) - parse_cpu(cpu).features)
 
 
 class _File(NamedTuple):
@@ -100,27 +143,20 @@ def survey(prepared: PreparedPackage, cells: Sequence[CellResult]) -> NativeFile
     # A wheel cannot hold links, so libfoo.so and libfoo.so.1 are often two copies of one library.
     rest = {path: file for path, file in files.items() if file.sha256 not in hashes}
     scanned = _scan(prepared, rest) if passing else {}
-    found = NativeFiles(
+    libraries = [
+        scanned.get(file.sha256, file.headers).model_copy(update={"path": path})
+        for path, file in files.items()
+    ]
+    needs = needs_of(libraries, libraries)
+    return NativeFiles(
         recorded=bool(passing),
         own_code_ran=not (hashes and own_native_code(passing, prepared.installed.package.name).none_ran),
-        libraries=[
-            scanned.get(file.sha256, file.headers).model_copy(update={"path": path})
-            for path, file in files.items()
-        ],
+        needs=needs,
+        unproven=_beyond_libc(needs, prepared.platform.system.glibc),
         only_for=[] if files else other_platforms,
         loaded=[path for path in files if path not in rest],
         not_loaded=[_unloaded(path, scanned.get(file.sha256), files) for path, file in rest.items()],
     )
-    if libraries := [file.headers for file in files.values()]:
-        needs = needs_of(libraries, libraries)
-        found.glibc, found.glibcxx = needs.glibc, needs.glibcxx
-        found.floor_set_by = {name: _first_to_need(name, libraries) for name in found.floor}
-    return found
-
-
-def _hash(stream: IO[bytes]) -> str:
-    stream.seek(0)
-    return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
 
 
 def _read_files(prepared: PreparedPackage) -> tuple[dict[str, _File], list[str]]:
@@ -129,17 +165,16 @@ def _read_files(prepared: PreparedPackage) -> tuple[dict[str, _File], list[str]]
     on_linux = with_glibc, with_musl = f"linux-{platform.arch}", f"linux-musl-{platform.arch}"
     wanted = with_glibc if platform.system.glibc else with_musl
     files, others = {}, set()
-    for path, stream in installed.package.support.native_files(installed):
+    for file in installed.package.support.native_files(installed):
         try:
-            binary = elf.Elf(stream)
-            headers, code_bytes = read_headers(binary, path), sum(size for _, size in binary.code)
+            headers, code_bytes = file.headers(), sum(size for _, size in file.elf.code)
         except elf.DAMAGE:
-            damaged = Library(path=path, arch=platform.arch.name, platform=wanted)
-            files[path] = _File(damaged, _hash(stream), 0)
+            damaged = Library(path=file.path, arch=platform.arch.name, platform=wanted)
+            files[file.path] = _File(damaged, file.sha256(), 0)
             continue
         suits_either_libc = not headers.needed and headers.platform in on_linux
-        if binary.is_loadable and (headers.platform == wanted or suits_either_libc):
-            files[path] = _File(headers, _hash(stream), code_bytes)
+        if file.elf.is_loadable and (headers.platform == wanted or suits_either_libc):
+            files[file.path] = _File(headers, file.sha256(), code_bytes)
         elif headers.needed:  # Firmware and GPU code are ELF files too, but need no library.
             others.add(headers.platform)
     return files, sorted(others)
@@ -151,12 +186,12 @@ def _scan(prepared: PreparedPackage, files: dict[str, _File]) -> dict[str, Libra
     for sha256 in sorted(sizes, key=sizes.__getitem__):
         if (total := total + sizes[sha256]) <= MAX_SCANNED_CODE:
             chosen.add(sha256)
-    once, scanned = prepared.template.harness.layers.once, {}
-    installed = prepared.installed
-    for path, stream in installed.package.support.native_files(installed) if chosen else ():
-        if path in files and (sha256 := files[path].sha256) in chosen:
+    layers, installed, scanned = prepared.template.harness.layers, prepared.installed, {}
+    for file in installed.package.support.native_files(installed) if chosen else ():
+        layers.workspace.check()
+        if file.path in files and (sha256 := files[file.path].sha256) in chosen:
             with suppress(*elf.DAMAGE):
-                scanned[sha256] = once(("scan", sha256), partial(read_library, elf.Elf(stream), path))
+                scanned[sha256] = layers.once(("scan", sha256), file.scan)
     return scanned
 
 
@@ -169,6 +204,18 @@ def _unloaded(path: str, library: Library | None, all_paths: Iterable[str]) -> U
     )
 
 
-def _first_to_need(name: str, libraries: Sequence[Library]) -> str:
-    family = name.partition("_")[0]
-    return max(libraries, key=lambda library: version_key(library.versions.get(family, "0"))).path
+def _beyond_libc(needs: Needs, glibc: str | None) -> list[str]:
+    """List the libraries other than the C library that are needed, and the versions that this glibc lacks."""
+    versions = {name: _GLIBC_WITH.get(name) for name in _unnumbered_glibc_versions(needs)}
+    if needs.glibc:
+        versions[f"GLIBC_{needs.glibc}"] = needs.glibc
+    newer = (
+        name
+        for name, since in versions.items()
+        if not since or version_key(since) > version_key(glibc or "0")
+    )
+    return [*(name for name in needs.needed if not PART_OF_LIBC.match(name)), *newer]
+
+
+def _unnumbered_glibc_versions(needs: Needs) -> list[str]:
+    return [name for name in needs.symbol_versions if name.startswith("GLIBC_ABI_")]

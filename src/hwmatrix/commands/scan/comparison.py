@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hwmatrix.binaries.gpu_code import covers
-from hwmatrix.commands.scan.library import Library, version_key
-from hwmatrix.commands.scan.needs import Needs, by_platform, combined, newest
-from hwmatrix.commands.scan.package import Scan
-from hwmatrix.commands.scan.rises import cpu_rises, system_rises
+from hwmatrix.binaries.comparison import needs_more
+from hwmatrix.binaries.library import Library, version_key
+from hwmatrix.binaries.needs import combined, newest
+from hwmatrix.commands.scan.reading import Scan
 from hwmatrix.errors import InputError
 
 
@@ -65,27 +64,19 @@ def _compare_file(new: Scan, baseline: Sequence[Scan], comparison: Comparison, p
         rises.append(f"the wheel's tag asks for glibc {new.tag_glibc} rather than {old_tag}")
     comparison.needs_more += [prefix + rise for rise in rises]
 
-    old_libraries = by_platform(library for each in baseline for library in each.libraries)
-    for platform, libraries in by_platform(new.libraries).items():
-        if old_libraries and platform not in old_libraries:
+    old_platforms = {platform for each in baseline for platform in each.platforms}
+    for platform, needs in new.platforms.items():
+        if old_platforms and platform not in old_platforms:
             continue
         old = combined([each.platforms[platform] for each in baseline if platform in each.platforms])
         where = prefix + (f"{platform}: " if len(new.platforms) > 1 else "")
-        needs = new.platforms[platform]
-        before = old_libraries.get(platform, [])
-        rises = [*cpu_rises(libraries, before), *system_rises(needs, old), *_lost_gpus(needs, old)]
-        comparison.needs_more += [where + rise for rise in rises]
-        additions = _additions(libraries, before, set(needs.requires))
+        comparison.needs_more += [where + rise for rise in needs_more(needs, old)]
+        additions = _additions(needs.libraries, old.libraries, set(needs.requires))
         comparison.contains_more += [where + addition for addition in additions]
 
 
 def _is_newer(new: str | None, old: str | None) -> bool:
     return bool(new) and version_key(new or "0") > version_key(old or "0")
-
-
-def _lost_gpus(new: Needs, old: Needs) -> Iterator[str]:
-    if lost := [target for target in old.gpus if not covers(new.gpus, target)]:
-        yield f"no GPU code any more that covers {' '.join(lost)}"
 
 
 def _additions(new: Sequence[Library], old: Sequence[Library], required: set[str]) -> Iterator[str]:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from hwmatrix.binaries.library import Library
+from hwmatrix.binaries.needs import Needs, page_size_names
 from hwmatrix.commands.scan.comparison import Comparison
-from hwmatrix.commands.scan.library import Library
-from hwmatrix.commands.scan.needs import Needs, by_platform, page_size_names
-from hwmatrix.commands.scan.package import Scan
+from hwmatrix.commands.scan.reading import Scan
 
 
 def scan_lines(scan: Scan) -> Iterator[str]:
@@ -35,15 +35,12 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
 def _file_lines(scan: Scan) -> Iterator[str]:
     yield f"To load, {scan.file} needs:"
     yield from _rows({"JDK": scan.jdk and f"{scan.jdk} (class file version {scan.class_version})"})
-    groups = by_platform(scan.libraries)
-    if len(groups) <= 1:
-        yield from _platform_lines(scan, scan.libraries, scan.tag_glibc)
+    if len(scan.platforms) <= 1:
+        yield from _platform_lines(scan, scan.tag_glibc)
     else:
-        for platform, libraries in groups.items():
+        for platform, needs in scan.platforms.items():
             yield f"On {platform}:"
-            yield from (
-                f"  {line}" for line in _platform_lines(scan.platforms[platform], libraries, scan.tag_glibc)
-            )
+            yield from (f"  {line}" for line in _platform_lines(needs, scan.tag_glibc))
     yield from (f"Problem: {problem}" for problem in scan.problems)
 
 
@@ -51,8 +48,8 @@ def _rows(rows: Mapping[str, str | None]) -> Iterator[str]:
     return (f"  {label:10} {text}" for label, text in rows.items() if text)
 
 
-def _platform_lines(needs: Needs, libraries: Sequence[Library], tag_glibc: str | None) -> Iterator[str]:
-    pages = page_size_names(needs.unfit_page_sizes)
+def _platform_lines(needs: Needs, tag_glibc: str | None) -> Iterator[str]:
+    libraries, pages = needs.libraries, page_size_names(needs.unfit_page_sizes)
     yield from _rows(
         {
             "CPU": _cpu(needs, libraries),

@@ -1,23 +1,18 @@
 """Generates the stand-in libraries of `cuda: simulated` from what the framework imports from CUDA."""
 
 import re
-import shutil
-import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection, GNUVerSymSection
-from elftools.elf.sections import SymbolTableSection
 
 from hwmatrix.axes.cuda import DRIVER_SONAME, RUNTIME_SONAMES
 from hwmatrix.base.files import file_hash
 from hwmatrix.base.text import unknown_name
-from hwmatrix.errors import CellError
+from hwmatrix.binaries import archive
+from hwmatrix.binaries.elf import DAMAGE, Elf
+from hwmatrix.binaries.inventory import NativeFile, native_file, native_members
+from hwmatrix.errors import CellError, InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import store
 from hwmatrix.layers.build import Build
@@ -59,7 +54,7 @@ Imports = dict[str, dict[str, str | None]]
 
 def simulated_layer(layers: LayerStore, framework: Layer, errors: Mapping[str, int], arch: Arch) -> Layer:
     def fill(build: Build) -> None:
-        imports = _imports(framework.files, build.scratch)
+        imports = _imports(framework.files)
         _add_core(imports)
         functions = {function for own in imports.values() for function in own}
         for function in errors.keys() - functions:
@@ -99,52 +94,37 @@ def _add_core(imports: Imports) -> None:
                 own.setdefault(function, None)
 
 
-def _libraries(framework: Path, scratch: Path) -> Iterator[Path]:
+def _libraries(framework: Path) -> Iterator[NativeFile]:
     for path in filter(Path.is_file, sorted(framework.rglob("*"))):
         if _LIBRARY_NAME.search(path.name):
-            yield path
+            yield from native_file(path, path.name)
         elif path.suffix == ".jar":
-            with zipfile.ZipFile(path) as jar:
-                for member in jar.infolist():
-                    copy = scratch / "unpacked" / Path(member.filename).name
-                    if _LIBRARY_NAME.search(copy.name):
-                        copy.parent.mkdir(exist_ok=True)
-                        with jar.open(member) as packed, copy.open("wb") as stream:
-                            shutil.copyfileobj(packed, stream)
-                        yield copy
-                        copy.unlink()
+            with suppress(InputError):  # No library can be loaded from a damaged jar either.
+                members = archive.own_members(path)
+                yield from native_members(each for each in members if _LIBRARY_NAME.search(each.path))
 
 
-def _imports(framework: Path, scratch: Path) -> Imports:
+def _imports(framework: Path) -> Imports:
     imports: Imports = defaultdict(dict)
-    for library in _libraries(framework, scratch):
-        with library.open("rb") as stream:
-            try:
-                _add_imports(ELFFile(stream), imports)
-            except ELFError:  # A linker script, or a library for another system.
-                continue
+    for library in _libraries(framework):
+        with suppress(*DAMAGE):
+            _add_imports(library.elf, imports)
     return imports
 
 
-def _add_imports(elf: ELFFile, imports: Imports) -> None:
-    dynamic = elf.get_section_by_name(".dynamic")
-    tags: Iterable[Any] = dynamic.iter_tags("DT_NEEDED") if isinstance(dynamic, DynamicSection) else ()
-    needed = [tag.needed for tag in tags if _family(tag.needed) in _PREFIXES]
-    symbols, indexes, versions = map(elf.get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_r"))
-    if not needed or not isinstance(symbols, SymbolTableSection):
+def _add_imports(elf: Elf, imports: Imports) -> None:
+    needed = [soname for soname in elf.needed if _family(soname) in _PREFIXES]
+    if not needed or not elf.is_supported:
         return
     for soname in needed:
         imports.setdefault(soname, {})
-    for number, symbol in enumerate(symbols.iter_symbols()):
-        if symbol["st_shndx"] != "SHN_UNDEF" or not re.fullmatch(r"\w+", symbol.name, re.ASCII):
+    for name, library, version in elf.imports():
+        if not re.fullmatch(r"\w+", name, re.ASCII):
             continue
-        source = None
-        if isinstance(indexes, GNUVerSymSection) and isinstance(versions, GNUVerNeedSection):
-            source = versions.get_version(indexes.get_symbol(number)["ndx"])
-        if source and source[0].name in needed:
-            imports[str(source[0].name)][symbol.name] = source[1].name
-        elif owners := [soname for soname in needed if re.match(_PREFIXES[_family(soname)], symbol.name)]:
-            imports[owners[0]].setdefault(symbol.name, None)
+        if library and library in needed:
+            imports[library][name] = version
+        elif owners := [soname for soname in needed if re.match(_PREFIXES[_family(soname)], name)]:
+            imports[owners[0]].setdefault(name, None)
 
 
 def _compile(

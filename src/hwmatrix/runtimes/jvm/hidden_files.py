@@ -1,11 +1,11 @@
 """Refuses a class path on which one jar hides the code of a jar that is under test."""
 
 import re
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from hwmatrix.errors import CellError
+from hwmatrix.binaries.archive import own_members
+from hwmatrix.errors import CellError, InputError
 
 NATIVE_LIBRARIES = re.compile(r".*\.so(\.\d+)*")
 ALL_CODE = re.compile(rf".*\.class|{NATIVE_LIBRARIES.pattern}")
@@ -44,7 +44,7 @@ class ClassPath:
 
 
 def _code_in(jar: Path) -> dict[str, tuple[int, int]]:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(jar) as archive:
-        members = (each for each in archive.infolist() if ALL_CODE.fullmatch(each.filename))
-        return {each.filename: (each.CRC, each.file_size) for each in members}
+    with suppress(InputError):
+        entries = (member.entry for member in own_members(jar) if ALL_CODE.fullmatch(member.path))
+        return {each.filename: (each.CRC, each.file_size) for each in entries}
     return {}

@@ -1,18 +1,25 @@
 """The jars of a framework's layer, and the source for those that the user built."""
 
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from hwmatrix.base.document import OneOrMany
 from hwmatrix.base.files import file_hash
+from hwmatrix.binaries.archive import own_members
+from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build, Manifest, require_unchanged
 from hwmatrix.layers.fetch.local import relative_path
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.jvm.hidden_files import ALL_CODE, ClassPath
 from hwmatrix.runtimes.jvm.rival_jars import distinct_jars
+from hwmatrix.runtimes.runtime import PackedLibrary
 from hwmatrix.runtimes.source import PathPattern, Request, Source, Target
+
+_RANDOM_PART = re.compile(r"[0-9a-f]{8}")
 
 
 class LocalJars(Source, frozen=True):
@@ -62,3 +69,21 @@ def jars_in(files: Path, manifest: Manifest) -> Iterator[tuple[str, Path]]:
         jar = files / PurePosixPath(entry).relative_to(paths.FRAMEWORK)
         if name := local.get(jar.parent.name) or published.get((jar.parent.name, jar.name)):
             yield name, jar
+
+
+def find_packed_library(framework: Layer, name: str) -> PackedLibrary | None:
+    """Find a library in a framework's jars. A loader may have added a random part to its name."""
+    found = []
+    for package, jar in installed_jars(framework):
+        with suppress(InputError):
+            for member in own_members(jar):
+                stem, is_library, _ = (base := PurePosixPath(member.path).name).partition(".so")
+                if is_library and len(stem) > len("lib") and stem.removeprefix("lib") in name:
+                    found.append((base == name, len(stem), package, jar, member.path))
+    if not found:
+        return None
+    best = is_exact, _, package, jar, entry = max(found)
+    if not (is_exact or _RANDOM_PART.search(name)):
+        return None
+    is_unique = sum(each[:2] == best[:2] for each in found) == 1
+    return PackedLibrary(package, jar, entry if is_unique else None)

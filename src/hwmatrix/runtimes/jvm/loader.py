@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from hwmatrix.base.text import count
 from hwmatrix.binaries import archive, elf
-from hwmatrix.binaries.cpu_variants import is_cpu_variant
+from hwmatrix.binaries.inventory import NativeFile, native_members
+from hwmatrix.binaries.library import is_cpu_variant
 from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import Layer
@@ -18,7 +19,6 @@ from hwmatrix.runtimes.package import Installed, Program
 
 _LIBRARY_FOLDER = "libraries"
 _CLASSES_OF_A_VERSION = 200
-_OTHER_SYSTEMS = ("android", "bsd", "sunos", "solaris", "dragonfly", "musl", "alpine")
 
 
 def write_loader(installed: Installed, class_name: str | None, arch: Arch, folder: Path) -> Program:
@@ -41,10 +41,11 @@ def _sample_classes(installed: Installed) -> list[str]:
     """Choose classes of each class-file version, from the package's own jar if it has any."""
     own: dict[int, list[str]] = defaultdict(list)
     others: dict[int, list[str]] = defaultdict(list)
-    for package, member in _members(installed.layer):
-        if (version := member.class_version) and "!/" not in member.path:
-            classes = own if f"{package}:".startswith(f"{installed.package.name}:") else others
-            classes[version].append(member.path.removesuffix(".class").replace("/", "."))
+    for package, jar in installed_jars(installed.layer):
+        classes = own if f"{package}:".startswith(f"{installed.package.name}:") else others
+        for member in archive.own_members(jar):
+            if version := member.class_version:
+                classes[version].append(member.path.removesuffix(".class").replace("/", "."))
     groups = (own or others).values()
     return [name for group in groups for name in group[:: 1 + len(group) // _CLASSES_OF_A_VERSION]]
 
@@ -54,18 +55,15 @@ def _unpack_libraries(layer: Layer, arch: Arch, folder: Path) -> list[str]:
     folder.mkdir()
     needs: dict[str, list[str]] = {}
     file_of_soname: dict[str, str] = {}
-    for _, member in _members(layer):
-        name = PurePosixPath(member.path).name
-        if name in needs or not _may_be_library(member):
+    for file in native_files(layer):
+        path = PurePosixPath(file.path.partition("!/")[2])
+        is_for_a_special_cpu = is_cpu_variant(str(path.parent), ["."])
+        if path.name in needs or ".so" not in path.name or is_for_a_special_cpu:
             continue
-        with member.unpacked() as content, suppress(*elf.DAMAGE):
-            library = elf.Elf(content)
-            uses_glibc = all(each == "libc.so.6" for each in library.needed if each.startswith("libc."))
-            if library.arch == arch.name and uses_glibc:
-                file_of_soname[library.soname or name], needs[name] = name, library.needed
-                content.seek(0)
-                with (folder / name).open("wb") as copy:
-                    shutil.copyfileobj(content, copy)
+        with suppress(*elf.DAMAGE):
+            if file.platform == f"linux-{arch}":
+                file_of_soname[file.elf.soname or path.name], needs[path.name] = path.name, file.elf.needed
+                file.copy_to(folder / path.name)
 
     graph = {name: [file_of_soname.get(each, each) for each in needed] for name, needed in needs.items()}
     try:
@@ -75,19 +73,7 @@ def _unpack_libraries(layer: Layer, arch: Arch, folder: Path) -> list[str]:
     return [name for name in libraries if not is_cpu_variant(name, libraries)]
 
 
-def _may_be_library(member: archive.Member) -> bool:
-    is_library = member.head.startswith(elf.MAGIC) and ".so" in PurePosixPath(member.path).name
-    return is_library and _is_for_any_machine(member.path)
-
-
-def _is_for_any_machine(path: str) -> bool:
-    """Say whether a path in a jar names neither another system nor the folder of a special CPU."""
-    names_a_system = any(system in path.lower() for system in _OTHER_SYSTEMS)
-    return not names_a_system and not is_cpu_variant(str(PurePosixPath(path).parent), ["."])
-
-
-def _members(layer: Layer) -> Iterator[tuple[str, archive.Member]]:
-    """Yield each file of each jar, with the name of the jar's package."""
-    for package, jar in installed_jars(layer):
-        with jar.open("rb") as stream:
-            yield from ((package, member) for member in archive.members(stream, jar.name))
+def native_files(layer: Layer) -> Iterator[NativeFile]:
+    """Yield each ELF file of each jar, under a name such as `app.jar!/linux/libapp.so`."""
+    for _, jar in installed_jars(layer):
+        yield from native_members(archive.members(jar, jar.name), f"{jar.name}!/")

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from hwmatrix.errors import InputError, NotPublishedError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.crash_report import read_report
-from hwmatrix.runtimes.jvm.jars import installed_jars
 from hwmatrix.runtimes.jvm.maven import MavenArtifact, resolve_jars
 from hwmatrix.runtimes.package import (
     Installed,
@@ -26,6 +25,9 @@ from hwmatrix.runtimes.package import (
     uncached_build,
 )
 from hwmatrix.runtimes.system_runtime import SYSTEM
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.inventory import NativeFile
 
 _COORDINATE = re.compile(r"([\w.-]+:[\w.-]+)(?::([\w.+-]*)(:[\w.-]+)?)?", re.ASCII)
 
@@ -79,16 +81,10 @@ class JvmPackages(PackageSupport):
 
         return write_loader(installed, code, arch, folder)
 
-    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
-        """Yield each ELF file of each jar, under a name such as `app.jar!/linux/libapp.so`."""
-        from hwmatrix.binaries import archive, elf  # The library of the second is slow to import.
+    def native_files(self, installed: Installed) -> Iterator["NativeFile"]:
+        from hwmatrix.runtimes.jvm.loader import native_files
 
-        for _, jar in installed_jars(installed.layer):
-            with jar.open("rb") as stream:
-                for member in archive.members(stream, jar.name):
-                    if member.head.startswith(elf.MAGIC):
-                        with member.unpacked() as content:
-                            yield f"{jar.name}!/{member.path}", content
+        return native_files(installed.layer)
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
         return read_report(text, given)

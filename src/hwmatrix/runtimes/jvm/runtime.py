@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.isa.arch import Arch
@@ -12,25 +11,20 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
-from hwmatrix.runtimes.jvm import classes, javacpp, library_path, suite_start
+from hwmatrix.runtimes.jvm import classes, suite_start
 from hwmatrix.runtimes.jvm.builds.source import JavaBuild
-from hwmatrix.runtimes.jvm.jars import LocalJars, installed_jars
-from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer
+from hwmatrix.runtimes.jvm.jars import LocalJars, find_packed_library, installed_jars
+from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer, system_jdk
 from hwmatrix.runtimes.jvm.maven import Maven
 from hwmatrix.runtimes.jvm.package_support import JvmPackages
-from hwmatrix.runtimes.jvm.packed_libraries import find_packed_library
 from hwmatrix.runtimes.jvm.starter import java_starter
-from hwmatrix.runtimes.jvm.system_jdk import system_jdk
 from hwmatrix.runtimes.jvm.tracebacks import find_tracebacks
-from hwmatrix.runtimes.jvm.unpacked_libraries import UnpackedLibraries
-from hwmatrix.runtimes.runtime import EntryPoint, PackedLibrary, Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.jvm.unpacked_libraries import LIBRARY_PATH, UnpackedLibraries, javacpp_files
+from hwmatrix.runtimes.runtime import PackedLibrary, Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
-
-if TYPE_CHECKING:
-    from hwmatrix.binaries.elf import Elf
 
 
 def _parse_version(text: str) -> str:
@@ -58,7 +52,7 @@ class Jvm(Runtime):
     suite_runner = SuiteRunner(
         "junit", package="org.junit.jupiter:junit-jupiter or junit:junit", takes_filter=True
     )
-    unpacked_ahead = (f"{paths.FRAMEWORK}/{library_path.FOLDER}",)
+    unpacked_ahead = (f"{paths.FRAMEWORK}/{LIBRARY_PATH}",)
     version_command = ("java", "-Xint", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-version")
     needs_glibc = True
     package_support = JvmPackages()
@@ -104,7 +98,7 @@ class Jvm(Runtime):
 
     def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
         # JavaCPP compares file times, and in another time zone it would find them wrong.
-        return {} if "TZ" in reproducer.env else javacpp.cached_files(framework)
+        return {} if "TZ" in reproducer.env else javacpp_files(framework)
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return ((name, [jar]) for name, jar in installed_jars(framework))
@@ -114,9 +108,6 @@ class Jvm(Runtime):
 
     def recognise_project(self, folder: Path) -> Starter | None:
         return java_starter(folder)
-
-    def entry_points(self, library: "Elf") -> list[EntryPoint]:
-        return [EntryPoint(each.address) for each in library.exported_functions("JNI_OnLoad")]
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)

@@ -1,6 +1,5 @@
 """The `jar_libraries` source: the native libraries of published jars, for a cell that has no JVM."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated
@@ -17,7 +16,6 @@ from hwmatrix.runtimes.jvm.maven import Maven, MavenArtifact, check_coordinate
 from hwmatrix.runtimes.source import Request, Source, Target
 
 _FOLDER = "jar-libraries"
-_ELF_MAGIC = b"\x7fELF"
 
 
 class JarLibraries(Source, frozen=True):
@@ -41,12 +39,10 @@ def _unpack(build: Build, jar: Path) -> None:
     """Unpack a jar's ELF files at the paths that they have in it."""
     count = 0
     try:
-        with jar.open("rb") as stream:
-            for member in archive.members(stream, jar.name):
-                if member.head.startswith(_ELF_MAGIC):
-                    with member.unpacked() as content, _new_file(build, jar, member.path).open("wb") as copy:
-                        shutil.copyfileobj(content, copy)
-                    count += 1
+        for member in archive.members(jar, jar.name):
+            if member.is_elf:
+                member.copy_to(_new_file(build, jar, member.path))
+                count += 1
     except InputError as error:
         raise CellError(str(error)) from None
     if not count:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
@@ -11,6 +11,9 @@ from hwmatrix.isa.registry import ARCHES
 from hwmatrix.layers import paths
 from hwmatrix.runtimes.files import own_files
 from hwmatrix.runtimes.package import Installed, NamedPackage, PackageSupport, Program
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.inventory import NativeFile
 
 
 class _Binary(NamedTuple):
@@ -50,25 +53,22 @@ class Executables(PackageSupport):
         (folder / "check.sh").write_text(f"set -e\n{script}\n", encoding="utf-8")
         return Program(folder / "check.sh", evidence)
 
-    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
+    def native_files(self, installed: Installed) -> Iterator["NativeFile"]:
+        from hwmatrix.binaries.inventory import native_file
+
         for name, file in own_files(installed.layer):
-            with file.open("rb") as stream:
-                yield name, stream
+            yield from native_file(file, name)
 
 
 def _read_binary(path: Path) -> _Binary | None:
     """Describe an ELF file, or return None if the path is anything else."""
-    from hwmatrix.binaries import elf  # Its library is slow to import.
+    from hwmatrix.binaries import elf, inventory  # Their ELF reader is slow to import.
 
     try:
-        if not path.is_file():
-            return None
-        with path.open("rb") as stream:
-            if stream.read(len(elf.MAGIC)) != elf.MAGIC:
-                return None
-            binary = elf.Elf(stream)
-            return _Binary(binary.arch, binary.is_program)
+        for file in inventory.native_file(path, path.name) if path.is_file() else ():
+            return _Binary(file.elf.arch, file.elf.is_program)
     except OSError:
         return None
     except elf.DAMAGE as error:
         raise InputError(f"{path} is not a whole ELF file: {error}") from None
+    return None

@@ -5,11 +5,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
 from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.python.environment import installed_wheels
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.inventory import NativeFile
 
 
 def short_path(path_in_layer: str) -> str:
@@ -17,29 +21,20 @@ def short_path(path_in_layer: str) -> str:
     return re.sub(r"^lib/python[^/]*/site-packages/", "", path_in_layer)
 
 
-def elf_files(layer: Layer, names: Iterable[str]) -> dict[str, Path]:
-    """Map the short path of each ELF file of some wheels to its place.
+def native_files(layer: Layer, names: Iterable[str]) -> Iterator["NativeFile"]:
+    """Yield the ELF files of some wheels, or else those of the nearest dependencies that have some."""
+    from hwmatrix.binaries.inventory import native_file  # Its ELF reader is slow to import.
 
-    Wheels that have none stand for the nearest of their dependencies that have some.
-    """
     wheels = dict(installed_wheels(layer))
-    owners, seen = set(names), set[str]()
-    while owners := (owners & wheels.keys()) - seen:
-        files = sorted({Path(os.path.normpath(file)) for owner in owners for file in wheels[owner]})
-        if found := [file for file in files if file.is_relative_to(layer.files) and _is_elf(file)]:
-            return {short_path(file.relative_to(layer.files).as_posix()): file for file in found}
+    owners, seen, has_found = set(names), set[str](), False
+    while not has_found and (owners := (owners & wheels.keys()) - seen):
+        for file in sorted({Path(os.path.normpath(file)) for owner in owners for file in wheels[owner]}):
+            if file.suffix not in (".py", ".pyc") and file.is_relative_to(layer.files) and file.is_file():
+                for found in native_file(file, short_path(file.relative_to(layer.files).as_posix())):
+                    has_found = True
+                    yield found
         seen |= owners
         owners = {needed for owner in owners for needed in _dependencies(wheels, owner)}
-    return {}
-
-
-def _is_elf(file: Path) -> bool:
-    from hwmatrix.binaries.elf import MAGIC  # Its library is slow to import.
-
-    if file.suffix in (".py", ".pyc") or not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return stream.read(len(MAGIC)) == MAGIC
 
 
 def _dependencies(wheels: Mapping[str, list[Path]], name: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -29,9 +29,12 @@ from hwmatrix.runtimes.package import (
 from hwmatrix.runtimes.python import index, listed_packages, wheel_tags
 from hwmatrix.runtimes.python.crash_report import read_report
 from hwmatrix.runtimes.python.import_names import modules_of
-from hwmatrix.runtimes.python.native_files import elf_files
+from hwmatrix.runtimes.python.native_files import native_files
 from hwmatrix.runtimes.python.wheel_metadata import dependencies_among, required_python
 from hwmatrix.runtimes.system_runtime import SYSTEM
+
+if TYPE_CHECKING:
+    from hwmatrix.binaries.inventory import NativeFile
 
 
 class PythonPackages(PackageSupport):
@@ -149,13 +152,10 @@ class PythonPackages(PackageSupport):
         file.write_text(code or imports, encoding="utf-8")
         return Program(file, imports or "the code given with --run")
 
-    def native_files(self, installed: Installed) -> Iterator[tuple[str, IO[bytes]]]:
+    def native_files(self, installed: Installed) -> Iterator["NativeFile"]:
         package, layer = installed.package, installed.layer
         is_whole_list = package.list_file and package.name not in layer.manifest.packages
-        names = layer.manifest.packages if is_whole_list else [package.name]
-        for name, file in elf_files(layer, names).items():
-            with file.open("rb") as stream:
-                yield name, stream
+        return native_files(layer, layer.manifest.packages if is_whole_list else [package.name])
 
     def read_report(self, text: str, given: Sequence[NamedPackage]) -> Reported:
         return read_report(text, given)

@@ -1,19 +1,16 @@
-"""Finds what one package needs: the oldest CPU, the features, the runtime's versions, and CUDA."""
+"""Searches for what one file needs: the oldest CPU, the features, the runtime's versions, and CUDA."""
 
 import re
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Literal
 
-from pydantic import BaseModel
-
+from hwmatrix.binaries.needs import CUDA_LIBRARY
 from hwmatrix.commands.ad_hoc.cpu_features import features_between, oldest_first, removable_groups, without
 from hwmatrix.commands.ad_hoc.harness import CellTemplate, answered, passed, ran
 from hwmatrix.commands.ad_hoc.packages import PreparedPackage
-from hwmatrix.commands.check.native_files import NativeFiles, survey
-from hwmatrix.commands.scan.package import CUDA_LIBRARY
+from hwmatrix.commands.check.findings import Row
 from hwmatrix.diagnose.logs.cause import NOT_THE_CPU
-from hwmatrix.errors import CellError, NotPublishedError
+from hwmatrix.errors import CellError, NotPublishedError, UnavailableError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.results import CellResult, Diagnosis, Kind
@@ -22,54 +19,14 @@ _CPU_KINDS = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
 _SYSTEM_LIBRARY = re.compile(r"lib[cm]\.so|ld-linux|ld-musl")
 
 
-class FileNeeds(BaseModel):
-    """What one file of a release needs, or why it was not tried."""
+def search(prepared: PreparedPackage, found: Row) -> list[CellResult]:
+    """Run a package on each generation of CPU, and then on whatever else narrows down the answer.
 
-    file: str
-    tried: bool
-    reason: str = ""
-    axes: dict[str, str] = {}
-    """The version of the runtime, and the system, that it was tried on."""
-    oldest_cpu: str | None = None
-    requires: list[str] = []
-    failure: Diagnosis | None = None
-    native_files: NativeFiles = NativeFiles()
-
-
-class Needs(BaseModel):
-    """The answer of `check` for one package. Its fields are the keys that `--json` prints."""
-
-    version: Literal[1] = 1
-    package: str
-    arch: str
-    headline: str = ""
-    """The first line of the answer in words."""
-    evidence: str
-    import_only: bool
-    """Whether nothing of the package was called, so that code which it loads later was not tried."""
-    oldest_cpu: str | None = None
-    """The oldest CPU on which the program passes. `native_files` tells how much that program loaded."""
-    failure: Diagnosis | None = None
-    """Why it fails even on the newest CPU, unless that is for lack of a CPU feature."""
-    native_files: NativeFiles = NativeFiles()
-    requires: list[str] = []
-    undetermined: list[str] = []
-    """The features without which something else fails first, such as the runtime."""
-    jdks: list[str] = []
-    """The versions of the runtime that work, for a package that any version of it can load."""
-    loads_without_cuda: bool | None = None
-    files: list[FileNeeds] = []
-    """Each file of the package. The answers above are those that hold for all that were tried."""
-    cells: list[CellResult] = []
-
-
-def find_needs(prepared: PreparedPackage, import_only: bool) -> Needs:
-    """Run a package on each generation of CPU, and then on whatever else narrows down the answer."""
+    Fill in `found`, and return the cells that decide its outcome. Failing on an old CPU is an answer, so
+    those are the cell of the newest CPU, and any that did not run to its end.
+    """
     template, package, arch = prepared.template, prepared.installed.package, prepared.platform.arch
     cpus = arch.generations
-    found = Needs(
-        package=package.framework, arch=arch.name, evidence=prepared.evidence, import_only=import_only
-    )
     axis = template.runtime.name
     versions = () if prepared.installed.runtime_version else package.support.runtime_versions
 
@@ -82,19 +39,24 @@ def find_needs(prepared: PreparedPackage, import_only: bool) -> Needs:
     if not found.loads_without_cuda and (state := _cuda_state_wanted(by_cpu[-1], package.name)):
         found.loads_without_cuda = False
         with_cuda = template.with_axes({"cuda": state})
-        if passed(newest := with_cuda.run({"cpu": cpus[-1]})):
+        (newest,) = _try_cpus(with_cuda, cpus[-1:])
+        if passed(newest):
             template, without_cuda = with_cuda, by_cpu[-1]
             by_cpu = [*_try_cpus(template, cpus[:-1]), newest]
             by_version = _try_runtime_versions(template, versions, arch)
             others = [*others, without_cuda, *by_version]
 
-    found.oldest_cpu = oldest_working_cpu(by_cpu)
-    found.jdks = [cell.axes[axis] for cell in by_version if passed(cell)]
-    by_feature = _find_required_features(template, found, by_cpu, arch)
+    unanswered = [cell for cell in (*by_cpu, *others) if not answered(cell)]
+    by_feature = []
+    if not unanswered:
+        found.is_searched = True
+        working = list(takewhile(passed, reversed(by_cpu)))
+        found.oldest_cpu = working[-1].axes["cpu"] if working else None
+        found.jdks = [cell.axes[axis] for cell in by_version if passed(cell)]
+        found.failure = failure_apart_from_the_cpu(by_cpu[-1])
+        by_feature = _find_required_features(template, found, by_cpu, arch)
     found.cells = list({cell.id: cell for cell in (*by_cpu, *others, *by_feature)}.values())
-    found.failure = failure_apart_from_the_cpu(by_cpu[-1])
-    found.native_files = survey(prepared, found.cells)
-    return found
+    return [*unanswered, by_cpu[-1]]
 
 
 def failure_apart_from_the_cpu(cell: CellResult) -> Diagnosis | None:
@@ -106,22 +68,8 @@ def failure_apart_from_the_cpu(cell: CellResult) -> Diagnosis | None:
     return diagnosis if is_trap or diagnosis.kind not in _CPU_KINDS else None
 
 
-def oldest_working_cpu(by_cpu: Sequence[CellResult]) -> str | None:
-    """Given a cell for each generation, oldest first, return the CPU from which all newer ones pass."""
-    working = list(takewhile(passed, reversed(by_cpu)))
-    return working[-1].axes["cpu"] if working else None
-
-
-def _require_answers(cells: list[CellResult]) -> list[CellResult]:
-    """Raise an error for a cell that did not run to its end, since it says nothing about the machine."""
-    for cell in cells:
-        if not answered(cell):
-            raise CellError(f"there is no answer for {cell.id.partition('__')[2]}: {cell.reason}")
-    return cells
-
-
 def _try_cpus(template: CellTemplate, cpus: Sequence[str]) -> list[CellResult]:
-    return _require_answers(template.run_all([{"cpu": cpu} for cpu in cpus]))
+    return template.run_all([{"cpu": cpu} for cpu in cpus])
 
 
 def _try_runtime_versions(template: CellTemplate, versions: Sequence[str], arch: Arch) -> list[CellResult]:
@@ -129,14 +77,14 @@ def _try_runtime_versions(template: CellTemplate, versions: Sequence[str], arch:
     newest = arch.generations[-1]
     cpu = "host" if arch.is_host and not features_between("host", newest) else newest
     available = [version for version in versions if _is_published(template, version, arch)]
-    return _require_answers(template.run_all([{"cpu": cpu, template.runtime.name: v} for v in available]))
+    return template.run_all([{"cpu": cpu, template.runtime.name: version} for version in available])
 
 
 def _is_published(template: CellTemplate, runtime_version: str, arch: Arch) -> bool:
     try:
         template.runtime.layer(template.harness.layers, runtime_version, arch)
-    except NotPublishedError:
-        return False
+    except (CellError, UnavailableError) as error:
+        return not isinstance(error, NotPublishedError)  # Any other trouble is for the cell to report.
     return True
 
 
@@ -151,7 +99,7 @@ def _cuda_state_wanted(cell: CellResult, package_name: str) -> str | None:
 
 
 def _find_required_features(
-    template: CellTemplate, found: Needs, by_cpu: Sequence[CellResult], arch: Arch
+    template: CellTemplate, found: Row, by_cpu: Sequence[CellResult], arch: Arch
 ) -> list[CellResult]:
     """Fill in `requires` and `undetermined`, and return the further cells that this took.
 

@@ -4,11 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from hwmatrix.binaries.cpu_variants import is_cpu_variant
 from hwmatrix.binaries.gpu_code import in_order
-from hwmatrix.commands.scan.library import Library, names_of, newest_versions, version_key
+from hwmatrix.binaries.library import Library, is_cpu_variant, names_of, newest_versions, version_key
 
 CUDA_LIBRARY = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile|curand|cusolver\w*|cusparse\w*|cupti|cutensor|nccl"
@@ -32,6 +31,8 @@ class Needs(BaseModel):
     """The page sizes, in bytes, with which some library does not load."""
     gpus: list[str] = []
     """The GPUs that some library has machine code (`sm_86`) or PTX (`ptx_86`) for."""
+    libraries: list[Library] = Field([], exclude=True)
+    """The libraries that are summed up."""
 
 
 def by_platform(libraries: Iterable[Library]) -> dict[str, list[Library]]:
@@ -49,7 +50,8 @@ def always_loaded(libraries: Sequence[Library]) -> list[Library]:
 
 def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
     """Sum up the libraries of one platform. `beside` are all the libraries that are installed with them."""
-    brought = {name for each in beside if each.arch == libraries[0].arch for name in names_of(each)}
+    arches = {library.arch for library in libraries}
+    brought = {name for each in beside if each.arch in arches for name in names_of(each)}
     needed = sorted({name for library in libraries for name in library.needed} - brought)
     versions = newest_versions(
         f"{family}_{version}" for library in libraries for family, version in library.versions.items()
@@ -66,6 +68,7 @@ def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
         executable_stack=[library.path for library in libraries if library.executable_stack],
         unfit_page_sizes=sorted({size for library in libraries for size in library.unfit_page_sizes()}),
         gpus=in_order(target for library in libraries for target in library.gpus),
+        libraries=list(libraries),
     )
 
 
@@ -81,6 +84,7 @@ def combined(all_needs: Sequence[Needs]) -> Needs:
         executable_stack=sorted({path for needs in all_needs for path in needs.executable_stack}),
         unfit_page_sizes=sorted({size for needs in all_needs for size in needs.unfit_page_sizes}),
         gpus=in_order(target for needs in all_needs for target in needs.gpus),
+        libraries=[library for needs in all_needs for library in needs.libraries],
     )
 
 

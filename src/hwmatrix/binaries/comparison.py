@@ -5,14 +5,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from hwmatrix.commands.scan.library import Library
-from hwmatrix.commands.scan.needs import Needs, always_loaded, page_size_names, split_version
+from hwmatrix.binaries.gpu_code import covers
+from hwmatrix.binaries.library import Library
+from hwmatrix.binaries.needs import Needs, always_loaded, page_size_names, split_version
 
-_PART_OF_LIBC = re.compile(r"lib(c|m|dl|rt|pthread|util)\.(so|musl)|ld-linux|ld64\.so")
+PART_OF_LIBC = re.compile(r"lib(c|m|dl|rt|pthread|util)\.(so|musl)|ld-linux|ld64\.so")
 _VERSION_OR_HASH = re.compile(r"-[0-9a-f]{8}\b|[-.][0-9]+")
 
 
-def system_rises(new: Needs, old: Needs) -> Iterator[str]:
+def needs_more(new: Needs, old: Needs, known: Collection[str] = ()) -> list[str]:
+    """List all that `new` needs and `old` did not. `known` are CPU features that `old` was seen to need."""
+    rises = [*_cpu_rises(new.libraries, old.libraries, known), *_system_rises(new, old)]
+    if lost := [target for target in old.gpus if not covers(new.gpus, target)]:
+        rises.append(f"no GPU code any more that covers {' '.join(lost)}")
+    return rises
+
+
+def _system_rises(new: Needs, old: Needs) -> Iterator[str]:
     """Yield what the system must newly provide: libraries, their versions, and ways of loading."""
     before = {split_version(name)[0]: name for name in old.symbol_versions}
     for name in new.symbol_versions:
@@ -20,7 +29,7 @@ def system_rises(new: Needs, old: Needs) -> Iterator[str]:
         if family not in before or numbers > split_version(before[family])[1]:
             earlier = before.get(family, "any").removeprefix(f"{family}_")
             yield f"{name.replace('GLIBC_', 'glibc ')} rather than {earlier}" if numbers else name
-    if names := [name for name in new.needed if name not in old.needed and not _PART_OF_LIBC.match(name)]:
+    if names := [name for name in new.needed if name not in old.needed and not PART_OF_LIBC.match(name)]:
         yield f"the system must provide {' '.join(names)}"
     if new.executable_stack and not old.executable_stack:
         yield f"an executable stack, for {' '.join(new.executable_stack)}"
@@ -28,7 +37,7 @@ def system_rises(new: Needs, old: Needs) -> Iterator[str]:
         yield f"it no longer loads with {page_size_names(sizes)} pages"
 
 
-def cpu_rises(new: Sequence[Library], old: Sequence[Library], known: Collection[str] = ()) -> Iterator[str]:
+def _cpu_rises(new: Sequence[Library], old: Sequence[Library], known: Collection[str]) -> Iterator[str]:
     """Yield the CPU features, other than the `known` ones, that a file newly needs in order to load.
 
     Each file is also held against its namesakes, or else one optional file would excuse all the others.

@@ -1,7 +1,8 @@
-"""Reads what one native library needs, and what it only contains."""
+"""Reads which platform one native library is for, what it needs, and what it only contains."""
 
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
@@ -9,14 +10,32 @@ from pydantic import BaseModel, Field
 
 from hwmatrix.binaries.elf import Elf
 from hwmatrix.binaries.gpu_code import gpu_targets
-from hwmatrix.binaries.platforms import platform_of_elf
-from hwmatrix.commands.scan.load_time import follow_initialisers
-from hwmatrix.commands.scan.steps import count_features
+from hwmatrix.binaries.load_time import follow_initialisers
 from hwmatrix.isa.instruction import LONGEST_INSTRUCTION, decode
 from hwmatrix.isa.registry import ARCHES
 
 _ISA_NEEDED = struct.pack("<II", 0xC0008002, 4)
 """The type and the size of the GNU property that has a bit for each x86-64 level."""
+_PIECE_BYTES = 16 << 20
+
+_CPU_IN_NAME = re.compile(
+    r"(?i)(?<![a-z])(?:avx|s?sse\d|fma|sve|x86.64.v[2-4]|haswell|skylake|sandybridge|icelake|sapphirerapids)"
+)
+_SYSTEM_IN_PATH = re.compile(r"(?i)(?<![a-z])(android|freebsd|openbsd|netbsd|dragonfly|sunos|solaris)")
+_SYSTEM_OF_LIBRARY = {
+    r"libc\.so\.6|ld-linux": "linux",
+    r"libc\.musl|ld-musl": "linux-musl",
+    r"liblog\.so$|libandroid\.so$": "android",
+    r"libc\.so\.7$": "freebsd",
+}
+_SYSTEM_OF_SUFFIX = {
+    ".dll": "windows",
+    ".pyd": "windows",
+    ".dylib": "macos",
+    ".jnilib": "macos",
+    ".so": "other",
+}
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 class Use(BaseModel):
@@ -65,6 +84,35 @@ def names_of(library: Library) -> set[str]:
     return {PurePosixPath(library.path).name, library.soname or ""}
 
 
+def is_cpu_variant(path: str, others: Iterable[str]) -> bool:
+    """Say whether a library is named for a CPU, while one of the others is not."""
+    return bool(_CPU_IN_NAME.search(path)) and not all(map(_CPU_IN_NAME.search, others))
+
+
+def platform_of_elf(elf: Elf, path: str) -> str:
+    """Name a platform, such as `linux-x86_64` or `linux-musl-aarch64`.
+
+    The libraries that the file needs tell the system, or else its header or its path does.
+    """
+    systems = (
+        system
+        for pattern, system in _SYSTEM_OF_LIBRARY.items()
+        if any(re.match(pattern, name) for name in elf.needed)
+    )
+    named = _SYSTEM_IN_PATH.search(elf.os_abi) or _SYSTEM_IN_PATH.search(path)
+    is_musl = "libc.so" in elf.needed or re.search("(?i)musl|alpine", path)
+    has_other_libc = any(name.startswith("libc.so.") for name in elf.needed)
+    unnamed = "linux-musl" if is_musl else "other" if has_other_libc else "linux"
+    system = next(systems, named[1].lower() if named else unnamed)
+    return f"{system}-{elf.arch}"
+
+
+def platform_of_other(path: str, head: bytes) -> str | None:
+    """Name the system of a library that is not an ELF file. Return None if the file is no library."""
+    system = _SYSTEM_OF_SUFFIX.get(f".{path.rpartition('.')[2]}")
+    return "macos" if system and head.startswith(_MACH_O) else system
+
+
 def version_key(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
 
@@ -90,6 +138,7 @@ def read_headers(elf: Elf, path: str) -> Library:
         level=_marked_level(elf),
         executable_stack=elf.wants_executable_stack and not elf.is_program,
         alignment=elf.alignment,
+        gpus=gpu_targets(elf),
     )
 
 
@@ -101,7 +150,6 @@ def _marked_level(elf: Elf) -> int:
 
 def read_library(elf: Elf, path: str) -> Library:
     library = read_headers(elf, path)
-    library.gpus = gpu_targets(elf)
     if not elf.is_supported:
         library.note = f"Its instructions were not read: only {' and '.join(ARCHES)} are."
         return library
@@ -113,10 +161,19 @@ def read_library(elf: Elf, path: str) -> Library:
             if (instruction := decode(elf.read(at, LONGEST_INSTRUCTION), elf.arch))
         ]
 
-    library.present = dict(count_features(elf).most_common())
+    library.present = dict(_count_features(elf).most_common())
     if library.present:
         load_time = follow_initialisers(elf)
         library.at_load, library.maybe_at_load = described(load_time.always), described(load_time.sometimes)
         if not load_time.complete:
             library.note = "Its load-time code is too long to follow to the end."
     return library
+
+
+def _count_features(elf: Elf) -> Counter[str]:
+    """Count the instructions that need each feature, whether or not anything leads to them."""
+    return ARCHES[elf.arch].count_features(
+        elf.read(address + skip, min(_PIECE_BYTES, size - skip))
+        for address, size in elf.code
+        for skip in range(0, size, _PIECE_BYTES)
+    )

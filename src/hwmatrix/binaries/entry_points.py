@@ -1,4 +1,4 @@
-"""Finds the functions of an extension module that run when it is imported.
+"""Finds the functions of a library that the dynamic loader, the JVM or Python calls while loading it.
 
 With multi-phase initialisation, `PyInit_NAME` only returns a PyModuleDef, and Python calls the functions in
 its `m_slots`: https://peps.python.org/pep-0489/
@@ -6,13 +6,10 @@ its `m_slots`: https://peps.python.org/pep-0489/
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from hwmatrix.binaries.elf import Elf
 from hwmatrix.isa.registry import ARCHES
-from hwmatrix.runtimes.runtime import EntryPoint
-
-if TYPE_CHECKING:
-    from hwmatrix.binaries.elf import Elf
 
 _SLOTS_FIELD = (72, 88)
 """The offset of `m_slots` in a PyModuleDef, in ordinary and in free-threaded builds."""
@@ -21,11 +18,21 @@ _CREATE, _EXEC, _SLOT_BYTES, _MAX_SLOTS = 1, 2, 16, 32
 _MODULE_NAME = re.compile(rb"[\w.]+\0")
 
 
-def module_entry_points(library: "Elf") -> list[EntryPoint]:
+class EntryPoint(NamedTuple):
+    address: int
+    is_certain: bool = True
+
+
+def entry_points(library: Elf) -> list[EntryPoint]:
+    of_the_jvm = (each.address for each in library.exported_functions("JNI_OnLoad"))
+    return [*map(EntryPoint, (*library.initialisers(), *of_the_jvm)), *_of_python(library)]
+
+
+def _of_python(library: Elf) -> list[EntryPoint]:
     """List each `PyInit_` function, and the `Py_mod_create` and `Py_mod_exec` functions of its module."""
     initialisers = library.exported_functions("PyInit_")
     found = [EntryPoint(each.address) for each in initialisers]
-    if not initialisers or not library.imports("PyModuleDef_Init"):
+    if not initialisers or all(each.name != "PyModuleDef_Init" for each in library.imports()):
         return found
     arch = ARCHES[library.arch]
     taken = {
@@ -43,7 +50,7 @@ def module_entry_points(library: "Elf") -> list[EntryPoint]:
     return [*found, *(EntryPoint(each, is_certain=len(tables) == 1) for table in tables for each in table)]
 
 
-def _likely_slot_fields(library: "Elf") -> Iterator[int]:
+def _likely_slot_fields(library: Elf) -> Iterator[int]:
     """Yield the pointers that have the neighbours of `m_slots`, and point at a number."""
     pointers = library.slots
     for field, target in pointers.items():
@@ -55,7 +62,7 @@ def _likely_slot_fields(library: "Elf") -> Iterator[int]:
             yield field
 
 
-def _slot_functions(library: "Elf", field: int) -> list[int]:
+def _slot_functions(library: Elf, field: int) -> list[int]:
     """List the functions in the slots that `field` points at, if it is the `m_slots` of a PyModuleDef."""
     table, name = library.pointer_at(field), library.pointer_at(field - _NAME_BEFORE_SLOTS)
     if not (table and name and _MODULE_NAME.match(library.read(name, 200))):

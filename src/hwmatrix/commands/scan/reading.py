@@ -1,23 +1,24 @@
-"""Reads what one wheel, jar or library needs in order to load."""
+"""Reads what wheels, jars and libraries need in order to load, one by one and as a release."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from hwmatrix.binaries import archive, elf
 from hwmatrix.binaries.class_file import release_of_class_version
-from hwmatrix.binaries.platforms import platform_of_other
-from hwmatrix.commands.scan.library import Library, read_library, version_key
-from hwmatrix.commands.scan.needs import CUDA_LIBRARY as CUDA_LIBRARY
-from hwmatrix.commands.scan.needs import (
+from hwmatrix.binaries.inventory import NativeFile, native_file
+from hwmatrix.binaries.library import Library, platform_of_other, version_key
+from hwmatrix.binaries.native_kinds import ELF_MAGIC
+from hwmatrix.binaries.needs import (
     Needs,
     always_loaded,
     by_platform,
     combined,
     needs_of,
+    newest,
     page_size_names,
 )
 from hwmatrix.errors import InputError
@@ -62,40 +63,88 @@ class Scan(Needs):
         )
 
 
-def scan_file(path: Path) -> Scan:
-    return summed_up(read_file(path, path.name))
+def scan_paths(paths: Sequence[Path]) -> Scan:
+    """Scan each archive by itself. Loose libraries are taken to be installed together."""
+    if len(paths) == 1 and not paths[0].is_dir():
+        return _summed_up(_read_file(paths[0], paths[0].name))
+    names = {file.resolve(): name for path in paths for file, name in _files(path)}
+    read = [_read_file(file, name) for file, name in names.items()]
+    loose = [each for each in read if [library.path for library in each.libraries] == [each.file]]
+    scans = [_summed_up(each) for each in read if each not in loose]
+    if loose:
+        libraries = [each.libraries[0] for each in loose]
+        scans.append(_summed_up(Scan(file=", ".join(each.file for each in loose), libraries=libraries)))
+    return _release(", ".join(path.resolve().name for path in paths), scans)
 
 
-def read_file(path: Path, name: str) -> Scan:
+def _files(path: Path) -> Iterator[tuple[Path, str]]:
+    """Yield a file itself, or the archives and ELF files in a folder, each with the name to show."""
+    if not path.is_dir():
+        yield path, path.name
+        return
+    try:
+        found = [file for file in sorted(path.rglob("*")) if file.is_file() and _can_be_scanned(file)]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not found:
+        raise InputError(f"{path} holds no wheel, jar or ELF library; build the release first")
+    yield from ((file, file.relative_to(path).as_posix()) for file in found)
+
+
+def _can_be_scanned(file: Path) -> bool:
+    return file.suffix in archive.SUFFIXES or (_head(file) == ELF_MAGIC and file.suffix != ".o")
+
+
+def _head(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(len(ELF_MAGIC))
+
+
+def _release(name: str, scans: Sequence[Scan]) -> Scan:
+    platforms = sorted({platform for scan in scans for platform in scan.platforms})
+    return Scan(
+        **dict(combined(scans)),
+        file=name,
+        tag_glibc=newest(scan.tag_glibc for scan in scans),
+        class_version=max((scan.class_version for scan in scans if scan.class_version), default=None),
+        jdk=newest(scan.jdk for scan in scans),
+        problems=[f"{scan.file}: {problem}" for scan in scans for problem in scan.problems],
+        platforms={
+            platform: combined([scan.platforms[platform] for scan in scans if platform in scan.platforms])
+            for platform in platforms
+        },
+        files=list(scans),
+    )
+
+
+def _read_file(path: Path, name: str) -> Scan:
     """Read the libraries and classes of a file, without summing them up."""
     scan = Scan(file=name)
     try:
-        with path.open("rb") as stream:
-            _read(stream, scan)
+        _read(path, scan)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     return scan
 
 
-def _read(stream: IO[bytes], scan: Scan) -> None:
-    head = stream.read(4)
-    if head == elf.MAGIC:
+def _read(path: Path, scan: Scan) -> None:
+    for file in native_file(path, scan.file):
         try:
-            scan.libraries.append(read_library(elf.Elf(stream), scan.file))
+            scan.libraries.append(file.scan())
         except elf.DAMAGE as error:
             raise InputError(f"{scan.file} is not a whole ELF file: {error}") from None
         return
-    if not (head.startswith(archive.ZIP_MAGIC) or scan.file.endswith((".whl", ".jar"))):
+    if not (_head(path).startswith(archive.ZIP_MAGIC) or scan.file.endswith(archive.SUFFIXES)):
         raise InputError(f"{scan.file} is not a wheel, a jar or an ELF library")
 
-    for member in archive.members(stream, scan.file):
+    for member in archive.members(path, scan.file):
         if member.class_version:
             scan.class_version = max(member.class_version, scan.class_version or 0)
-        elif member.head.startswith(elf.MAGIC):
+        elif member.is_elf:
             with member.unpacked() as content:
                 try:
-                    if (binary := elf.Elf(content)).is_loadable:
-                        scan.libraries.append(read_library(binary, member.path))
+                    if (file := NativeFile(member.path, content)).elf.is_loadable:
+                        scan.libraries.append(file.scan())
                 except elf.DAMAGE as error:
                     scan.problems.append(f"{member.path} is not a whole ELF file: {error}")
                     scan.damaged.append(member.path)
@@ -104,7 +153,7 @@ def _read(stream: IO[bytes], scan: Scan) -> None:
             scan.libraries.append(Library(path=member.path, arch="unknown", platform=platform, note=note))
 
 
-def summed_up(read: Scan) -> Scan:
+def _summed_up(read: Scan) -> Scan:
     """Work out the needs and the problems of what was read."""
     groups = by_platform(read.libraries)
     for libraries in groups.values():
@@ -114,7 +163,7 @@ def summed_up(read: Scan) -> Scan:
                 library.note = "It is named for a CPU, so the package is taken to load it only where it fits."
     platforms = {platform: needs_of(libraries, read.libraries) for platform, libraries in groups.items()}
     scan = read.model_copy(update=dict(combined(list(platforms.values()))))
-    scan.platforms = platforms
+    scan.platforms, scan.libraries = platforms, read.libraries
     scan.jdk = str(release_of_class_version(scan.class_version)) if scan.class_version else None
     scan.tag_glibc = _promised_glibc(scan.file)
     scan.problems = [*scan.problems, *_broken_promises(scan), *_loading_problems(scan)]

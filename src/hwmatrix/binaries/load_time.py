@@ -5,16 +5,18 @@ may be behind a test of the CPU, so it is kept apart.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hwmatrix.binaries.elf import Elf
-from hwmatrix.commands.scan.steps import steps_from
-from hwmatrix.runtimes.registry import RUNTIMES
-from hwmatrix.runtimes.runtime import EntryPoint
+from hwmatrix.binaries.entry_points import entry_points
+from hwmatrix.isa.arch import Step
+from hwmatrix.isa.registry import ARCHES
 
 MAX_STEPS = 3_000_000
 _MAX_DEPTH = 60
+_WINDOW_BYTES = 4096
 _NEVER_RETURNS = re.compile(
     r"abort$|_?exit$|__stack_chk_fail|__assert_fail|__cxa_(re)?throw|_Unwind_Resume|_ZSt\d+(__throw_|terminate)"
 )
@@ -40,9 +42,7 @@ def follow_initialisers(elf: Elf) -> LoadTime:
     """Follow the functions that the dynamic loader and the runtimes call while they load a library."""
     walk = _Walk(elf)
     always: Uses = {}
-    entries = [EntryPoint(address) for address in elf.initialisers()]
-    entries += (entry for runtime in RUNTIMES.values() for entry in runtime.entry_points(elf))
-    for address, is_certain in entries:
+    for address, is_certain in entry_points(elf):
         uses = walk.function(address, 0)
         if uses and is_certain:
             always = uses | always
@@ -90,7 +90,7 @@ class _Walk:
 
     def _block(self, address: int, depth: int) -> _Block:
         uses: Uses = {}
-        for step in steps_from(self._elf, address):
+        for step in _steps_from(self._elf, address):
             self.steps += 1
             if self.steps > MAX_STEPS:
                 break
@@ -113,3 +113,14 @@ class _Walk:
 
 def _common(so_far: Uses | None, uses: Uses) -> Uses:
     return uses if so_far is None else {feature: at for feature, at in so_far.items() if feature in uses}
+
+
+def _steps_from(elf: Elf, address: int) -> Iterator[Step]:
+    """Yield the instructions from `address` on, in the order of the file, until the code ends."""
+    while True:
+        start = address
+        for step in ARCHES[elf.arch].steps(elf.read(start, _WINDOW_BYTES), start, elf.linked_at):
+            address = step.next_address
+            yield step
+        if address == start:
+            return

@@ -1,0 +1,66 @@
+"""The inventory of a package's native files, whether they lie in a folder or inside a wheel or a jar.
+
+A walk yields one `NativeFile` at a time. Nothing of a file is read until it is asked for, so a caller that
+wants only the headers never pays for decoding the code.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from io import BufferedIOBase
+from pathlib import Path
+from typing import IO, cast
+
+from hwmatrix.binaries import archive
+from hwmatrix.binaries.elf import Elf
+from hwmatrix.binaries.library import Library, platform_of_elf, read_headers, read_library
+from hwmatrix.binaries.native_kinds import ELF_MAGIC
+
+
+class NativeFile:
+    """An ELF file. It can be read until its walk goes on. Reading a damaged one raises `elf.DAMAGE`."""
+
+    def __init__(self, path: str, stream: IO[bytes]) -> None:
+        self.path = path
+        self._stream = stream
+
+    @cached_property
+    def elf(self) -> Elf:
+        return Elf(self._stream)
+
+    @property
+    def platform(self) -> str:
+        return platform_of_elf(self.elf, self.path)
+
+    def headers(self) -> Library:
+        """Read what it needs of the system, and its GPU code. This is quick."""
+        return read_headers(self.elf, self.path)
+
+    def scan(self) -> Library:
+        """Read the headers, and decode the code too. That takes about a second for 3 MiB."""
+        return read_library(self.elf, self.path)
+
+    def sha256(self) -> str:
+        self._stream.seek(0)
+        return hashlib.file_digest(cast(BufferedIOBase, self._stream), "sha256").hexdigest()
+
+    def copy_to(self, place: Path) -> None:
+        self._stream.seek(0)
+        with place.open("wb") as copy:
+            shutil.copyfileobj(self._stream, copy, 1 << 20)
+
+
+def native_file(file: Path, name: str) -> Iterator[NativeFile]:
+    """Yield a file under this name, if it is an ELF file."""
+    with file.open("rb") as stream:
+        if stream.read(len(ELF_MAGIC)) == ELF_MAGIC:
+            yield NativeFile(name, stream)
+
+
+def native_members(members: Iterable[archive.Member], prefix: str = "") -> Iterator[NativeFile]:
+    """Yield the ELF files among the members of an archive, with `prefix` before each path."""
+    for member in members:
+        if member.is_elf:
+            with member.unpacked() as content:
+                yield NativeFile(prefix + member.path, content)

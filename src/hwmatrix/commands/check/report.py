@@ -1,0 +1,153 @@
+"""Tries each candidate, judges it, and gathers the rows into the one answer of `check`."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from hwmatrix.commands.ad_hoc.display import explain
+from hwmatrix.commands.ad_hoc.harness import CellTemplate, Harness, answered, passed
+from hwmatrix.commands.check.candidates import Candidate
+from hwmatrix.commands.check.comparison import compare_releases
+from hwmatrix.commands.check.findings import Answer, Findings, Outcome, Row, headline, summed_up, worst
+from hwmatrix.commands.check.inputs import RequestedCpu
+from hwmatrix.commands.check.native_files import NativeFiles, survey
+from hwmatrix.commands.check.search import search
+from hwmatrix.errors import HwmatrixError
+from hwmatrix.layers.systems.registry import DEFAULT_SYSTEM
+from hwmatrix.results import CellResult, Diagnosis
+from hwmatrix.runner.stand_ins import fails_for_lack_of
+
+
+class FileAnswer(BaseModel):
+    """A row in short, or a file that was left out."""
+
+    file: str
+    tried: bool
+    reason: str = ""
+    axes: dict[str, str] = {}
+    oldest_cpu: str | None = None
+    requires: list[str] = []
+    failure: Diagnosis | None = None
+    native_files: NativeFiles = NativeFiles()
+
+
+class Report(Findings):
+    """The answer of `check`. Its fields are the keys that `--json` prints; the inherited sum up the rows."""
+
+    version: Literal[1] = 1
+    outcome: Outcome
+    headline: str
+    import_only: bool
+    """Whether nothing of the packages was called, so that code which they load later was not tried."""
+    machines: list[RequestedCpu]
+    rows: list[Row]
+    left_out: dict[str, str]
+    """The files that were seen and are no part of the question, each with the reason."""
+    files: list[FileAnswer]
+    against: "Report | None" = None
+    needs_more: list[str] = []
+    not_compared: str = Field("", exclude=True)
+    """Why `against` could not be compared, if it could not."""
+
+    @property
+    def exit_code(self) -> int:
+        return {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.NOT_TRIED: HwmatrixError.exit_code}[self.outcome]
+
+    def compare_with(self, old: "Report") -> None:
+        """Fail if more is needed than `old` needed. Do not pass if it is not known what that was."""
+        self.against = old
+        ran = [row for row in old.rows if row.cells] or old.rows
+        if not ran or not all(row.is_searched for row in ran):
+            self.not_compared = worst(row for row in ran if not row.is_searched).reason
+            self.outcome = Outcome.NOT_TRIED if self.outcome is Outcome.PASS else self.outcome
+        elif not any(row.is_searched for row in self.rows):
+            self.not_compared = worst(self.rows).reason
+        elif more := compare_releases([row for row in self.rows if row.is_searched], ran):
+            self.needs_more, self.outcome = more, Outcome.FAIL
+
+
+def check(
+    harness: Harness, candidates: Sequence[Candidate], cpus: Sequence[RequestedCpu], import_only: bool
+) -> Report:
+    """Run each candidate on the CPUs that were asked for, or else search for the oldest that it works on."""
+    asked = [candidate for candidate in candidates if candidate.is_asked_for]
+    rows = harness.in_parallel(lambda candidate: _try(candidate, cpus, import_only), asked)
+    left_out = {each.name: each.reason for each in candidates if not each.is_asked_for}
+    files = [FileAnswer(**dict(row), tried=bool(row.cells)) for row in rows]
+    files += (FileAnswer(file=name, tried=False, reason=reason) for name, reason in left_out.items())
+    return Report(
+        **dict(summed_up(rows)),
+        outcome=worst(rows).outcome,
+        headline=headline(rows),
+        import_only=import_only,
+        machines=list(cpus),
+        rows=rows,
+        left_out=left_out,
+        files=sorted(files, key=lambda file: not file.tried),
+    )
+
+
+def _try(candidate: Candidate, cpus: Sequence[RequestedCpu], import_only: bool) -> Row:
+    arch, prepared = candidate.arch, candidate.prepared
+    row = Row(package=candidate.name, file=candidate.name, arch=arch and arch.name)
+    own = [cpu for cpu in cpus if arch in (cpu.arch, None)]
+    if not prepared:
+        row.reason = candidate.reason
+        row.machines = {cpu.name: Answer(outcome=row.outcome, reason=row.reason) for cpu in own}
+        return row
+
+    template, installed = prepared.template, prepared.installed
+    row.file, row.release = installed.file_name or candidate.name, installed.package.framework
+    row.runtime, row.place = template.runtime.name, _place(template)
+    row.evidence, row.note = prepared.evidence, candidate.reason
+    deciding = _run_on(own, template, row) if cpus else search(prepared, row)
+    row.axes = {
+        name: value for name, value in row.cells[0].axes.items() if name not in ("framework", "cpu", "cuda")
+    }
+    row.native_files = survey(prepared, row.cells)
+
+    def judge(cell: CellResult, cpu: RequestedCpu | None = None) -> Answer:
+        answer = _judge_cell(cell, cpu)
+        if answer.outcome is Outcome.PASS and (
+            doubt := row.native_files.doubt(cell.axes["cpu"], import_only)
+        ):
+            return Answer(outcome=Outcome.NOT_TRIED, reason=f"{doubt}; give a real call with --run")
+        return answer
+
+    row.machines = {cpu.name: judge(cell, cpu) for cpu, cell in zip(own, deciding, strict=False)}
+    answer = worst(row.machines.values() if cpus else map(judge, deciding))
+    row.outcome, row.reason = answer.outcome, answer.reason
+    return row
+
+
+def _run_on(cpus: Sequence[RequestedCpu], template: CellTemplate, row: Row) -> list[CellResult]:
+    """Run once on each distinct CPU, and return the cell for each of `cpus`."""
+    models = list(dict.fromkeys(each.cpu for each in cpus))
+    described = {each.cpu: each.described for each in cpus if each.described}
+    threads = template.harness.cell_threads
+    row.cells = list(threads.map(lambda cpu: template.run({"cpu": cpu}, described.get(cpu)), models))
+    return [row.cells[models.index(each.cpu)] for each in cpus]
+
+
+def _place(template: CellTemplate) -> str:
+    """Name the runtime's version and the system, leaving out the usual system where there is a version."""
+    axes, runtime = template.axes, template.runtime
+    if runtime.name not in axes:
+        return axes["os"]
+    system = "" if axes["os"] == DEFAULT_SYSTEM.name else f" on {axes['os']}"
+    return f"{runtime.axis.title} {axes[runtime.name]}{system}"
+
+
+def _judge_cell(cell: CellResult, cpu: RequestedCpu | None) -> Answer:
+    if not answered(cell):
+        return Answer(outcome=Outcome.NOT_TRIED, reason=cell.reason)
+    if cpu and cpu.lacking and (passed(cell) or fails_for_lack_of(frozenset(cpu.lacking), cell)):
+        reason = f"{cpu.cpu} lacks {' '.join(cpu.lacking)}, which the machine has"
+        return Answer(outcome=Outcome.NOT_TRIED, reason=reason)
+    if not passed(cell):
+        return Answer(outcome=Outcome.FAIL, reason=explain(cell))
+    if cpu and cpu.added:
+        reason = f"it passes on {cpu.cpu}, but that has {' '.join(cpu.added)}, which the machine lacks"
+        return Answer(outcome=Outcome.NOT_TRIED, reason=reason)
+    return Answer(outcome=Outcome.PASS)
