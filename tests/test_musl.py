@@ -212,4 +212,4 @@ def test_check_does_not_guess_which_library_a_jar_loads_on_musl(tmp_path):
     with zipfile.ZipFile(tmp_path / "fast.jar", "w") as jar:
         jar.write(sys.executable, "linux/libfast.so")
     outcome = hwmatrix("check", "fast.jar", "--os", "musl-1.2", "--engine", "sandbox", cwd=tmp_path)
-    assert (outcome.code, "name a class that loads them with --run" in outcome.stderr) == (2, True), outcome
+    assert (outcome.code, "name a class that loads them with --run" in outcome.stdout) == (3, True), outcome

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from support import hwmatrix
 
-pytestmark = [pytest.mark.engine, pytest.mark.slow]
+pytestmark = pytest.mark.engine
 
 OWN_COMMANDS = {
     "pybase64==1.5.4": "pip install . --group test && pytest",
@@ -50,7 +50,10 @@ def own_outcomes(command, folder):
     )
 
 
-@pytest.mark.parametrize("release", OWN_COMMANDS)
+@pytest.mark.parametrize(
+    "release",
+    [each if "xxhash" in each else pytest.param(each, marks=pytest.mark.slow) for each in OWN_COMMANDS],
+)
 def test_the_same_outcomes_as_the_projects_own_command(tmp_path, release):
     only_source = ["--no-deps", "--no-binary", release.partition("=")[0]]
     fetched = call(sys.executable, "-m", "pip", "download", *only_source, release, cwd=tmp_path)

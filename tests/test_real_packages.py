@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import hwmatrix
 
-pytestmark = [pytest.mark.engine, pytest.mark.slow]
+pytestmark = pytest.mark.engine
 
 VIOLATIONS = "se.bjurr.violations:violations-lib"
 
@@ -36,6 +36,7 @@ def test_numpy(tmp_path):
     assert diagnosis(found, cpu="Penryn")["kind"] == "cpu-check"
 
 
+@pytest.mark.slow
 def test_polars(tmp_path):
     found = answer(tmp_path, "check", "polars==0.19.8", "--against", "polars==0.19.7", code=1)
     assert (found["oldest_cpu"], found["against"]["oldest_cpu"]) == ("Haswell", "SandyBridge")
@@ -44,6 +45,7 @@ def test_polars(tmp_path):
     assert first_faults == ["avx", "avx2", "bmi2"]
 
 
+@pytest.mark.slow
 def test_faiss(tmp_path):
     packages = ("faiss-cpu==1.14.2", "--against", "faiss-cpu==1.13.2", "--with", "numpy==2.3.5")
     found = answer(tmp_path, "check", *packages, code=1)
@@ -53,6 +55,7 @@ def test_faiss(tmp_path):
     assert diagnosis(found, cpu="SandyBridge")["summary"].startswith("SIGILL at libfaiss.so+0x14fff4")
 
 
+@pytest.mark.slow
 def test_pyarrow_on_arm(tmp_path):
     packages = ("pyarrow==21.0.0", "--against", "pyarrow==22.0.0")
     found = answer(tmp_path, "check", *packages, "--arch", "aarch64", code=1)
@@ -62,6 +65,7 @@ def test_pyarrow_on_arm(tmp_path):
     assert diagnosis(found, cpu="cortex-a72")["library"] == "libarrow.so.2100"
 
 
+@pytest.mark.slow
 def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
     # It imports six without declaring it, and python-dateutil 4 no longer brings six along.
     found = answer(tmp_path, "check", "anuga==3.3.8", "--with", "six", code=1)
@@ -75,17 +79,20 @@ def test_anuga_needs_avx512_in_one_wheel_only(tmp_path):
     assert "avx512dq" in found["requires"]
 
 
+@pytest.mark.slow
 def test_duckdb_jdbc_names_the_glibc_that_it_needs(tmp_path):
     found = answer(tmp_path, "check", "org.duckdb:duckdb_jdbc:0.4.0", "--os", "glibc-2.17", code=1)
     assert found["headline"].startswith("Does not work: A library of the system is too old")
     assert (found["failure"]["kind"], found["native_files"]["glibc"]) == ("symbol-version", "2.23")
 
 
+@pytest.mark.slow
 def test_casadi_on_arm_names_the_libstdcxx_that_it_needs(tmp_path):
     found = answer(tmp_path, "check", "casadi==3.8.0", "--arch", "aarch64", "--python", "3.11")
     assert found["native_files"]["glibcxx"] == "3.4.32"
 
 
+@pytest.mark.slow
 def test_every_linux_wheel_of_a_release_is_accounted_for(tmp_path):
     pythons = ["cp39-cp39", "cp310-cp310", "cp311-cp311", "cp312-cp312", "cp313-cp313", "cp313-cp313t"]
     platforms = itertools.product(("manylinux2014", "musllinux_1_2"), ("x86_64", "aarch64", "i686"))
@@ -114,6 +121,7 @@ def test_violations_lib(tmp_path):
     assert diagnosis(found, jdk="11")["kind"] == "jdk-version"
 
 
+@pytest.mark.slow
 def test_cupy(tmp_path):
     found = answer(tmp_path, "check", "cupy-cuda12x==12.3.0", "--against", "cupy-cuda12x==13.0.0", code=1)
     assert (found["loads_without_cuda"], found["against"]["loads_without_cuda"]) == (False, True)
@@ -121,6 +129,7 @@ def test_cupy(tmp_path):
     assert found["against"]["import_only"]
 
 
+@pytest.mark.slow
 def test_tensorflow_for_java_needs_avx_in_a_dependency(tmp_path):
     found = answer(tmp_path, "check", "org.tensorflow:tensorflow:1.15.0")
     assert (found["oldest_cpu"], found["jdks"]) == ("SandyBridge", ["8", "11", "17", "21"])
@@ -128,6 +137,7 @@ def test_tensorflow_for_java_needs_avx_in_a_dependency(tmp_path):
     assert diagnosis(found, cpu="Nehalem")["symbol"] == "_GLOBAL__sub_I_loader.cc+0x99"
 
 
+@pytest.mark.slow
 def test_bisect_finds_the_yanked_polars(tmp_path):
     found = answer(tmp_path, "bisect", "polars", "--good", "0.19.0", "--bad", "0.19.19", "--cpu", "IvyBridge")
     assert (found["last_good"], found["first_bad"]) == ("0.19.7", "0.19.8")
@@ -143,6 +153,7 @@ def test_bisect_reads_maven_versions(tmp_path):
 @pytest.mark.parametrize(
     ("requirement", "requires"), [("faiss-cpu==1.14.2", ["avx", "avx2"]), ("numpy==2.3.5", ["pni"])]
 )
+@pytest.mark.slow
 def test_scan_tells_load_time_code_from_the_rest(tmp_path, requirement, requires):
     download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.11"]
     subprocess.run(

@@ -61,7 +61,7 @@ def _native_files_in(file: Path, package: str, framework: Layer) -> Iterator[Shi
         elif archive.is_archive(name, head):
             prefix = "" if is_whole_package else f"{name}!/"
             try:
-                for member in archive.members(stream, name, is_limited=False):
+                for member in archive.members(file, name, is_limited=False):
                     if is_native(member.path, member.head):
                         yield ShippedFile(package, prefix + member.path, member.sha256())
             except InputError as error:

@@ -15,7 +15,7 @@ from hwmatrix.base.files import write_atomically
 
 _SOURCE_ROOT = Path(__file__).parent.parent.parent
 
-_BUILDING_PACKAGES = ("hwmatrix.layers.", "hwmatrix.runtimes.")
+_BUILDING_PACKAGES = ("hwmatrix.binaries.", "hwmatrix.layers.", "hwmatrix.runtimes.")
 _BOOKKEEPING = frozenset(
     {
         *(f"hwmatrix.layers.{name}" for name in ("build", "inventory", "lock", "origins", "store")),

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.errors import NotPublishedError
@@ -17,9 +17,6 @@ from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
-
-if TYPE_CHECKING:
-    from hwmatrix.binaries.elf import Elf
 
 
 class SuiteRunner(NamedTuple):
@@ -47,13 +44,6 @@ class SuiteFilter(NamedTuple):
 
 
 _NO_FILTER = SuiteFilter()
-
-
-class EntryPoint(NamedTuple):
-    """A function of a native library that the runtime calls while it loads the library."""
-
-    address: int
-    is_certain: bool = True
 
 
 class PackedLibrary(NamedTuple):
@@ -189,10 +179,6 @@ class Runtime(ABC):
     def example_project(self) -> Starter | None:
         """Say what `init` writes in a folder that holds no project."""
         return None
-
-    def entry_points(self, library: "Elf") -> list[EntryPoint]:
-        """List the functions of a native library that it calls while loading it."""
-        return []
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         """Yield the tracebacks and crash dumps in an output that are of its own formats."""

@@ -7,7 +7,6 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.base.files import file_hash
@@ -22,7 +21,6 @@ from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.python.conda_packages import Conda
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
 from hwmatrix.runtimes.python.interpreter import python_layer
-from hwmatrix.runtimes.python.module_init import module_entry_points
 from hwmatrix.runtimes.python.package_support import PythonPackages
 from hwmatrix.runtimes.python.project.pytest_config import advice_on_start, find_settings
 from hwmatrix.runtimes.python.project.starter import example_starter, python_starter
@@ -30,14 +28,11 @@ from hwmatrix.runtimes.python.pytest_suite import SETTINGS_FILES, prepare_files,
 from hwmatrix.runtimes.python.system_python import facts_of, system_python
 from hwmatrix.runtimes.python.tracebacks import find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
-from hwmatrix.runtimes.runtime import EntryPoint, Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
-
-if TYPE_CHECKING:
-    from hwmatrix.binaries.elf import Elf
 
 _RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
 _PRINT_VERSION = """import sys
@@ -157,9 +152,6 @@ class Python(Runtime):
 
     def example_project(self) -> Starter:
         return example_starter()
-
-    def entry_points(self, library: "Elf") -> list[EntryPoint]:
-        return module_entry_points(library)
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)
