@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwmatrix.base.git import GIT_ERRORS, git
 from hwmatrix.errors import InputError
 
 DIRTY_SUFFIX = "-dirty"
@@ -31,10 +32,10 @@ def read_checkout(folder: Path, ignoring: Iterable[Path] = ()) -> Checkout | Non
     Changes to the files and folders in `ignoring` do not count.
     """
     try:
-        top, commit = _git(folder, "rev-parse", "--show-toplevel", "HEAD").rstrip("\n").rsplit("\n", 1)
-        time = int(_git(folder, "log", "-1", "--no-show-signature", "--format=%ct"))
-        status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
-    except (OSError, subprocess.SubprocessError):
+        top, commit = git(folder, "rev-parse", "--show-toplevel", "HEAD").rstrip("\n").rsplit("\n", 1)
+        time = int(git(folder, "log", "-1", "--no-show-signature", "--format=%ct"))
+        status = git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+    except GIT_ERRORS:
         return None
     ignored = [path.resolve() for path in ignoring]
     changed = (entry[len("XY ") :] for entry in status.split("\0") if entry)
@@ -46,16 +47,11 @@ def read_checkout(folder: Path, ignoring: Iterable[Path] = ()) -> Checkout | Non
 def require_trusted(folder: Path) -> None:
     """Refuse a checkout that git will not read. It would otherwise pass for a folder outside git."""
     try:
-        _git(folder, "rev-parse", "--git-dir")
+        git(folder, "rev-parse", "--git-dir")
     except subprocess.CalledProcessError as error:
         if b"safe.directory" in error.stderr:
             raise InputError(
                 f"git refuses to read this checkout:\n{os.fsdecode(error.stderr).strip()}"
             ) from None
-    except (OSError, subprocess.SubprocessError):
+    except GIT_ERRORS:
         return
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    return os.fsdecode(subprocess.run(command, capture_output=True, timeout=120, check=True).stdout)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from hwmatrix.base.files import IGNORED_NAMES, file_hash
+from hwmatrix.base.git import GIT_ERRORS, git
 from hwmatrix.base.workspace import cache_folder
 from hwmatrix.errors import CellError
 from hwmatrix.layers.lock import lock_path
@@ -146,16 +146,14 @@ def _ask_git(folder: Path) -> tuple[set[str], set[str]]:
     """Return what git tracks and what it ignores. Both are empty if the project is not in git."""
 
     def listed(*options: str) -> set[str]:
-        command = ["git", "--no-optional-locks", "-C", str(folder), "ls-files", "-z", *options]
-        output = subprocess.run(command, capture_output=True, timeout=120, check=True).stdout
-        return {name.rstrip("/") for name in os.fsdecode(output).split("\0") if name}
+        return {name.rstrip("/") for name in git(folder, "ls-files", "-z", *options).split("\0") if name}
 
     try:
         tracked = listed("--cached")
         if not tracked and not (folder / ".git").exists():
             return set(), set()  # It merely lies inside some repository, as an unpacked archive may.
         ignored = listed("--others", "--ignored", "--exclude-standard", "--directory")
-    except (OSError, subprocess.SubprocessError):
+    except GIT_ERRORS:
         return set(), set()
     folders = {os.path.dirname(name) for name in tracked}  # noqa: PTH120 - a Path for each file is slow
     return tracked | folders | {str(parent) for each in folders for parent in Path(each).parents}, ignored

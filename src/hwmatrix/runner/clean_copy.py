@@ -3,11 +3,10 @@
 import glob
 import os
 import shutil
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from hwmatrix.base.logs import log_command
+from hwmatrix.base.git import GIT_ERRORS, git
 from hwmatrix.config.project import Project
 from hwmatrix.config.project_files import project_files
 from hwmatrix.errors import CellError
@@ -60,9 +59,7 @@ def _checkout_of(folder: Path) -> Path | None:
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    log_command(command)
     try:
-        return os.fsdecode(subprocess.run(command, capture_output=True, timeout=600, check=True).stdout)
-    except (OSError, subprocess.SubprocessError) as error:
+        return git(folder, *arguments, timeout=600)
+    except GIT_ERRORS as error:
         raise CellError(f"cannot copy the project for its build: {error}") from None
