@@ -121,9 +121,10 @@ def test_the_proof_refuses_the_other_kind_of_python(asked, running):
 
     from hwmatrix.cell.proof import _prove_runtime
     from hwmatrix.errors import CellError
+    from hwmatrix.plan.machine import parse_machine
     from hwmatrix.runtimes.registry import RUNTIMES
 
     seen = SimpleNamespace(output=f"python version {running}\n", exit_code=0, deaths=[])
-    stack = SimpleNamespace(runtime=RUNTIMES["python"])
+    stack = SimpleNamespace(machine=parse_machine(RUNTIMES["python"], {"python": asked}))
     with pytest.raises(CellError, match=f"has python {running}, not {asked}"):
-        _prove_runtime(stack, {"python": asked}, SimpleNamespace(observation=seen, trouble=None))
+        _prove_runtime(stack, SimpleNamespace(observation=seen, trouble=None))

@@ -207,6 +207,10 @@ def test_a_checkout_that_git_refuses_is_not_taken_for_a_plain_folder(tmp_path):
 
 def test_a_stand_in_is_not_reported_as_the_cpu_that_qemu_cannot_emulate():
     from hwmatrix.analysis.provenance import _as_emulated
+    from hwmatrix.results import CellResult
 
-    assert _as_emulated("Haswell") == "Haswell"
-    assert _as_emulated("Skylake-Server").startswith("a stand-in without avx512bw")
+    def as_emulated(cpu):
+        return _as_emulated(CellResult(id="s", scenario="s", axes={"cpu": cpu}, verdict="pass"))
+
+    assert as_emulated("Haswell") == "Haswell"
+    assert as_emulated("Skylake-Server").startswith("a stand-in without avx512bw")
