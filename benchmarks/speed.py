@@ -23,7 +23,7 @@ from hwmatrix.layers import paths
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.results import Selection
 from hwmatrix.runner.cell_runner import open_cell_runner
-from hwmatrix.runtimes.jvm import javacpp, library_path
+from hwmatrix.runtimes.jvm.unpacked_libraries import JAVACPP_CACHE, LIBRARY_PATH
 
 CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]
@@ -96,8 +96,8 @@ def tensorflow(folder: Path) -> None:
 
             # The floor gets the libraries that hwmatrix unpacked, too.
             cache = folder / f"javacpp-{number}"
-            if (framework.files / javacpp.FOLDER).exists():
-                subprocess.run(["cp", "-a", framework.files / javacpp.FOLDER, cache], check=True)
+            if (framework.files / JAVACPP_CACHE).exists():
+                subprocess.run(["cp", "-a", framework.files / JAVACPP_CACHE, cache], check=True)
             on_host = ":".join(class_path)
             for path, layer in stack.mounted.items():
                 on_host = on_host.replace(path, str(layer.files))
@@ -113,7 +113,7 @@ def tensorflow(folder: Path) -> None:
                 str(stack.root.runtime.files / "bin" / "java"),
                 *options,
             ]
-            libraries = f"LD_LIBRARY_PATH={framework.files / library_path.FOLDER}"
+            libraries = f"LD_LIBRARY_PATH={framework.files / LIBRARY_PATH}"
             floor.append(shlex.join(["env", libraries, "timeout", "300", *java, "Repro"]))
 
     selection = ["--no-cache", *(f"--only={each}" for each in TWELVE)]
