@@ -1,4 +1,4 @@
-"""The native mask's side of the `Mask` type. The work in the cell is done by masks/c/native.h and its kin."""
+"""The native mask's side of the `Mask` type. The work in the cell is done by masks/c/native."""
 
 from pathlib import Path
 
@@ -11,8 +11,7 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.masks.mask import Mask
 from hwmatrix.masks.native.cpuid import register_state
-from hwmatrix.masks.native.scans import NEW_SCANS, keep_new_scans, scans_folder
-from hwmatrix.masks.native.tables import tables_layer, usable_features
+from hwmatrix.masks.native.files import NEW_SCANS, keep_new_scans, scans_folder, tables_layer, usable_features
 
 _WITH_INSTRUCTIONS = frozenset({*TRAPPING_FEATURES.values(), "abm", "lahf_lm"})
 """The features that the host has to have itself. The others are the kernel's business, or only hints."""
