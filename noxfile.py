@@ -59,6 +59,13 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def fuzz(session: nox.Session) -> None:
+    """Fuzz the C that reads other people's files, on one core. It takes 20 minutes, or `-- MINUTES`."""
+    session.install("-e", ".")
+    session.run("python", "tests/fuzzing.py", str(session.cache_dir / "fuzz"), *(session.posargs or ["20"]))
+
+
+@nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Measure the figures of docs/performance.md. Name some benchmarks after -- to run only those."""
     session.install("-e", ".")

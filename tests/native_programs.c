@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,14 +61,18 @@ static void generated(void) { call(page_with(AVX, sizeof AVX, RWX)); }
 
 static void made_executable(void) {
     unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RW);
-    mprotect(page, 4096, RX), call(page);
-    mprotect(page, 4096, RW), memcpy(page, AVX, sizeof AVX);
-    mprotect(page, 4096, RX), call(page);
+    mprotect(page, 4096, RX);
+    call(page);
+    mprotect(page, 4096, RW);
+    memcpy(page, AVX, sizeof AVX);
+    mprotect(page, 4096, RX);
+    call(page);
 }
 
 static void rewritten(void) {
     unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
-    call(page), call(memcpy(page, AVX, sizeof AVX));
+    call(page);
+    call(memcpy(page, AVX, sizeof AVX));
 }
 
 static void rewrites_itself(void) { /* It stores VPXOR over the four NOPs that follow the store. */
@@ -99,10 +104,14 @@ static void patches_its_text(void) {
 static void far_from_free_memory(void) {
     const size_t half = 2UL << 30;
     char *reserved = mmap(NULL, 2 * half, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    mprotect(reserved + half, 4096, RWX), call(memcpy(reserved + half, AVX, sizeof AVX));
+    mprotect(reserved + half, 4096, RWX);
+    call(memcpy(reserved + half, AVX, sizeof AVX));
 }
 
-static void *run_generated(void *unused) { return generated(), NULL; }
+static void *run_generated(void *unused) {
+    generated();
+    return NULL;
+}
 
 static void in_thread(void) {
     pthread_t thread;
@@ -112,7 +121,10 @@ static void in_thread(void) {
 
 static volatile int stage;
 
-static void *run_until_told(void *page) { return ((void (*)(volatile int *))page)(&stage), NULL; }
+static void *run_until_told(void *page) {
+    ((void (*)(volatile int *))page)(&stage);
+    return NULL;
+}
 
 static void rewritten_by_thread(void) { /* The loop sets the stage to 1, and runs a NOP until it is 2. */
     static const unsigned char code[] = {0xff, 0x07, 0x66, 0x90, 0x0f, 0x1f, 0x40, 0, 0x83, 0x3f, 2, 0x75, 0xf7, 0xc3};
@@ -121,7 +133,8 @@ static void rewritten_by_thread(void) { /* The loop sets the stage to 1, and run
     pthread_create(&thread, NULL, run_until_told, page);
     while (!stage) usleep(1000);
     *(volatile uint32_t *)(page + 4) = 0xc0eff9c5;
-    usleep(500000), stage = 2;
+    usleep(500000);
+    stage = 2;
     pthread_join(thread, NULL);
 }
 
@@ -129,17 +142,27 @@ static void after_fork(void) {
     unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
     int status;
     call(page);
-    if (!fork()) call(memcpy(page, AVX, sizeof AVX)), _exit(0);
-    if (wait(&status), status) exit(1);
+    if (!fork()) {
+        call(memcpy(page, AVX, sizeof AVX));
+        _exit(0);
+    }
+    wait(&status);
+    if (status) exit(1);
 }
 
 static void loaded(void) { call(dlsym(dlopen("./library.so", RTLD_LAZY), "use_avx")); }
 
 static void ignores_sigill(void) {
-    signal(SIGILL, SIG_IGN), signal(SIGTRAP, SIG_IGN), signal(SIGSEGV, SIG_IGN), generated();
+    signal(SIGILL, SIG_IGN);
+    signal(SIGTRAP, SIG_IGN);
+    signal(SIGSEGV, SIG_IGN);
+    generated();
 }
 
-static void discards_its_text(void) { madvise(plain, 4096, MADV_DONTNEED), plain(); }
+static void discards_its_text(void) {
+    madvise(plain, 4096, MADV_DONTNEED);
+    plain();
+}
 
 static void writes_through_proc(void) {
     if (pwrite(open("/proc/self/mem", O_RDWR), AVX, sizeof AVX, (off_t)table_after) != sizeof AVX) plain();
@@ -148,8 +171,10 @@ static void writes_through_proc(void) {
 
 static void print_tables(void) {
     void (*const pieces[])(void) = {table_after, table_inside, table_after_branch, table_after_call};
-    for (int i = 0; i < 4; i++, puts(""))
+    for (int i = 0; i < 4; i++) {
         for (int at = 0; at < 10; at++) printf("%02x", ((unsigned char *(*)(void))pieces[i])()[at]);
+        puts("");
+    }
 }
 
 static void skip_instruction(int number, siginfo_t *info, void *context) {
@@ -160,7 +185,10 @@ static void skip_instruction(int number, siginfo_t *info, void *context) {
 
 static void print_traps(void) {
     sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skip_instruction, .sa_flags = SA_SIGINFO}, NULL);
-    plain(), plain(), undescribed(), generated();
+    plain();
+    plain();
+    undescribed();
+    generated();
 }
 
 static sigjmp_buf after_the_fault;
@@ -170,18 +198,34 @@ static void leave(int number) { siglongjmp(after_the_fault, 1); }
 static void print_handled_fault(void) { /* The mask's own faults come while every signal is blocked. */
     sigset_t all, before, during;
     unsigned r[4];
-    signal(SIGSEGV, leave), signal(SIGTRAP, leave);
-    sigfillset(&all), sigprocmask(SIG_BLOCK, &all, &before);
+    signal(SIGSEGV, leave);
+    signal(SIGTRAP, leave);
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
     call(page_with(HARMLESS, sizeof HARMLESS, RWX));
     __cpuid(0, r[0], r[1], r[2], r[3]);
     sigprocmask(SIG_SETMASK, &before, &during);
     printf("%d %d %d ", sigismember(&during, SIGSEGV), sigismember(&during, SIGTRAP),
            signal(SIGTRAP, SIG_DFL) == leave);
     unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
-    if (sigsetjmp(after_the_fault, 1))
+    if (sigsetjmp(after_the_fault, 1)) {
         puts("handled");
+        return;
+    }
+    call(page);
+    mprotect(page, 4096, RW);
+    call(page);
+}
+
+static void print_null_call(void) { /* A direct call of address 0, as of a weak function that is missing. */
+    unsigned char *page = mmap(NULL, 4096, RWX, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+    struct __attribute__((packed)) { uint8_t call; int32_t distance; uint8_t ret; } code = {0xe8, 0, 0xc3};
+    code.distance = -(intptr_t)(page + offsetof(__typeof__(code), ret));
+    signal(SIGSEGV, leave);
+    if (sigsetjmp(after_the_fault, 1))
+        puts("faulted");
     else
-        call(page), mprotect(page, 4096, RW), call(page);
+        call(memcpy(page, &code, sizeof code));
 }
 
 static void *count(void *rounds) { return (void *)((long (*)(long))busy_loop)((long)rounds); }
@@ -189,7 +233,10 @@ static void *count(void *rounds) { return (void *)((long (*)(long))busy_loop)((l
 static void print_sums(void) {
     pthread_t threads[4];
     for (long i = 0; i < 4; i++) pthread_create(threads + i, NULL, count, (void *)(1000000 + i));
-    for (long i = 0, sum; i < 4; i++) pthread_join(threads[i], (void **)&sum), printf("%ld\n", sum);
+    for (long i = 0, sum; i < 4; i++) {
+        pthread_join(threads[i], (void **)&sum);
+        printf("%ld\n", sum);
+    }
 }
 
 static void print_machine(void) {
@@ -211,8 +258,12 @@ int main(int argc, char **argv) {
         CASE(ignores_sigill), CASE(rewritten_by_thread), CASE(discards_its_text), CASE(writes_through_proc),
         CASE(far_from_free_memory),
         CASE(print_tables), CASE(print_traps), CASE(print_handled_fault), CASE(print_sums), CASE(print_machine),
+        CASE(print_null_call),
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        if (!strcmp(argv[1], cases[i].name)) return cases[i].run(), strncmp(argv[1], "print", 5) && puts("AVX ran") < 0;
+        if (!strcmp(argv[1], cases[i].name)) {
+            cases[i].run();
+            return strncmp(argv[1], "print", 5) && puts("AVX ran") < 0;
+        }
     return 2;
 }

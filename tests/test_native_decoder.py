@@ -1,22 +1,18 @@
-"""The native mask's compiled decoder agrees with iced-x86, and its scan survives damaged files."""
+"""Built with sanitizers, the C's decoder agrees with iced-x86, and no reader trips over damaged input."""
 
-import ctypes
 import random
-import subprocess
-import sys
+from collections import namedtuple
 from itertools import product
-from pathlib import Path
 
+import fuzzing
 import pytest
 from iced_x86 import Decoder, FlowControl
-from support import CHECKOUT
 
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.masks.native.instructions import Action, action_for, instruction_table
+from hwmatrix.masks.native.instructions import Action, action_for
 
 pytestmark = pytest.mark.engine
 
-SOURCES = CHECKOUT / "src" / "hwmatrix" / "masks" / "c"
 NEXT, JUMP, BRANCH, COUNTED_BRANCH, CALL, INDIRECT_JUMP, INDIRECT_CALL, RETURN, KERNEL, STOP = range(10)
 FLOWS = {
     FlowControl.UNCONDITIONAL_BRANCH: {JUMP},
@@ -25,42 +21,22 @@ FLOWS = {
     FlowControl.INDIRECT_CALL: {INDIRECT_CALL, STOP},
     FlowControl.NEXT: {NEXT, STOP},
 }
-
-
-class Instruction(ctypes.Structure):
-    _fields_ = [
-        *((name, ctypes.c_uint8) for name in ("length", "action", "flow")),
-        *((name, ctypes.c_uint8) for name in ("opcode_at", "modrm_at", "displacement_at", "repeat_at")),
-        ("rip_relative", ctypes.c_bool),
-        ("is_padding", ctypes.c_bool),
-        ("displacement", ctypes.c_int32),
-        ("immediate", ctypes.c_int64),
-    ]
-
-
-class Contents(ctypes.Structure):
-    _fields_ = [("bytes", ctypes.c_char_p), ("size", ctypes.c_size_t)]
+ROUNDS = {"elf": 2000, "translate": 2000, "unwind": 2000, "decode": 20000, "text": 2000}
+Instruction = namedtuple("Instruction", "length action flow rip_relative displacement immediate")
 
 
 @pytest.fixture(scope="module")
-def scanner(tmp_path_factory):
-    path = tmp_path_factory.mktemp("scanner") / "scanner.so"
-    sources = [
-        SOURCES / f"{name}.c" for name in ("decode", "file", "image", "unwind", "references", "reach", "scan")
-    ]
-    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-gnu.2.17", "-rtlib=none"]
-    subprocess.run([*compiler, "-Os", "-shared", "-o", path, *sources, "-lpthread"], check=True, timeout=600)
-    library = ctypes.CDLL(str(path))
-    library.decode.restype = Instruction
-    library.scan_file.restype = ctypes.c_void_p
-    return library
+def program(tmp_path_factory):
+    return fuzzing.build(tmp_path_factory.mktemp("readers"), "cc", fuzzing.FUZZ / "replay.c")
 
 
-def use_model(scanner, model, folder):
-    features = parse_cpu(model).features
-    (folder / "table").write_bytes(instruction_table(features))
-    assert scanner.load_instruction_table(bytes(folder / "table")) & 1
-    return features
+@pytest.fixture(scope="module")
+def seeds(tmp_path_factory):
+    return fuzzing.seeds(tmp_path_factory.mktemp("seeds"))
+
+
+def decode(program, model, codes):
+    return [Instruction(*fields) for fields in fuzzing.replay(program, "decode", codes, model)]
 
 
 def samples():
@@ -99,14 +75,14 @@ def samples():
 
 
 @pytest.mark.parametrize("model", ["qemu64", "SandyBridge", "Icelake-Server"])
-def test_the_decoder_agrees_with_iced(scanner, model, tmp_path):
-    features, actions, valid = use_model(scanner, model, tmp_path), {}, 0
-    for code in samples():
+def test_the_decoder_agrees_with_iced(program, model):
+    features, actions, valid, codes = parse_cpu(model).features, {}, 0, list(samples())
+    for code, found in zip(codes, decode(program, model, codes), strict=True):
         expected = Decoder(64, code).decode()
         if expected.is_invalid:
             continue
         valid += 1
-        found, where = scanner.decode(code), f"{code[: len(expected)].hex()} {expected}"
+        where = f"{code[: len(expected)].hex()} {expected}"
         if expected.code not in actions:
             actions[expected.code] = action_for(expected.code, features)
         assert (found.length, found.action) == (len(expected), actions[expected.code]), where
@@ -124,21 +100,26 @@ def test_the_decoder_agrees_with_iced(scanner, model, tmp_path):
     ["d51001c0", "62f47c1801c0", "62f97c4858c0", "c4e77bf8c0", "0f38ffc0"],
     ids=["REX2", "APX map 4", "APX register", "VEX map 7", "unassigned"],
 )
-def test_what_iced_does_not_know_traps_under_the_newest_model(scanner, code, tmp_path):
-    use_model(scanner, "GraniteRapids", tmp_path)
-    assert scanner.decode(bytes.fromhex(code) + bytes(32)).action == Action.TRAP
+def test_what_iced_does_not_know_traps_under_the_newest_model(program, code):
+    assert decode(program, "GraniteRapids", [bytes.fromhex(code) + bytes(32)])[0].action == Action.TRAP
 
 
-def test_a_damaged_file_does_not_crash_the_scan(scanner, tmp_path):
-    use_model(scanner, "Nehalem", tmp_path)
-    chance, original = random.Random(0), Path("/bin/true").read_bytes()
-    for _ in range(1000):
-        damaged = bytearray(original[: chance.choice([None] * 9 + [chance.randrange(1, len(original))])])
-        for _ in range(chance.randrange(1, 40)):  # The headers are at both ends.
-            place = chance.choice(
-                [chance.randrange(1000), -chance.randrange(2000), chance.randrange(1 << 20)]
-            )
-            damaged[place % len(damaged)] = chance.choice([0, 1, 255, chance.randrange(256)])
-        (tmp_path / "damaged").write_bytes(damaged)
-        with (tmp_path / "damaged").open("rb") as file:
-            assert scanner.scan_file(file.fileno(), Contents(bytes(damaged), len(damaged)))
+def damage(original, chance):
+    damaged = bytearray(original[: chance.choice([None] * 9 + [chance.randint(1, len(original))])])
+    for _ in range(chance.randint(1, chance.choice([4, 40]))):  # An ELF file's headers are at both ends.
+        place = chance.choice([chance.randrange(1000), -chance.randrange(2000), chance.randrange(1 << 20)])
+        damaged[place % len(damaged)] = chance.choice([0, 1, 255, chance.randrange(256)])
+    return bytes(damaged)
+
+
+@pytest.mark.parametrize("target", fuzzing.SHARES)
+def test_a_reader_survives_damaged_input(program, seeds, target):
+    chance = random.Random(0)
+    inputs = seeds[target] + [damage(chance.choice(seeds[target]), chance) for _ in range(ROUNDS[target])]
+    assert len(fuzzing.replay(program, target, inputs)) == len(inputs)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (fuzzing.FUZZ / "findings").iterdir()))
+def test_what_the_fuzzer_found_stays_mended(program, name):
+    content = (fuzzing.FUZZ / "findings" / name).read_bytes()
+    assert len(fuzzing.replay(program, name.partition("-")[0], [content])) == 1

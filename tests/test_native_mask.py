@@ -24,7 +24,7 @@ BEYOND_THE_MASK = {
     "discards_its_text": "it discards pages of its code",
     "writes_through_proc": "it opens its own memory for writing",
 }
-REPORTS = ["print_tables", "print_traps", "print_handled_fault", "print_sums", "print_machine"]
+REPORTS = [f"print_{name}" for name in ("tables", "traps", "handled_fault", "null_call", "sums", "machine")]
 LIBRARY = 'void use_avx(void) { __asm__ volatile("vpxor %xmm0, %xmm0, %xmm0"); }'
 JAVA = """
     import com.sun.management.HotSpotDiagnosticMXBean;
@@ -126,6 +126,7 @@ def test_what_the_programs_see_is_right(auto):
     assert output("print_tables") == "c5f9efc00fa2f30fbdc0\n" * 4
     assert output("print_traps") == "4 1 c0eff9c5\n" * 4
     assert output("print_handled_fault") == "1 1 1 handled\n"
+    assert output("print_null_call") == "faulted\n"
     assert output("print_sums").split() == ["3000000", "3000003", "3000006", "3000009"]
     assert output("print_machine") == "cpuid 80982201 generated 80982201 xgetbv 0 hwcap2 0 lzcnt 4\n"
     assert " xgetbv 7 " in output("print_machine", "SandyBridge")

@@ -1,7 +1,7 @@
 """Turns the answers that QEMU gives to CPUID for a model into those that the native mask gives.
 
 A table holds four registers for each of 8 subleaves, of 40 leaves, of the three ranges of leaves that
-start at 0, 0x40000000 and 0x80000000. The probe writes it, and masks/c/cpuid.c reads it.
+start at 0, 0x40000000 and 0x80000000. The probe writes it, and masks/c/native/cpuid.c reads it.
 """
 
 import struct

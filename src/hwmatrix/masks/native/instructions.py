@@ -1,4 +1,4 @@
-"""Derives from iced-x86 the table that tells masks/c/decode.c what a CPU model does with each instruction.
+"""Derives from iced-x86 the table that tells masks/c/native/decode.c what a model does with each instruction.
 
 The table starts with a 16-bit row number for each opcode space, mandatory prefix, W bit, vector length and
 opcode. The rows follow. Each has one action for each form of the ModRM byte: 8 with a memory operand, by the
@@ -18,7 +18,7 @@ from hwmatrix.isa.x86_64.features import TRAPPING_FEATURES
 
 
 class Action(IntEnum):
-    """What the mask does with an instruction. masks/c/decode.h describes each."""
+    """What the mask does with an instruction. masks/c/native/native.h describes each."""
 
     RUN = 0
     TRAP = 1

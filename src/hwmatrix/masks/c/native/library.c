@@ -1,0 +1,120 @@
+/* Finds the scan of a file: among those of this cell, in the store, or by scanning it. */
+#include "native.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+/* A small file can be rewritten within one tick of the clock, so its bytes are compared as well. */
+enum { SMALL_FILE = 1 << 20 };
+/* A large file is scanned only once its code runs, which spares the cost where a cell ends before that. */
+enum { LARGE_FILE = 16 << 20 };
+
+static LIST(struct library *) libraries;
+
+static bool has_digest(struct contents contents, struct digest expected) {
+    struct digest digest = digest_of(contents);
+    return digest.low == expected.low && digest.high == expected.high;
+}
+
+static bool has_same_bytes(const struct library *library) {
+    struct contents file = map_file(library->fd);
+    bool is_same = has_digest(file, library->digest);
+    unmap_file(file);
+    return is_same;
+}
+
+bool library_has_changed(const struct library *library) {
+    struct stat now;
+    if (fstat(library->fd, &now) || !is_same_version(&now, &library->status)) return true;
+    return now.st_size < SMALL_FILE && !has_same_bytes(library);
+}
+
+static struct contents checked_part(const struct scan *scan) {
+    return (struct contents){(const uint8_t *)scan + sizeof scan->checksum, scan_size(scan) - sizeof scan->checksum};
+}
+
+static const struct scan *read_scan(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct contents file = map_file(fd);
+    close(fd);
+    const struct scan *scan = (const void *)file.bytes;
+    if (file.size >= sizeof *scan && scan_size(scan) == file.size && has_digest(checked_part(scan), scan->checksum))
+        return scan;
+    unmap_file(file);
+    return NULL;
+}
+
+/* The harness moves the file into the store when the cell has ended. A failure only costs another scan. */
+static void write_scan(struct scan *scan, const char *name) {
+    char path[PATH_MAX];
+    mkdir(mask.new_scans, 0755);
+    snprintf(path, sizeof path, "%s/%s", mask.new_scans, name);
+    scan->checksum = digest_of(checked_part(scan));
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd >= 0 && write(fd, scan, scan_size(scan)) != (ssize_t)scan_size(scan)) unlink(path);
+    close(fd);
+}
+
+static void name_scan(const struct library *library, char name[64]) {
+    const struct digest *digest = &library->digest;
+    snprintf(name, 64, "%016lx%016lx-%016lx", digest->high, digest->low, instruction_table_digest);
+}
+
+static const struct scan *known_scan(const struct library *library) {
+    EACH(other, libraries)
+        if ((*other)->scan && !memcmp(&(*other)->digest, &library->digest, sizeof library->digest))
+            return (*other)->scan;
+    char name[64];
+    name_scan(library, name);
+    return mask.stored_scans ? read_scan(mask.stored_scans, name) : NULL;
+}
+
+/* A file that has changed since it was mapped is not scanned, since the scan would get the wrong name. */
+bool scan_library(struct library *library) {
+    if (library->scan) return true;
+    struct contents file = map_file(library->fd);
+    struct scan *scan =
+        !library->is_writable || has_digest(file, library->digest) ? scan_file(library->fd, file) : NULL;
+    unmap_file(file);
+    char name[64];
+    name_scan(library, name);
+    if (scan && mask.new_scans) write_scan(scan, name);
+    return (library->scan = scan);
+}
+
+static bool is_named(int fd, const char *name) {
+    char link[64], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    const char *slash = readlink(link, path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
+    return slash && !strcmp(slash + 1, name);
+}
+
+static struct library *find_or_add(int fd) {
+    struct stat status;
+    struct statvfs system;
+    if (fstat(fd, &status) || !S_ISREG(status.st_mode) || fstatvfs(fd, &system)) return NULL;
+    EACH(known, libraries)
+        if (is_same_version(&(*known)->status, &status) && (!(*known)->is_writable || has_same_bytes(*known)))
+            return *known;
+
+    struct contents file = map_file(fd);
+    if (!file.size) return NULL;
+    struct library *library = allocate(sizeof *library);
+    *library =
+        (struct library){fd, status, digest_of(file), NULL, !(system.f_flag & ST_RDONLY), is_named(fd, "libjvm.so")};
+    library->scan = known_scan(library);
+    unmap_file(file);
+    if (file.size < LARGE_FILE) scan_library(library);
+    APPEND(libraries, library);
+    return library;
+}
+
+/* Takes over the descriptor. Returns NULL unless it is that of a regular file. */
+struct library *library_for(int fd) {
+    struct library *library = find_or_add(fd);
+    if (!library || library->fd != fd) close(fd);
+    return library;
+}

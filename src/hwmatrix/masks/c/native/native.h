@@ -1,0 +1,283 @@
+/* The native mask: it runs a program on the real CPU, and yet makes it meet only what the model has.
+ *
+ * The mask rests on one rule: only the supervisor makes memory executable. It takes PROT_EXEC out of each
+ * request, and grants it for those pages of ELF files that the scan has cleared, after patching them.
+ * All other pages that the program means to execute are "guarded": they keep their bytes, a jump to them
+ * faults, and the supervisor then runs a checked copy of the code that was jumped to.
+ *
+ * native.c has the hooks. scan.c judges a file's pages, and translate.c makes the copies. Calls go one way:
+ * a file uses only the supervisor, and those files that are declared above it here.
+ */
+#include "../supervisor/supervisor.h"
+
+/* The decoder may read this many bytes, though no instruction is longer than MAX_LENGTH. */
+enum { MAX_LENGTH = 15, DECODER_REACH = 32 };
+
+/* What the mask does with an instruction. masks/native/instructions.py uses the same numbers. */
+enum action {
+    RUN,     /* The model has it. */
+    TRAP,    /* The model lacks it, or it is unknown. */
+    ANSWER,  /* It is CPUID or XGETBV, which the supervisor answers. */
+    WEAKEN,  /* It is LZCNT or TZCNT, which the model runs as BSR or BSF. */
+    INVALID, /* No CPU runs it in 64-bit mode. */
+};
+
+/* Where control goes after an instruction. */
+enum flow {
+    NEXT,
+    JUMP,
+    BRANCH,
+    COUNTED_BRANCH, /* LOOP and JRCXZ, which have only a short form. */
+    CALL,
+    INDIRECT_JUMP,
+    INDIRECT_CALL,
+    RETURN,
+    KERNEL, /* A system call or a breakpoint, which may or may not come back. */
+    STOP,
+};
+
+/* The bytes that replace a part of an instruction, for TRAP, ANSWER and WEAKEN. */
+enum { INVALID_OPCODE = 0x06, BREAKPOINT = 0xcc, IDLE_PREFIX = 0x3e };
+
+struct instruction {
+    uint8_t length, action, flow;
+    uint8_t opcode_at, modrm_at, displacement_at, repeat_at; /* Offsets into the instruction. */
+    bool rip_relative, is_padding;
+    int32_t displacement;
+    int64_t immediate; /* For a direct branch, the distance from the next instruction. */
+};
+
+/* A range of code that the unwind table describes. Addresses are the file's own virtual addresses. */
+struct function {
+    uint32_t start, end;
+    uint32_t landing_pads; /* The address of its exception table, or 0. */
+    bool jumps_indirectly;
+    bool computes_jumps; /* It also takes the address of one of its own labels. */
+    bool may_hold_data; /* Something refers to its body, so no byte of it may be changed. */
+};
+
+struct range {
+    uint32_t start, end;
+    bool is_stubs; /* It is a procedure linkage table, which holds nothing but instructions. */
+};
+
+typedef LIST(uint32_t) address_list;
+
+/* An ELF file, laid out in memory as the loader would, and what its headers say. */
+struct image {
+    const uint8_t *bytes; /* Indexed by virtual address. Gaps read as zeros. */
+    uint32_t size;
+    bool has_fixed_address;
+    LIST(Elf64_Phdr) code_segments;
+    LIST(struct range) code;  /* Executable sections. */
+    LIST(struct range) inert; /* The linker's own tables, which may share a page with code but never run. */
+    LIST(struct function) functions; /* In order. */
+    address_list entries;  /* Addresses that the file declares to be code. */
+    address_list pointers; /* Addresses in code that the file's data holds. They may be code or data. */
+};
+
+/* A patch is a file offset shifted left by 2, above the action that it stands for. */
+static inline uint32_t patch_offset(uint32_t patch) { return patch >> 2; }
+static inline uint8_t patch_byte(uint32_t patch) {
+    return (patch & 3) == TRAP ? INVALID_OPCODE : (patch & 3) == ANSWER ? BREAKPOINT : IDLE_PREFIX;
+}
+
+/* The result of a scan, as it is stored. The patches are in order, and one byte for each page of the file
+ * follows them, which is 1 if that page may run in place. */
+struct scan {
+    struct digest checksum; /* Of all that follows it. */
+    uint32_t patch_count, page_count;
+    uint32_t patches[];
+};
+
+static inline size_t scan_size(const struct scan *scan) {
+    return sizeof *scan + (size_t)scan->patch_count * 4 + scan->page_count;
+}
+static inline bool runs_in_place(const struct scan *scan, uint64_t offset) {
+    return offset / PAGE < scan->page_count && ((uint8_t *)(scan->patches + scan->patch_count))[offset / PAGE];
+}
+
+/* A file that some process has mapped as code. */
+struct library {
+    int fd;
+    struct stat status;
+    struct digest digest;
+    const struct scan *scan; /* NULL until it is needed. */
+    bool is_writable; /* Its file system lets the cell change it. */
+    bool is_jvm;
+};
+
+enum region_kind {
+    IN_PLACE, /* Scanned, patched and executable. */
+    GUARDED,  /* Executable as far as the program knows, but not in fact. */
+    TRUSTED,  /* The code cache of a JVM that has been told what the CPU is. */
+    OWN,      /* The supervisor's own memory. */
+};
+
+struct region {
+    uint64_t start, end;
+    enum region_kind kind;
+    int protection;          /* What the program asked for. */
+    struct library *library; /* Set while the memory is known to hold that file's bytes. */
+    uint64_t offset;         /* In the library. */
+    bool is_locked;          /* Writing is turned off, since some of it has been translated. */
+    bool awaits_scan;        /* It is guarded only because its library had not been scanned. */
+    bool is_jvm_code;
+};
+
+/* Memory that holds translations. */
+struct arena {
+    uint64_t serves; /* It is for code near this address. */
+    uint64_t used_end, end;
+};
+
+/* The translation that a thread entered last, and so may still be running. */
+struct visit {
+    const struct thread *thread;
+    struct translation *translation;
+};
+
+/* An address space. Threads share one. */
+struct space {
+    int users;
+    int memory;    /* /proc/PID/mem */
+    uint64_t gate; /* The address of a SYSCALL instruction, through which the supervisor makes its calls. */
+    LIST(struct region) regions; /* In order. They cover all memory that the program may execute. */
+    LIST(struct library *) writable_libraries;
+    LIST(struct arena) arenas;
+    LIST(struct translation *) translations;
+    LIST(struct visit) visits;
+    struct translation **by_entry; /* A hash table. */
+    uint64_t entries;              /* How often its guarded code has been entered. */
+    uint64_t jvm_cpuid;            /* Where the JVM's generated code last ran CPUID. */
+    bool trusts_jvm;
+};
+
+/* A signal's action, as the kernel takes it. */
+struct signal_action {
+    uint64_t handler, flags, restorer, mask;
+};
+
+/* The program's actions for the two signals that the mask itself causes. Threads share them. */
+struct handlers {
+    int users;
+    struct signal_action on_fault, on_breakpoint;
+};
+
+/* Why a thread is to stop when its system call returns. */
+enum awaited { NOTHING, NEW_PROGRAM, CALL_RESULT };
+
+/* What the mask knows about a thread. It is the `state` of its task. */
+struct thread {
+    struct task *task;
+    pid_t tid;
+    struct space *space;
+    struct handlers *handlers;
+    int stat_file; /* Its /proc/PID/task/TID/stat, or 0 if that is not open yet. */
+    enum awaited awaits;
+    uint64_t asked_protection; /* What its call of mmap or mprotect asked for. */
+    bool commits_jvm_code;     /* That call adds to a JVM's code cache. */
+    bool writes_to_code;       /* Its next instruction stores to a page that holds translated code. */
+};
+
+/* An instruction of a translation, and the address that it stands for. */
+struct origin {
+    uint64_t copy, source;
+};
+
+/* Checked code that does what the guarded code from `entry` on would do. */
+struct translation {
+    uint64_t entry, start, end;
+    uint64_t source_start, source_end;
+    uint8_t *source; /* The bytes that it was made from. */
+    LIST(struct origin) origins;
+    bool is_withdrawn;        /* Each of its instructions now faults. */
+    struct translation *next; /* In its slot of the hash table. */
+};
+
+/* The guarded code around an entry point. */
+enum { WINDOW = 8 * PAGE };
+struct window {
+    uint64_t start, end;
+    uint64_t readable_end; /* The last instruction may run on into the next page. */
+    uint8_t bytes[WINDOW + 2 * DECODER_REACH];
+};
+
+/* decode.c. The digest of the loaded table is a part of the name of each stored scan. */
+extern uint64_t instruction_table_digest;
+bool load_instruction_table(const char *path);
+struct instruction decode(const uint8_t *code);
+static inline bool is_direct(enum flow flow) { return flow >= JUMP && flow <= CALL; }
+static inline bool needs_patch(enum action action) { return action != RUN && action != INVALID; }
+
+/* unwind.c */
+void read_functions(struct image *image, uint32_t table_header);
+void read_landing_pads(const struct image *image, const struct function *function, address_list *pads);
+struct function *function_at(const struct image *image, uint32_t address);
+
+/* image.c */
+bool load_image(struct image *image, int fd, struct contents file);
+void free_image(struct image *image);
+
+/* scan.c. A file that is not a sound x86-64 ELF file gets a scan in which no page runs in place. */
+struct scan *scan_file(int fd, struct contents file);
+
+/* library.c */
+struct library *library_for(int fd);
+bool scan_library(struct library *library);
+bool library_has_changed(const struct library *library);
+
+/* space.c */
+struct region *region_at(const struct space *space, uint64_t address);
+struct region *region_from(const struct space *space, uint64_t address);
+bool has_region(const struct space *space, uint64_t start, uint64_t end, enum region_kind kind);
+void clear_regions(struct space *space, uint64_t start, uint64_t end);
+void set_region(struct space *space, struct region region);
+struct region part_of(struct region region, uint64_t start, uint64_t end);
+bool read_memory(const struct space *space, uint64_t address, void *data, size_t size);
+bool write_memory(const struct space *space, uint64_t address, const void *data, size_t size);
+size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size);
+long inject(struct thread *thread, long number, long a, long b, long c, long d);
+bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection);
+uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size);
+enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they cannot be read. */
+int open_stat_file(pid_t tid, bool of_thread);
+bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
+
+/* pages.c */
+int guarded_protection(int protection);
+const char *admit_mapping(struct thread *thread, struct region mapping);
+const char *guard(struct thread *thread, uint64_t start, uint64_t end, int protection);
+
+/* translate.c. Returns the code, which is to be put at translation->start. */
+enum { MAX_TRANSLATION = 64 * WINDOW }; /* Each byte of a window yields at most an instruction and two exits. */
+struct contents translate(struct translation *translation, const struct window *window, bool one_instruction);
+
+/* guarded.c */
+const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered);
+uint64_t source_address(const struct space *space, uint64_t copy);
+void end_visit(struct thread *thread);
+void withdraw_translations(struct thread *thread, uint64_t start, uint64_t end);
+bool set_locked(struct thread *thread, uint64_t page, bool is_locked);
+bool is_withdrawn(const struct space *space, uint64_t copy);
+void free_translations(struct space *space);
+
+/* jvm.c */
+bool is_jvm_committing_code(const struct space *space, const struct user_regs_struct *regs);
+const char *trust_jvm_if_ready(struct thread *thread, uint64_t entry);
+
+/* cpuid.c */
+bool load_cpuid_table(const char *path);
+void model_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);
+bool answer_instruction(const uint8_t *code, struct user_regs_struct *regs);
+
+/* program.c */
+const char *mask_new_program(struct thread *thread);
+
+/* calls.c */
+bool trace_code_changes(void);
+const char *before_system_call(struct thread *thread);
+const char *after_system_call(struct thread *thread);
+
+/* signals.c. It sets `signal` to 0 if the signal was the mask's own. */
+const char *on_native_signal(struct thread *thread, int *signal);

@@ -1,0 +1,160 @@
+/* Reaches into a process: its memory, the map of what it may execute, its system calls, and its statistics. */
+#include "native.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+
+/* Returns the index of the first region that ends after the address. */
+static size_t index_from(const struct space *space, uint64_t address) {
+    size_t low = 0, high = space->regions.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (space->regions.items[middle].end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Returns the region that holds the address or else the next one. It is valid until the map changes. */
+struct region *region_from(const struct space *space, uint64_t address) {
+    size_t index = index_from(space, address);
+    return index < space->regions.count ? space->regions.items + index : NULL;
+}
+
+struct region *region_at(const struct space *space, uint64_t address) {
+    struct region *region = region_from(space, address);
+    return region && region->start <= address ? region : NULL;
+}
+
+bool has_region(const struct space *space, uint64_t start, uint64_t end, enum region_kind kind) {
+    for (struct region *r = region_from(space, start); r && r->start < end; r = region_from(space, r->end))
+        if (r->kind == kind) return true;
+    return false;
+}
+
+struct region part_of(struct region region, uint64_t start, uint64_t end) {
+    if (start > region.start) {
+        region.offset += start - region.start;
+        region.start = start;
+    }
+    if (end < region.end) region.end = end;
+    return region;
+}
+
+static void insert_region(struct space *space, size_t index, struct region region) {
+    APPEND(space->regions, region);
+    struct region *place = space->regions.items + index;
+    memmove(place + 1, place, (space->regions.count - 1 - index) * sizeof region);
+    *place = region;
+}
+
+/* Makes sure that no region reaches across the address. */
+static void split_at(struct space *space, uint64_t address) {
+    struct region *region = region_at(space, address);
+    if (!region || region->start == address) return;
+    struct region upper = part_of(*region, address, region->end);
+    region->end = address;
+    insert_region(space, region - space->regions.items + 1, upper);
+}
+
+void clear_regions(struct space *space, uint64_t start, uint64_t end) {
+    if (start >= end) return;
+    split_at(space, start);
+    split_at(space, end);
+    size_t first = index_from(space, start), last = index_from(space, end);
+    if (first == last) return;
+    memmove(space->regions.items + first, space->regions.items + last,
+            (space->regions.count - last) * sizeof(struct region));
+    space->regions.count -= last - first;
+}
+
+void set_region(struct space *space, struct region region) {
+    if (region.start >= region.end) return;
+    clear_regions(space, region.start, region.end);
+    insert_region(space, index_from(space, region.start), region);
+}
+
+bool read_memory(const struct space *space, uint64_t address, void *data, size_t size) {
+    return read_at(space->memory, address, data, size);
+}
+
+bool write_memory(const struct space *space, uint64_t address, const void *data, size_t size) {
+    return write_at(space->memory, address, data, size);
+}
+
+/* Reads code as the program knows it, without patches. Stops where executable memory ends. */
+size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size) {
+    size_t done = 0;
+    for (const struct region *region; done < size && (region = region_at(space, address + done));) {
+        struct region part = part_of(*region, address + done, address + size);
+        ssize_t wanted = part.end - part.start;
+        ssize_t got = part.library ? pread(part.library->fd, code + done, wanted, part.offset)
+                                   : pread(space->memory, code + done, wanted, part.start);
+        done += got > 0 ? got : 0;
+        if (got != wanted) break;
+    }
+    return done;
+}
+
+/* Makes a system call in a stopped thread, and returns its result or a negative error number.
+ * A signal that the thread had stopped for is dropped. */
+long inject(struct thread *thread, long number, long a, long b, long c, long d) {
+    struct user_regs_struct saved, regs;
+    uint64_t blocked, all = -1;
+    if (thread->task->has_moved_on || ptrace(PTRACE_GETREGS, thread->tid, 0, &saved) ||
+        ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
+        return -ESRCH;
+    regs = saved;
+    regs.rip = thread->space->gate;
+    regs.rax = number;
+    regs.orig_rax = -1;
+    regs.rdi = a;
+    regs.rsi = b;
+    regs.rdx = c;
+    regs.r10 = d;
+    regs.r8 = number == SYS_mmap ? -1 : 0;
+    regs.r9 = 0;
+    if (ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof all, &all) || ptrace(PTRACE_SETREGS, thread->tid, 0, &regs) ||
+        !finish_call(thread->task) || ptrace(PTRACE_GETREGS, thread->tid, 0, &regs))
+        return -ESRCH;
+    ptrace(PTRACE_SETREGS, thread->tid, 0, &saved);
+    ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof blocked, &blocked);
+    return regs.rax;
+}
+
+bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection) {
+    return inject(thread, SYS_mprotect, start, end - start, protection, 0) == 0;
+}
+
+/* Maps executable memory at the address, or anywhere if that is 0. Returns 0 if there is no room. */
+uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
+    long start = inject(thread, SYS_mmap, address, size, PROT_READ | PROT_EXEC, flags);
+    if (start < 0) return 0;
+    set_region(thread->space, (struct region){start, start + size, OWN});
+    return start;
+}
+
+/* A thread's own file is quicker to read, since the kernel sums nothing over the other threads. */
+int open_stat_file(pid_t tid, bool of_thread) {
+    char path[64];
+    snprintf(path, sizeof path, of_thread ? "/proc/%d/task/%d/stat" : "/proc/%d/stat", tid, tid);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]) {
+    char line[2048];
+    ssize_t size = pread(fd, line, sizeof line - 1, 0);
+    line[size > 0 ? size : 0] = 0;
+    memset(fields, 0, STAT_FIELDS * sizeof *fields);
+    char *at = strrchr(line, ')'); /* The second field is the program's name, which may hold anything. */
+    for (int number = 3; at && number < STAT_FIELDS && (at = strchr(at + 1, ' ')); number++)
+        fields[number] = strtoull(at, NULL, 10);
+    return size > 0;
+}

@@ -1,0 +1,116 @@
+/* Records faults: where a SIGILL happened, and each process that catches a fault and does not carry on, as Go
+ * does when it prints a trace and exits.
+ *
+ * A thread that enters a handler is followed from one system call to the next. Once its stack pointer has
+ * left the handler's stacks, it has returned or jumped out, and the fault is behind it. A handler may also
+ * do the rest of the work itself, and exit with 0. If the thread ends there in any other way, whichever
+ * thread or process ends it, the event is `caught PID SIGNAL POSITION PROGRAM`.
+ */
+#include "supervisor.h"
+
+#include <sys/ptrace.h>
+
+enum { HANDLER_STACK = 256 << 10, CODE_BYTES = 15 };
+
+/* Where a signal's frame has the `stack_t` that describes the thread's alternate stack. */
+enum { X86_64_STACK_T = 8 + 16, AARCH64_STACK_T = 128 + 16 };
+
+static bool is_fault_signal(int signal) {
+    return signal == SIGILL || signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGABRT ||
+           signal == SIGTRAP || signal == SIGSYS;
+}
+
+static bool is_on_alternate_stack(const struct handling *handling, uint64_t address) {
+    return address - handling->alternate_stack < handling->alternate_size;
+}
+
+/* A handler that begins on the ordinary stack may be interrupted by one that runs on the alternate stack. */
+static bool is_inside(const struct handling *handling, uint64_t stack_pointer) {
+    bool is_on_alternate = is_on_alternate_stack(handling, stack_pointer);
+    if (is_on_alternate != is_on_alternate_stack(handling, handling->frame)) return is_on_alternate;
+    return handling->frame - stack_pointer < HANDLER_STACK;
+}
+
+/* A second fault within a handler leaves the blame with the first. */
+void before_signal(struct task *task, int signal, uint64_t stack_pointer) {
+    follow_stack(task, stack_pointer);
+    if (task->handling.has_begun) return;
+    task->handling = (struct handling){is_fault_signal(signal) ? signal : 0, stack_pointer};
+}
+
+/* `frame` is the stack pointer with which the handler begins. An ignored signal leaves it as it was. */
+void expect_handler(struct task *task, uint64_t frame) {
+    struct handling *handling = &task->handling;
+    if (handling->frame) return;
+    if (handling->signal && frame != handling->interrupted_at)
+        handling->frame = frame;
+    else
+        handling->signal = 0;
+}
+
+static void begin_handler(struct task *task) {
+    struct handling *handling = &task->handling;
+    uint64_t described = handling->frame + (mask.foreign ? AARCH64_STACK_T : X86_64_STACK_T);
+    long start = ptrace(PTRACE_PEEKDATA, task->tid, described + offsetof(stack_t, ss_sp), 0);
+    long size = ptrace(PTRACE_PEEKDATA, task->tid, described + offsetof(stack_t, ss_size), 0);
+    handling->alternate_stack = start;
+    handling->alternate_size = size < 0 ? 0 : size;
+    handling->has_begun = true;
+}
+
+/* QEMU logs a frame before it builds it, and may make system calls of its own in between. So a thread that
+ * is still where the signal found it has not left the handler: it has yet to begin it. */
+void follow_stack(struct task *task, uint64_t stack_pointer) {
+    struct handling *handling = &task->handling;
+    if (!handling->frame || (!handling->has_begun && stack_pointer == handling->interrupted_at)) return;
+    if (!handling->has_begun) begin_handler(task);
+    if (is_inside(handling, stack_pointer)) return;
+    *handling = (struct handling){0};
+    task->has_left_a_handler = true;
+}
+
+/* A JVM or a garbage collector handles faults all the time, with these calls alone. To be killed just then
+ * is no crash. In a thread's first handler, though, a futex is how it waits for a crash reporter. */
+static bool is_routine(const struct task *task, const struct user_regs_struct *regs) {
+    long call = regs->orig_rax;
+    if (call < 0) return true; /* Not the handler's doing. */
+    if (call == SYS_futex || call == SYS_sched_yield) return task->has_left_a_handler;
+    return call == SYS_rt_sigprocmask || call == SYS_rt_sigreturn || call == SYS_mprotect || call == SYS_mmap ||
+           call == SYS_clock_gettime;
+}
+
+void follow_call(struct task *task, const struct user_regs_struct *regs) {
+    struct handling *handling = &task->handling;
+    if (!handling->has_begun || is_routine(task, regs)) return;
+    if (!handling->process) handling->process = process_of(task);
+    if (regs->orig_rax == SYS_execve || regs->orig_rax == SYS_execveat) report_caught_fault(task);
+}
+
+/* Handles a thread that has ended with an error, or is about to replace its program. */
+void report_caught_fault(struct task *task) {
+    struct handling *handling = &task->handling;
+    if (handling->process)
+        report("caught\t%d\t%d\t%lld\t%s", handling->process, handling->signal, test_position(), task->name);
+    *handling = (struct handling){0};
+}
+
+/* Writes `site PID CODE OFFSET FILE`. A guest's addresses are the host's, so one map serves both. */
+void report_site(const struct task *task, uint64_t address) {
+    unsigned char code[CODE_BYTES];
+    char hex[2 * CODE_BYTES + 1] = "", line[PATH_MAX + 128], file[PATH_MAX] = "";
+    int memory = open_memory(task->tid);
+    ssize_t size = pread(memory, code, sizeof code, address);
+    close(memory);
+    for (ssize_t i = 0; i < size; i++) sprintf(hex + 2 * i, "%02x", code[i]);
+
+    FILE *maps = open_process_file(task->tid, "maps");
+    unsigned long start = 0, end = 0, offset = 0;
+    while (maps && fgets(line, sizeof line, maps)) {
+        file[0] = 0;
+        sscanf(line, "%lx-%lx %*s %lx %*s %*s %4095[^\t\n]", &start, &end, &offset, file);
+        if (start <= address && address < end) break;
+    }
+    if (maps) fclose(maps);
+    report("site\t%d\t%s\t%lu\t%s", process_of(task), hex, (unsigned long)(address - start + offset),
+           start <= address && address < end && file[0] == '/' ? file : "");
+}

@@ -1,0 +1,85 @@
+/* Reads what QEMU logs of its guest's memory and signals. The kernel's view of QEMU shows neither.
+ *
+ * No log file is made. A real descriptor would be within the program's reach, and once that had reused the
+ * number, the log would go into one of its files. So QEMU is told that it has opened its log under a number
+ * that cannot exist, and the supervisor takes each line from the call that would write it.
+ */
+#include "supervisor.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+
+enum { LOG_DESCRIPTOR = 1 << 30, AARCH64_FUTEX = 98 };
+
+/* Where the state of a guest's CPU has three of its registers. QEMU's releases all begin it in the same way. */
+struct register_offsets {
+    uint64_t stack_pointer, program_counter, call_number;
+};
+static const struct register_offsets X86_64 = {4 * 8, 16 * 8, 0};
+static const struct register_offsets AARCH64 = {16 * 4 + 31 * 8, 16 * 4 + 32 * 8, 16 * 4 + 8 * 8};
+
+bool watch_qemu_log(void) {
+    return INSTALL(UNLESS_64_BIT(ALLOW), WATCH_IF(FOR_THE_RECORD, openat, 2, BPF_JEQ, O_WRONLY | O_CREAT | O_TRUNC),
+                   WATCH_IF(FOR_THE_RECORD, write, 0, BPF_JEQ, LOG_DESCRIPTOR));
+}
+
+static const struct register_offsets *offsets(void) { return mask.foreign ? &AARCH64 : &X86_64; }
+
+static uint64_t guest_register(const struct task *task, uint64_t offset) {
+    return ptrace(PTRACE_PEEKDATA, task->tid, task->guest_cpu + offset, 0);
+}
+
+uint64_t guest_stack_pointer(const struct task *task) { return guest_register(task, offsets()->stack_pointer); }
+
+/* Says whether the call is for QEMU's log or for one of its locks, and so none of the guest's doing. */
+bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *regs) {
+    if (regs->orig_rax != SYS_futex) return regs->orig_rax == SYS_write && regs->rdi == LOG_DESCRIPTOR;
+    return guest_register(task, offsets()->call_number) != (mask.foreign ? AARCH64_FUTEX : SYS_futex);
+}
+
+/* QEMU carries out calls on a part of a page, which a real kernel refuses. The first one is reported. */
+static void check_alignment(const struct task *task, const char *call) {
+    static bool has_reported;
+    unsigned long start = 0, flags = MAP_FIXED, offset = 0;
+    sscanf(call, "%*s start=%lx len=%*x prot=%*x flags=%lx fd=%*d offset=%lx", &start, &flags, &offset);
+    if (!(flags & (MAP_FIXED | MAP_FIXED_NOREPLACE))) start = 0;
+    if ((start | offset) % quirk.page_size && !has_reported) {
+        has_reported = true;
+        report("unaligned\t%s\t%s", task->name, call);
+    }
+}
+
+/* Signals have the same numbers on both architectures. Only one that an instruction raises is queued. */
+void read_qemu_line(struct task *task, const char *line) {
+    uint64_t address, offset;
+    int protection, flags, descriptor, signal;
+    if (quirk.page_size && !strncmp(line, "target_", 7)) check_alignment(task, line + 7);
+    if (sscanf(line, "target_mmap start=%lx len=%*x prot=%x flags=%x fd=%d offset=%lx", &address, &protection, &flags,
+               &descriptor, &offset) == 5)
+        note_mmap(task, address, protection, flags, descriptor, offset);
+    else if (sscanf(line, "target_mprotect start=%lx len=%*x prot=%x", &address, &protection) == 2)
+        note_mprotect(task, address, protection);
+    else if (sscanf(line, "user_queue_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2 && signal == SIGILL)
+        report_site(task, guest_register(task, offsets()->program_counter));
+    else if (sscanf(line, "user_handle_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2)
+        before_signal(task, signal, guest_stack_pointer(task));
+    else if (sscanf(line, "user_setup_%*s env=%*x frame_addr=%lx", &address) == 1)
+        expect_handler(task, address);
+}
+
+/* Handles a call that watch_qemu_log has stopped. */
+void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs) {
+    char text[256] = "";
+    size_t size = regs->orig_rax == SYS_openat ? sizeof QEMU_LOG : regs->rdx;
+    int memory = open_memory(task->tid);
+    if (pread(memory, text, size < sizeof text ? size : sizeof text - 1, regs->rsi) < 0) text[0] = 0;
+    close(memory);
+    if (regs->orig_rax == SYS_openat && strcmp(text, QEMU_LOG)) return;
+    text[strcspn(text, "\n")] = 0;
+    if (regs->orig_rax == SYS_write) read_qemu_line(task, text);
+    regs->rax = regs->orig_rax == SYS_openat ? LOG_DESCRIPTOR : regs->rdx;
+    regs->orig_rax = -1;
+    ptrace(PTRACE_SETREGS, task->tid, 0, regs);
+}

@@ -1,0 +1,68 @@
+/* Takes from the stops of a thread what the record of the cell needs: its loads, its faults and its children.
+ *
+ * Under QEMU the kernel sees only the emulator, so there qemu_log.c supplies the same facts.
+ */
+#include "supervisor.h"
+
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+
+/* Runs in the new process, before it starts the command. The native mask stops these calls anyway. */
+bool enter_record(void) {
+    if (!RECORDING || mask.tables) return true;
+    if (mask.qemu) return watch_qemu_log();
+    return INSTALL(UNLESS_64_BIT(ALLOW), WATCH_IF(FOR_THE_RECORD, mprotect, 2, BPF_JEQ, PROT_READ),
+                   IF(BPF_JEQ, SYS_mmap, 6), LOAD(args[2]), IF(BPF_JSET, PROT_WRITE, 4), LOAD(args[3]),
+                   KEEP_BITS(MAP_FIXED | MAP_ANONYMOUS), IF(BPF_JEQ, MAP_FIXED, 1), STOP(FOR_THE_RECORD));
+}
+
+static void on_filtered_call(struct task *task, struct user_regs_struct *regs) {
+    if (mask.qemu && (regs->orig_rax == SYS_write || regs->orig_rax == SYS_openat))
+        answer_for_qemu_log(task, regs);
+    else if (regs->orig_rax == SYS_mmap)
+        note_mmap(task, regs->rdi, regs->rdx, regs->r10, regs->r8, regs->r9);
+    else if (regs->orig_rax == SYS_mprotect)
+        note_mprotect(task, regs->rdi, regs->rdx);
+}
+
+/* The thread is made to stop again at once, which is at the first instruction of its handler. */
+static void on_delivery(struct task *task, int signal, const struct user_regs_struct *regs) {
+    siginfo_t info;
+    /* A handler that raises the signal again, as Python's faulthandler does, has a code of 0 or less. */
+    if (signal == SIGILL && !ptrace(PTRACE_GETSIGINFO, task->tid, 0, &info) && info.si_code > 0)
+        report_site(task, (uint64_t)info.si_addr);
+    before_signal(task, signal, regs->rsp);
+    if (task->handling.signal && !task->handling.frame) ptrace(PTRACE_INTERRUPT, task->tid, 0, 0);
+}
+
+/* Says whether the thread must stop at each of its system calls. */
+bool is_followed(const struct task *task) { return task->handling.frame || is_loading_unseen(task); }
+
+/* Handles a stop before the mask has changed its system call. */
+void record_event(struct task *task, int event) {
+    struct user_regs_struct regs;
+    unsigned long child;
+    if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK) {
+        if (!ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &child))
+            report("birth\t%lu\t%d\t%lld", child, process_of(task), test_position());
+    } else if (event == PTRACE_EVENT_SECCOMP) {
+        if (!ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) on_filtered_call(task, &regs);
+    } else if (event == PTRACE_EVENT_STOP && task->handling.signal && !mask.qemu) {
+        if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return;
+        expect_handler(task, regs.rsp);
+        follow_stack(task, regs.rsp);
+    }
+}
+
+/* Handles a stop at a system call, or for a signal that the mask has passed on to the program. */
+void record_signal(struct task *task, int signal) {
+    struct user_regs_struct regs;
+    if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return;
+    if (is_loading_unseen(task)) follow_loads(task, &regs);
+    if (signal != AT_SYSTEM_CALL && !mask.qemu) {
+        on_delivery(task, signal, &regs);
+    } else if (signal == AT_SYSTEM_CALL && task->handling.frame) {
+        follow_stack(task, mask.qemu ? guest_stack_pointer(task) : regs.rsp);
+        if (!mask.qemu || !is_qemus_own_call(task, &regs)) follow_call(task, &regs);
+    }
+}

@@ -1,0 +1,146 @@
+/* Handles the stops and the deaths of the cell's threads. */
+#include "supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#define HOOK(owner, name, ...) ((owner).hooks->name ? (owner).hooks->name(__VA_ARGS__) : 0)
+
+struct limits limits = {-1, -1, -1, -1};
+struct run current;
+
+static void end_run(void) {
+    current.ending = true;
+    kill_tasks();
+}
+
+void stop_at_limit(const char *limit) {
+    if (!current.ending) report("limit\t%s", limit);
+    end_run();
+}
+
+static void refuse(const struct task *task, const char *why) {
+    report("unmaskable\t%s\t%s", task->name, why);
+    end_run();
+}
+
+static void refuse_if(struct task *task, const char *why) {
+    if (!why) return;
+    /* A process that its parent killed meanwhile has left its ptrace stop, and runs nothing more. */
+    unsigned long unused;
+    if (task->has_moved_on || (ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &unused) && errno == ESRCH)) return;
+    refuse(task, why);
+}
+
+static void name_program(struct task *task) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
+    memset(task->name, 0, sizeof task->name);
+    if (task->foreign)
+        strncpy(task->name, task->foreign->path, sizeof task->name - 1);
+    else if (readlink(path, task->name, sizeof task->name - 1) < 0) {
+        snprintf(path, sizeof path, "/proc/%d/comm", task->tid);
+        int fd = open(path, O_RDONLY);
+        ssize_t size = read(fd, task->name, sizeof task->name - 1);
+        if (size > 0) task->name[size - 1] = 0;
+        close(fd);
+    }
+    replace_control_characters(task->name);
+}
+
+static void on_exec(struct task *task) {
+    unsigned long former_tid = task->tid;
+    ptrace(PTRACE_GETEVENTMSG, task->tid, 0, &former_tid);
+    if ((pid_t)former_tid != task->tid) { /* A thread that calls execve takes over its leader's id. */
+        struct task *caller = task_for(former_tid);
+        struct program *leaders = task->foreign;
+        task->foreign = caller->foreign;
+        caller->foreign = leaders;
+        HOOK(mask, on_end, caller);
+        forget_loads(caller);
+        forget_task(former_tid);
+    }
+
+    if (task->entering_qemu) {
+        task->entering_qemu = false;
+        return;
+    }
+    name_program(task);
+    task->handling = (struct handling){0};
+    task->has_left_a_handler = false;
+    if (RECORDING) note_program(task);
+    refuse_if(task, HOOK(quirk, on_program, task));
+    refuse_if(task, HOOK(mask, on_program, task));
+}
+
+static void on_fork(struct task *parent) {
+    unsigned long tid;
+    siginfo_t unused;
+    if (ptrace(PTRACE_GETEVENTMSG, parent->tid, 0, &tid)) return;
+    /* The child may have come and gone already. */
+    if (waitid(P_PID, tid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL)) return;
+    struct task *child = task_for(tid);
+    refuse_if(parent, HOOK(mask, on_birth, parent, child));
+    if (child->state && child->early_status) put_off(tid, child->early_status);
+    if (!child->name[0]) strcpy(child->name, parent->name);
+}
+
+static void resume(const struct task *task, int signal) {
+    if (current.ending) kill(task->tid, SIGKILL);
+    bool stops_at_calls = HOOK(mask, awaits_call, task) || is_followed(task);
+    ptrace(stops_at_calls ? PTRACE_SYSCALL : PTRACE_CONT, task->tid, 0, signal);
+}
+
+static void on_stop(pid_t tid, int status) {
+    struct task *task = task_for(tid);
+    int event = status >> 16, signal = WSTOPSIG(status);
+    task->has_moved_on = false;
+    if (mask.hooks->on_birth && !task->state) { /* Its parent's fork has yet to be reported. */
+        task->early_status = status;
+        if (current.ending) kill(tid, SIGKILL);
+        return;
+    }
+    if (event == PTRACE_EVENT_STOP && signal != SIGTRAP && !current.ending) {
+        ptrace(PTRACE_LISTEN, tid, 0, 0); /* SIGSTOP and its kin: stay stopped until SIGCONT. */
+        return;
+    }
+    unsigned long why = FOR_THE_MASK;
+    if (event == PTRACE_EVENT_SECCOMP) ptrace(PTRACE_GETEVENTMSG, tid, 0, &why);
+    if (event && RECORDING) record_event(task, event);
+    if (why == FOR_A_QUIRK) refuse_if(task, HOOK(quirk, on_stop, task, event, &signal));
+    if (why == FOR_A_QUIRK || why == FOR_THE_RECORD) return resume(task, 0);
+    if (event == PTRACE_EVENT_EXEC) on_exec(task);
+    refuse_if(task, HOOK(mask, on_stop, task, event, &signal));
+    if (task->has_moved_on) return;
+    if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE) on_fork(task);
+    if (!event && signal && RECORDING) record_signal(task, signal);
+
+    if (task_count > limits.tasks) stop_at_limit("processes");
+    resume(task, event || signal == AT_SYSTEM_CALL ? 0 : signal);
+}
+
+static void on_death(pid_t tid, int status) {
+    struct task *task = task_for(tid);
+    if (status) report_caught_fault(task);
+    if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+        report("death\t%d\t%d\t%lld\t%s", tid, WTERMSIG(status), test_position(), task->name);
+    const char *problem = HOOK(mask, on_end, task);
+    if (problem) refuse(task, problem);
+    forget_loads(task);
+    forget_task(tid);
+    if (tid == current.main) {
+        current.status = status;
+        end_run();
+    }
+}
+
+/* Handles one change of state. Returns its thread, 0 if there is none now, -1 if the tree is gone. */
+pid_t handle_next(int flags) {
+    int status;
+    pid_t tid = next_change(&status, flags);
+    if (tid > 0) (WIFSTOPPED(status) ? on_stop : on_death)(tid, status);
+    return tid;
+}

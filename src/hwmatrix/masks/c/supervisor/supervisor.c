@@ -1,0 +1,171 @@
+/* Reads the supervisor's arguments, starts the command, and keeps its output and its time.
+ *
+ *   supervisor [-q QEMU -c MODEL [-f] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
+ *              [-1 CORE | -e ERRNO | -g PAGE_SIZE]
+ *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
+ *
+ * -q chooses the QEMU mask, and -n the native one.
+ * -f says that the cell is of a foreign architecture.
+ * -1, -e and -g apply a quirk, as `struct quirk` describes. -a is the argument that has PROBE look at one.
+ * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
+ * beside `events`: a line an event, fields apart by tabs. cell/recording.py reads them.
+ * Without -r, COMMAND keeps the terminal.
+ */
+#include "supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <time.h>
+
+enum { TICK_MS = 40, PROBE_TIMEOUT_MS = 60000, OPEN_FILES = 65536 };
+
+static unsigned long long now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
+}
+
+/* The tree writes to a pipe, because `> /dev/stdout` would truncate a file. */
+static bool copy_output(int from, int to) {
+    static char buffer[1 << 16];
+    ssize_t size = read(from, buffer, sizeof buffer);
+    if (size <= 0) return false;
+    if (write(to, buffer, size) != size) die("cannot store the output");
+    if ((current.output_bytes += size) > limits.output) stop_at_limit("output");
+    return true;
+}
+
+static bool run_hook(bool (*hook)(void)) { return !hook || hook(); }
+
+static pid_t start(char **command, int output) {
+    int gate[2];
+    if (pipe2(gate, O_CLOEXEC)) die("pipe");
+    pid_t pid = fork();
+    if (pid < 0) die("fork");
+    if (pid == 0) {
+        char go;
+        close(gate[1]);
+        if (read(gate[0], &go, 1) != 1) _exit(125);
+        sigset_t none;
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+        if (output >= 0) {
+            setsid();
+            dup2(output, STDOUT_FILENO);
+            dup2(output, STDERR_FILENO);
+        }
+        if (!run_hook(quirk.hooks->enter)) {
+            report("no-quirk\t%s", strerror(errno));
+            _exit(127);
+        }
+        if (enter_record() && run_hook(mask.hooks->enter)) execvp(command[0], command);
+        report("unstartable\t%s", strerror(errno));
+        _exit(127);
+    }
+    bool has_filter = RECORDING || mask.foreign || mask.tables || quirk.core >= 0;
+    if (ptrace(PTRACE_SEIZE, pid, 0,
+               PTRACE_O_EXITKILL | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
+                   PTRACE_O_TRACESYSGOOD | (has_filter ? PTRACE_O_TRACESECCOMP : 0)))
+        die("ptrace is not allowed here");
+    struct task *task = task_for(pid);
+    if (mask.hooks->on_birth) mask.hooks->on_birth(NULL, task);
+    if (write(gate[1], "", 1) != 1) die("pipe");
+    close(gate[0]);
+    close(gate[1]);
+    return pid;
+}
+
+static int exit_code(void) {
+    return WIFSIGNALED(current.status) ? 128 + WTERMSIG(current.status) : WEXITSTATUS(current.status);
+}
+
+static void run_recorded(char **command, int log, unsigned long long milliseconds) {
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child_signal, NULL);
+    int changes = signalfd(-1, &child_signal, SFD_NONBLOCK | SFD_CLOEXEC), output[2];
+    if (changes < 0 || pipe2(output, O_CLOEXEC) || fcntl(output[0], F_SETFL, O_NONBLOCK)) die("pipe");
+
+    current = (struct run){.main = start(command, output[1])};
+    unsigned long long started = now_ms(), next_tick = started + TICK_MS;
+    for (bool busy = false; !current.ending;) {
+        struct signalfd_siginfo unused;
+        if (!busy) poll((struct pollfd[]){{changes, POLLIN}, {output[0], POLLIN}}, 2, TICK_MS);
+        if (!busy && read(changes, &unused, sizeof unused) < 0 && errno != EAGAIN) die("signalfd");
+        busy = handle_next(WNOHANG) > 0;
+        copy_output(output[0], log);
+        if (now_ms() < next_tick) continue;
+        if (flock(report_folder, LOCK_SH | LOCK_NB) == 0) exit(125);
+        if (now_ms() - started > milliseconds) stop_at_limit("timeout");
+        if (tasks_exceed_memory(limits.memory)) stop_at_limit("memory");
+        next_tick = now_ms() + TICK_MS;
+    }
+    while (handle_next(0) > 0) continue;
+    while (copy_output(output[0], log)) continue;
+    report("end\t%d\t%d\t%d", current.main, exit_code(),
+           WIFSIGNALED(current.status) ? WTERMSIG(current.status) : 0);
+}
+
+static int create(const char *folder, const char *name) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    if (fd < 0) die(path);
+    return fd;
+}
+
+/* The same on every engine. Core files are huge, and JDK 8 aborts under a vast limit on open files. */
+static void set_resource_limits(void) {
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max = files.rlim_max < OPEN_FILES ? files.rlim_max : OPEN_FILES;
+    if (setrlimit(RLIMIT_NOFILE, &files) || setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0})) die("setrlimit");
+}
+
+int main(int argc, char **argv) {
+    char *folder = NULL, *probe[] = {NULL, NULL, NULL};
+    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:f1:e:g:r:P:a:t:m:p:o:")) != -1;) switch (option) {
+        case 'n': mask.tables = optarg; break;
+        case 's': mask.stored_scans = optarg; break;
+        case 'S': mask.new_scans = optarg; break;
+        case 'q': mask.qemu = optarg; break;
+        case 'c': mask.cpu = optarg; break;
+        case 'f': mask.foreign = true; break;
+        case '1': quirk.core = atoi(optarg); break;
+        case 'e': quirk.refusal = atoi(optarg); break;
+        case 'g': quirk.page_size = strtoul(optarg, NULL, 10); break;
+        case 'r': folder = optarg; break;
+        case 'P': probe[0] = optarg; break;
+        case 'a': probe[1] = optarg; break;
+        case 't': limits.milliseconds = strtoull(optarg, NULL, 10); break;
+        case 'm': limits.memory = strtoull(optarg, NULL, 10); break;
+        case 'p': limits.tasks = strtoull(optarg, NULL, 10); break;
+        case 'o': limits.output = strtoull(optarg, NULL, 10); break;
+        default: return 125;
+    }
+    static const struct hooks none;
+    mask.hooks = mask.tables ? &native_mask : mask.qemu ? &qemu_mask : &none;
+    quirk.hooks = quirk.refusal ? &refusal_quirk : quirk.core >= 0 ? &one_core_quirk : &none;
+    set_resource_limits();
+    if (!run_hook(mask.hooks->prepare)) die("cannot read the native mask's tables");
+    if (!folder) {
+        current.main = start(argv + optind, -1);
+        while (handle_next(0) > 0) continue;
+        return exit_code();
+    }
+    report_folder = open(folder, O_RDONLY | O_CLOEXEC);
+    events = create(folder, "events");
+    run_recorded(probe, create(folder, "proof"), PROBE_TIMEOUT_MS);
+    run_recorded(argv + optind, create(folder, "output"), limits.milliseconds);
+    return 0;
+}

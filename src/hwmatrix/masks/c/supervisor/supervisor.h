@@ -1,0 +1,247 @@
+/* The supervisor: PID 1 of every cell. It follows each thread with ptrace, has a mask and a quirk act on it,
+ * holds the tree to its limits, and writes down what its processes load and how they die.
+ *
+ * supervisor.c starts the command, and stops.c handles each stop of a thread. It calls the cell's mask and
+ * quirk through a `struct hooks`: that of qemu.c, of the native mask, or of quirks.c. The record is made by
+ * record.c. Calls go one way: a file uses only those that are declared above it here.
+ *
+ * A function that returns text returns why the mask cannot hold, or NULL.
+ */
+#define _GNU_SOURCE
+#include <elf.h>
+#include <limits.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
+#include <unistd.h>
+
+/* file.c */
+enum { PAGE = 4096 };
+static inline uint64_t page_of(uint64_t address) { return address & -(uint64_t)PAGE; }
+static inline uint64_t page_end(uint64_t address) { return page_of(address + PAGE - 1); }
+
+struct contents {
+    const uint8_t *bytes;
+    size_t size;
+};
+
+/* A 128-bit checksum. It tells files apart, but is not meant to withstand an attacker. */
+struct digest {
+    uint64_t low, high;
+};
+
+bool read_at(int fd, uint64_t offset, void *data, size_t size);
+bool write_at(int fd, uint64_t offset, const void *data, size_t size);
+/* The size is 0 if the file cannot be mapped. */
+struct contents map_file(int fd);
+void unmap_file(struct contents file);
+struct digest digest_of(struct contents file);
+bool is_same_version(const struct stat *a, const struct stat *b);
+
+/* A growing array. One that is all zeros is empty. */
+#define LIST(type) struct { type *items; size_t count, capacity; }
+#define APPEND(list, ...)                                                                             \
+    do {                                                                                              \
+        (list).items = with_room((list).items, (list).count, &(list).capacity, sizeof *(list).items); \
+        (list).items[(list).count++] = (__VA_ARGS__);                                                 \
+    } while (0)
+#define EACH(item, list) \
+    for (__typeof__(*(list).items) *item = (list).items; item && item < (list).items + (list).count; item++)
+
+void *with_room(void *items, size_t count, size_t *capacity, size_t item_size);
+void *allocate(size_t size);
+
+/* elf.c */
+enum { MAX_SEGMENTS = 65536 / sizeof(Elf64_Phdr) }; /* The kernel starts no program that has more. */
+struct headers {
+    int fd, count;
+    Elf64_Ehdr file;
+    Elf64_Phdr segments[MAX_SEGMENTS];
+};
+#define EACH_SEGMENT(segment, headers) \
+    for (const Elf64_Phdr *segment = (headers)->segments; segment < (headers)->segments + (headers)->count; segment++)
+
+bool read_file_header(int fd, Elf64_Ehdr *header);
+bool read_headers(int fd, struct headers *headers);
+const Elf64_Phdr *segment_of_type(const struct headers *headers, uint32_t type);
+bool read_address(const struct headers *headers, uint64_t address, void *data, size_t size);
+uint64_t dynamic_value(const struct headers *headers, int64_t tag);
+uint64_t last_filled_word(const struct headers *headers);
+
+/* tasks.c */
+enum { MAX_WORDS = 12, AT_SYSTEM_CALL = SIGTRAP | 0x80, CODE_SEGMENT_64 = 0x33, RED_ZONE = 128 };
+
+/* What QEMU is to run. */
+struct program {
+    char path[PATH_MAX];
+    /* For a script that the kernel did not start: what takes the place of argv[0]. */
+    char words[MAX_WORDS][PATH_MAX];
+    int word_count;
+};
+
+/* A fault that a thread's own handler is dealing with. */
+struct handling {
+    int signal;
+    uint64_t interrupted_at; /* Its stack pointer when the signal came. */
+    uint64_t frame;          /* Its stack pointer at the start of the handler, or 0 until that is known. */
+    bool has_begun;
+    uint64_t alternate_stack, alternate_size;
+    pid_t process; /* The thread's process, or 0 while the handler has made only routine calls. */
+};
+
+enum loader { OTHER_LOADER, MUSL_LOADER, FAILED_LOADER };
+
+/* One traced thread. */
+struct task {
+    pid_t tid;
+    bool is_process;   /* It leads its thread group. */
+    bool has_moved_on; /* It ended or was replaced during `finish_call`. */
+    int early_status;  /* A stop that came before its parent's fork was reported, and is still to be handled. */
+    char name[256];
+    void *state; /* What the hook `on_birth` has given it. The supervisor does not look inside. */
+
+    /* These are for QEMU. */
+    bool entering_qemu;      /* It was sent to QEMU and has not arrived yet. */
+    bool handling_fault;     /* QEMU has made no system call since a fault. It stops at its next. */
+    struct program *foreign; /* The Arm program that its execve stands for. */
+
+    /* These are for the record. */
+    struct load *loads; /* The files that it has mapped, and that the loader has yet to link. */
+    enum loader loader;
+    struct handling handling;
+    bool has_left_a_handler;
+    uint64_t guest_cpu; /* Where QEMU keeps its guest's registers. */
+};
+
+extern size_t task_count;
+struct task *task_for(pid_t tid);
+void forget_task(pid_t tid);
+void kill_tasks(void);
+void put_off(pid_t tid, int status);
+pid_t next_change(int *status, int flags);
+bool finish_call(struct task *task);
+bool tasks_exceed_memory(unsigned long long bytes);
+pid_t process_of(const struct task *task);
+int open_memory(pid_t tid);
+FILE *open_process_file(pid_t tid, const char *name);
+
+/* cell.c */
+/* What a mask or a quirk does in the life of a thread. Each hook may be NULL. */
+struct hooks {
+    bool (*prepare)(void); /* It runs once, in the supervisor. */
+    bool (*enter)(void);   /* It runs in the new process, before that starts the command. */
+    /* It sets the child's `state`, and the child is held until then. The first thread has no parent. */
+    const char *(*on_birth)(struct task *parent, struct task *child);
+    const char *(*on_program)(struct task *task);
+    /* A quirk gets only the stops of its own filter. `signal` is set to 0 to keep it from the program. */
+    const char *(*on_stop)(struct task *task, int event, int *signal);
+    bool (*awaits_call)(const struct task *task); /* Whether it is to stop at its next system call. */
+    const char *(*on_end)(struct task *task);
+};
+
+struct mask {
+    const struct hooks *hooks;
+    const char *qemu, *cpu;                        /* These are set only under QEMU. */
+    const char *tables, *stored_scans, *new_scans; /* These are set only under the native mask. */
+    bool foreign;                                  /* The cell's programs are for another architecture. */
+};
+
+/* At most one of the numbers is set. */
+struct quirk {
+    const struct hooks *hooks;
+    int core;                /* Which of the allowed cores is the cell's only one, or -1. */
+    int refusal;             /* The error number that new system calls get. */
+    unsigned long page_size; /* The size of page that QEMU is to give. */
+};
+
+extern struct mask mask;
+extern struct quirk quirk;
+extern int events;        /* Where events are written. */
+extern int report_folder; /* The harness holds a lock on it for as long as it lives. */
+
+#define RECORDING (events != STDERR_FILENO)
+#define report(format, ...) \
+    (dprintf(events, format "\n", __VA_ARGS__) < 0 ? die("cannot write an event") : (void)0)
+
+void die(const char *what);
+long long test_position(void);
+bool replace_control_characters(char *text);
+
+/* A seccomp filter is written with these. It says why it stopped a call in the event's message. */
+enum reason { FOR_THE_MASK, OTHER_CONVENTION, FOR_A_QUIRK, FOR_THE_RECORD };
+
+#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define KEEP_BITS(bits) BPF_STMT(BPF_ALU | BPF_AND | BPF_K, bits)
+#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
+#define ALLOW RETURN(SECCOMP_RET_ALLOW)
+#define STOP(why) RETURN(SECCOMP_RET_TRACE | (why))
+#define IF(test, value, skip_if_not) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, 0, skip_if_not)
+#define UNLESS_64_BIT(action) LOAD(arch), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0), action, LOAD(nr)
+#define WATCH(why, call) IF(BPF_JEQ, SYS_##call, 1), STOP(why)
+#define WATCH_IF(why, call, argument, test, value) \
+    IF(BPF_JEQ, SYS_##call, 4), LOAD(args[argument]), IF(test, value, 1), STOP(why), LOAD(nr)
+#define INSTALL(...)                                                                  \
+    ({                                                                                \
+        struct sock_filter filter[] = {__VA_ARGS__, ALLOW};                           \
+        install_filter(&(struct sock_fprog){sizeof filter / sizeof *filter, filter}); \
+    })
+bool install_filter(const struct sock_fprog *program);
+
+/* loads.c */
+void note_program(struct task *task);
+void note_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset);
+void note_mprotect(struct task *task, uint64_t address, int protection);
+bool is_loading_unseen(const struct task *task);
+void follow_loads(struct task *task, const struct user_regs_struct *regs);
+void forget_loads(struct task *task);
+
+/* faults.c */
+void before_signal(struct task *task, int signal, uint64_t stack_pointer);
+void expect_handler(struct task *task, uint64_t frame);
+void follow_stack(struct task *task, uint64_t stack_pointer);
+void follow_call(struct task *task, const struct user_regs_struct *regs);
+void report_caught_fault(struct task *task);
+void report_site(const struct task *task, uint64_t address);
+
+/* qemu_log.c */
+#define QEMU_LOG "/hwmatrix-qemu-log"
+bool watch_qemu_log(void);
+void read_qemu_line(struct task *task, const char *line);
+void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs);
+uint64_t guest_stack_pointer(const struct task *task);
+bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *regs);
+
+/* record.c */
+bool enter_record(void);
+bool is_followed(const struct task *task);
+void record_event(struct task *task, int event);
+void record_signal(struct task *task, int signal);
+
+/* qemu.c, quirks.c, and the native mask in its own folder. */
+extern const struct hooks qemu_mask, one_core_quirk, refusal_quirk, native_mask;
+char *split_shebang(char *head, char **argument);
+
+/* stops.c */
+struct limits {
+    unsigned long long milliseconds, memory, tasks, output;
+};
+
+struct run {
+    pid_t main;
+    int status;
+    bool ending;
+    unsigned long long output_bytes;
+};
+
+extern struct limits limits;
+extern struct run current;
+void stop_at_limit(const char *limit);
+pid_t handle_next(int flags);

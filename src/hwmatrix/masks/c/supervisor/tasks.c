@@ -1,0 +1,130 @@
+/* The table of the cell's threads: waiting for them, and what /proc says about them. */
+#include "supervisor.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+static struct task **tasks;
+size_t task_count;
+
+/* Adds the thread if it is new: a child may report before its parent's fork does. */
+struct task *task_for(pid_t tid) {
+    for (size_t i = 0; i < task_count; i++)
+        if (tasks[i]->tid == tid) return tasks[i];
+    struct task *task = calloc(1, sizeof *task);
+    tasks = realloc(tasks, (task_count + 1) * sizeof *tasks);
+    if (!task || !tasks) abort();
+    task->tid = tid;
+    task->is_process = syscall(SYS_tgkill, tid, tid, 0) == 0;
+    return tasks[task_count++] = task;
+}
+
+void forget_task(pid_t tid) {
+    for (size_t i = 0; i < task_count; i++)
+        if (tasks[i]->tid == tid) {
+            free(tasks[i]->foreign);
+            free(tasks[i]);
+            tasks[i] = tasks[--task_count];
+            return;
+        }
+}
+
+void kill_tasks(void) {
+    for (size_t i = 0; i < task_count; i++)
+        if (tasks[i]->is_process) kill(tasks[i]->tid, SIGKILL);
+}
+
+struct change {
+    pid_t tid;
+    int status;
+};
+static LIST(struct change) postponed;
+static size_t postponed_done;
+
+/* Keeps a change of state that has been waited for, but cannot be handled yet. */
+void put_off(pid_t tid, int status) { APPEND(postponed, (struct change){tid, status}); }
+
+/* Works like waitpid for any thread, but first returns the changes that were put off. */
+pid_t next_change(int *status, int flags) {
+    if (postponed_done == postponed.count) {
+        postponed_done = postponed.count = 0;
+        return waitpid(-1, status, __WALL | flags);
+    }
+    *status = postponed.items[postponed_done].status;
+    return postponed.items[postponed_done++].tid;
+}
+
+/* Resumes the thread until the call that it is about to make has returned.
+ * Returns false if something else became of it.
+ *
+ * Waiting for this thread alone could hang, since a leader's death is not reported before that of its
+ * threads. So the changes of all others are collected too, and put off. */
+bool finish_call(struct task *task) {
+    bool was_suspended = false;
+    for (int stops = 0, signal = 0; stops < 2;) {
+        int status;
+        pid_t tid;
+        if (ptrace(PTRACE_SYSCALL, task->tid, 0, signal)) return false;
+        while ((tid = waitpid(-1, &status, __WALL)) > 0 && tid != task->tid) put_off(tid, status);
+        if (tid < 0) return false;
+        if (!WIFSTOPPED(status) || status >> 16 == PTRACE_EVENT_EXEC) {
+            put_off(tid, status);
+            task->has_moved_on = true;
+            return false;
+        }
+        signal = status >> 16 ? 0 : WSTOPSIG(status);
+        was_suspended |= status >> 16 == PTRACE_EVENT_STOP;
+        if (signal == AT_SYSTEM_CALL) {
+            stops++;
+            signal = 0;
+        }
+        if (signal && signal != SIGSTOP) return false;
+    }
+    if (was_suspended) ptrace(PTRACE_INTERRUPT, task->tid, 0, 0); /* It then reports its group's stop again. */
+    return true;
+}
+
+int open_memory(pid_t tid) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/mem", tid);
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+FILE *open_process_file(pid_t tid, const char *name) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", tid, name);
+    return fopen(path, "re");
+}
+
+pid_t process_of(const struct task *task) {
+    char line[256];
+    int pid = task->tid;
+    FILE *status = task->is_process ? NULL : open_process_file(task->tid, "status");
+    while (status && fgets(line, sizeof line, status) && sscanf(line, "Tgid: %d", &pid) != 1) continue;
+    if (status) fclose(status);
+    return pid;
+}
+
+/* Sums two `Name: N kB` fields of /proc/PID/FILE over all processes. */
+static unsigned long long total_bytes(const char *file, const char *first, const char *second) {
+    unsigned long long total = 0, kilobytes;
+    char line[256];
+    for (size_t i = 0; i < task_count; i++) {
+        if (!tasks[i]->is_process) continue;
+        FILE *stream = open_process_file(tasks[i]->tid, file);
+        if (!stream) continue;
+        while (fgets(line, sizeof line, stream))
+            if (sscanf(line, first, &kilobytes) == 1 || sscanf(line, second, &kilobytes) == 1)
+                total += kilobytes << 10;
+        fclose(stream);
+    }
+    return total;
+}
+
+/* The resident size is cheap to read but counts a forked page twice, so the exact one confirms it. */
+bool tasks_exceed_memory(unsigned long long bytes) {
+    return total_bytes("status", "RssAnon: %llu", "RssShmem: %llu") > bytes &&
+           total_bytes("smaps_rollup", "Pss_Anon: %llu", "Pss_Shmem: %llu") > bytes;
+}
