@@ -4,8 +4,6 @@
  */
 #include "native/native.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/time.h>
 
 /* An input takes milliseconds. One that uses this much processor time has hung, and the timer ends the run. */

@@ -5,10 +5,6 @@
 #include "native/native.h"
 
 #include <assert.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
 /* A block of just this size, so that AddressSanitizer sees any access beyond it. Zeros fill the rest. */
 static void *padded(struct contents input, size_t size) {

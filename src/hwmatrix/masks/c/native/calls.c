@@ -1,12 +1,7 @@
 /* Stops the system calls that could create, change or remove code, and keeps the map of it up to date. */
 #include "native.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/personality.h>
-#include <sys/ptrace.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
 
@@ -28,15 +23,9 @@ bool trace_code_changes(void) {
         CALL_IF(seccomp, 1, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 
-static void descriptor_path(const struct thread *thread, int fd, char path[64]) {
-    snprintf(path, 64, "/proc/%d/fd/%d", thread->tid, fd);
-}
-
 static bool is_on_noexec_mount(const struct thread *thread, int fd) {
-    char path[64];
     struct statvfs system;
-    descriptor_path(thread, fd, path);
-    return !statvfs(path, &system) && system.f_flag & ST_NOEXEC;
+    return !statvfs(PATH("/proc/%d/fd/%d", thread->tid, fd), &system) && system.f_flag & ST_NOEXEC;
 }
 
 /* Lets the call go ahead without PROT_EXEC, and has the thread stop again when it returns. */
@@ -103,7 +92,7 @@ const char *before_system_call(struct thread *thread) {
         return before_memory_call(thread, &regs);
     case SYS_rt_sigaction: {
         struct signal_action action;
-        if (regs.rsi && read_memory(thread->space, regs.rsi, &action, sizeof action))
+        if (regs.rsi && read_at(thread->space->memory, regs.rsi, &action, sizeof action))
             *((int)regs.rdi == SIGSEGV ? &thread->handlers->on_fault : &thread->handlers->on_breakpoint) = action;
         return NULL;
     }
@@ -117,11 +106,10 @@ const char *before_system_call(struct thread *thread) {
 }
 
 static struct library *mapped_library(const struct thread *thread, const struct user_regs_struct *regs) {
-    char path[64];
+    const char *path = PATH("/proc/%d/fd/%d", thread->tid, (int)regs->r8);
     struct stat file;
-    descriptor_path(thread, regs->r8, path);
     if (regs->r10 & (MAP_ANONYMOUS | MAP_SHARED) || regs->rdx & PROT_WRITE) return NULL;
-    return stat(path, &file) || !S_ISREG(file.st_mode) ? NULL : library_for(open(path, O_RDONLY | O_CLOEXEC));
+    return stat(path, &file) || !S_ISREG(file.st_mode) ? NULL : library_for(open_file(path));
 }
 
 const char *after_system_call(struct thread *thread) {

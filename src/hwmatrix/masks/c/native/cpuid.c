@@ -2,15 +2,13 @@
 #include "native.h"
 
 #include <cpuid.h>
-#include <fcntl.h>
-#include <string.h>
 
 /* The ranges of leaves start at 0, 0x40000000 and 0x80000000. */
 enum { RANGES = 3, LEAVES = 0x28, SUBLEAVES = 8, XSAVE_LEAF = 0xd };
 static uint32_t table[RANGES][LEAVES][SUBLEAVES][4];
 
 bool load_cpuid_table(const char *path) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = open_file(path);
     bool is_whole = read(fd, table, sizeof table) == sizeof table;
     close(fd);
     return is_whole;

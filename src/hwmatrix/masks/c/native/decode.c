@@ -5,9 +5,6 @@
  */
 #include "native.h"
 
-#include <fcntl.h>
-#include <string.h>
-
 enum { VEX_SPACES = 4, EVEX_SPACES = 8, SPACES = 16, FORMS = 8 + 64 };
 enum { NO_PREFIX, PREFIX_66, PREFIX_F3, PREFIX_F2 };
 
@@ -71,9 +68,7 @@ struct encoding {
 };
 
 bool load_instruction_table(const char *path) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct contents file = map_file(fd);
-    close(fd);
+    struct contents file = map_path(path);
     table = (const void *)file.bytes;
     instruction_table_digest = digest_of(file).low;
     return file.size > sizeof *table;

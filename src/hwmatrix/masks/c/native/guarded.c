@@ -1,10 +1,6 @@
 /* Sends a thread that has jumped to guarded memory on to a translation of the code there. */
 #include "native.h"
 
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-
 enum { SLOTS = 4096, ARENA = 8 << 20, MAX_ARENAS = 32, NEAR = 1 << 30, FIRST_DISTANCE = 48 << 20 };
 /* Each entry costs a round trip to the supervisor. Beyond this budget for a process, which grows with the
  * time that the process spends on its own work, QEMU is the faster way. */
@@ -14,9 +10,7 @@ static const uint8_t HALT = 0xf4;
 static bool is_within_budget(const struct thread *thread) {
     uint64_t entries = ++thread->space->entries, fields[STAT_FIELDS];
     if (entries < FREE_ENTRIES || entries % ENTRIES_PER_CHECK) return true;
-    int fd = open_stat_file(thread->tid, false);
-    read_stat_file(fd, fields);
-    close(fd);
+    read_process_stat(thread->tid, fields);
     return entries < FREE_ENTRIES + ENTRIES_PER_TICK * fields[USER_TICKS_FIELD];
 }
 
@@ -97,7 +91,8 @@ static const char *make_translation(struct thread *thread, uint64_t entry, struc
     translation->entry = entry;
     translation->start = arena->used_end;
     struct contents code = translate(translation, &window, thread->writes_to_code);
-    bool is_written = translation->end <= arena->end && write_memory(space, translation->start, code.bytes, code.size);
+    bool is_written =
+        translation->end <= arena->end && write_at(space->memory, translation->start, code.bytes, code.size);
     free((void *)code.bytes);
     size_t size = translation->source_end - translation->source_start;
     if (!is_written || !size) return "its generated code cannot be copied";
@@ -144,7 +139,7 @@ void withdraw_translations(struct thread *thread, uint64_t start, uint64_t end) 
         if (visit->thread == thread || translation->is_withdrawn) continue;
         if (translation->source_end <= start || end <= translation->source_start) continue;
         translation->is_withdrawn = true;
-        EACH(origin, translation->origins) write_memory(thread->space, origin->copy, &HALT, 1);
+        EACH(origin, translation->origins) write_at(thread->space->memory, origin->copy, &HALT, 1);
     }
 }
 

@@ -1,10 +1,6 @@
 /* Reads from an ELF file's headers where its code is, and which addresses in that code are named. */
 #include "native.h"
 
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-
 /* A patch holds a file offset in 30 bits. */
 enum { MAX_OFFSET = 1 << 30, RELR_SECTION = 19 };
 static const uint64_t MAX_ADDRESS = 3ULL << 30;

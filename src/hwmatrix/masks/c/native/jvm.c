@@ -5,8 +5,6 @@
  */
 #include "native.h"
 
-#include <sys/mman.h>
-
 enum { STACK_WORDS = 16, STUB_SIZE = PAGE };
 
 /* Tells whether this call of mmap commits a part of the code cache: libjvm.so makes it, through libc. */
@@ -15,7 +13,7 @@ bool is_jvm_committing_code(const struct space *space, const struct user_regs_st
     uint64_t stack[STACK_WORDS];
     const struct region *libc = region_at(space, regs->rip);
     if ((int)regs->rdx != (PROT_READ | PROT_WRITE | PROT_EXEC) || (regs->r10 & flags) != flags || !libc ||
-        !read_memory(space, regs->rsp, stack, sizeof stack))
+        !read_at(space->memory, regs->rsp, stack, sizeof stack))
         return false;
     for (int i = 0; i < STACK_WORDS; i++) {
         const struct region *caller = region_at(space, stack[i]);

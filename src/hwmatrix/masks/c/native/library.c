@@ -1,8 +1,6 @@
 /* Finds the scan of a file: among those of this cell, in the store, or by scanning it. */
 #include "native.h"
 
-#include <fcntl.h>
-#include <string.h>
 #include <sys/statvfs.h>
 
 /* A small file can be rewritten within one tick of the clock, so its bytes are compared as well. */
@@ -34,12 +32,14 @@ static struct contents checked_part(const struct scan *scan) {
     return (struct contents){(const uint8_t *)scan + sizeof scan->checksum, scan_size(scan) - sizeof scan->checksum};
 }
 
-static const struct scan *read_scan(const char *folder, const char *name) {
+static char *scan_path(const char *folder, const struct library *library, char path[PATH_MAX]) {
+    struct digest digest = library->digest;
+    return format_path(path, "%s/%016lx%016lx-%016lx", folder, digest.high, digest.low, instruction_table_digest);
+}
+
+static const struct scan *read_scan(const struct library *library) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct contents file = map_file(fd);
-    close(fd);
+    struct contents file = map_path(scan_path(mask.stored_scans, library, path));
     const struct scan *scan = (const void *)file.bytes;
     if (file.size >= sizeof *scan && scan_size(scan) == file.size && has_digest(checked_part(scan), scan->checksum))
         return scan;
@@ -48,28 +48,20 @@ static const struct scan *read_scan(const char *folder, const char *name) {
 }
 
 /* The harness moves the file into the store when the cell has ended. A failure only costs another scan. */
-static void write_scan(struct scan *scan, const char *name) {
+static void write_scan(const struct library *library, struct scan *scan) {
     char path[PATH_MAX];
     mkdir(mask.new_scans, 0755);
-    snprintf(path, sizeof path, "%s/%s", mask.new_scans, name);
     scan->checksum = digest_of(checked_part(scan));
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    int fd = open(scan_path(mask.new_scans, library, path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd >= 0 && write(fd, scan, scan_size(scan)) != (ssize_t)scan_size(scan)) unlink(path);
     close(fd);
-}
-
-static void name_scan(const struct library *library, char name[64]) {
-    const struct digest *digest = &library->digest;
-    snprintf(name, 64, "%016lx%016lx-%016lx", digest->high, digest->low, instruction_table_digest);
 }
 
 static const struct scan *known_scan(const struct library *library) {
     EACH(other, libraries)
         if ((*other)->scan && !memcmp(&(*other)->digest, &library->digest, sizeof library->digest))
             return (*other)->scan;
-    char name[64];
-    name_scan(library, name);
-    return mask.stored_scans ? read_scan(mask.stored_scans, name) : NULL;
+    return mask.stored_scans ? read_scan(library) : NULL;
 }
 
 /* A file that has changed since it was mapped is not scanned, since the scan would get the wrong name. */
@@ -79,16 +71,13 @@ bool scan_library(struct library *library) {
     struct scan *scan =
         !library->is_writable || has_digest(file, library->digest) ? scan_file(library->fd, file) : NULL;
     unmap_file(file);
-    char name[64];
-    name_scan(library, name);
-    if (scan && mask.new_scans) write_scan(scan, name);
+    if (scan && mask.new_scans) write_scan(library, scan);
     return (library->scan = scan);
 }
 
 static bool is_named(int fd, const char *name) {
-    char link[64], path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    const char *slash = readlink(link, path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
+    char path[PATH_MAX] = "";
+    const char *slash = readlink(PATH("/proc/self/fd/%d", fd), path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
     return slash && !strcmp(slash + 1, name);
 }
 

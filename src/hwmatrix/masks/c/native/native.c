@@ -2,17 +2,13 @@
 #include "native.h"
 
 #include <sched.h>
-#include <stdlib.h>
-#include <sys/ptrace.h>
 
 static const uint64_t CLEAR_SIGHAND = 1ULL << 32;
 
 /* Reads the model's tables from a folder that masks/native/files.py has filled. */
 static bool load_tables(void) {
-    char instructions[PATH_MAX], cpuid[PATH_MAX];
-    snprintf(instructions, sizeof instructions, "%s/instructions", mask.tables);
-    snprintf(cpuid, sizeof cpuid, "%s/cpuid", mask.tables);
-    return load_instruction_table(instructions) && load_cpuid_table(cpuid);
+    return load_instruction_table(PATH("%s/instructions", mask.tables)) &&
+           load_cpuid_table(PATH("%s/cpuid", mask.tables));
 }
 
 /* A forked child starts without translations, since its parent may have added some after the fork. */
@@ -70,7 +66,7 @@ static const char *inherit(const struct thread *parent, struct task *task) {
     struct user_regs_struct regs;
     if (ptrace(PTRACE_GETREGS, parent->tid, 0, &regs)) return "its registers are out of reach";
     uint64_t flags = regs.orig_rax == SYS_clone ? (uint32_t)regs.rdi : regs.orig_rax == SYS_vfork ? CLONE_VM : 0;
-    if (regs.orig_rax == SYS_clone3 && !read_memory(parent->space, regs.rdi, &flags, sizeof flags))
+    if (regs.orig_rax == SYS_clone3 && !read_at(parent->space->memory, regs.rdi, &flags, sizeof flags))
         return "its memory is out of reach";
     if (flags & CLONE_VM) parent->space->users++;
     if (flags & CLONE_SIGHAND) parent->handlers->users++;

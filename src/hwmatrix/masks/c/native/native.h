@@ -234,15 +234,13 @@ bool has_region(const struct space *space, uint64_t start, uint64_t end, enum re
 void clear_regions(struct space *space, uint64_t start, uint64_t end);
 void set_region(struct space *space, struct region region);
 struct region part_of(struct region region, uint64_t start, uint64_t end);
-bool read_memory(const struct space *space, uint64_t address, void *data, size_t size);
-bool write_memory(const struct space *space, uint64_t address, const void *data, size_t size);
 size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size);
 long inject(struct thread *thread, long number, long a, long b, long c, long d);
 bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection);
 uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size);
 enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they cannot be read. */
-int open_stat_file(pid_t tid, bool of_thread);
 bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
+void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]);
 
 /* pages.c */
 int guarded_protection(int protection);

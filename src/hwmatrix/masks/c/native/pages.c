@@ -1,8 +1,6 @@
 /* Moves pages between running in place and being guarded. */
 #include "native.h"
 
-#include <sys/mman.h>
-
 enum { CHUNK = 64 * PAGE };
 static const char OUT_OF_REACH[] = "the protection of its code cannot be changed";
 
@@ -37,7 +35,7 @@ static bool write_pages(const struct space *space, struct region region, bool pa
         ssize_t size = pread(region.library->fd, chunk, to - from, from);
         for (; patched && patch < last; patch++) chunk[patch_offset(*patch) - from] = patch_byte(*patch);
         if (size <= patch_offset(last[-1]) - (ssize_t)from) return false;
-        if (!write_memory(space, region.start + from - region.offset, chunk, size)) return false;
+        if (!write_at(space->memory, region.start + from - region.offset, chunk, size)) return false;
         patch = last;
     }
     return true;

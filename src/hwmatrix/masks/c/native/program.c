@@ -1,45 +1,32 @@
 /* Puts a program that the kernel has just loaded under the native mask, before its first instruction. */
 #include "native.h"
 
-#include <fcntl.h>
 #include <linux/prctl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/personality.h>
-#include <sys/ptrace.h>
 #include <sys/resource.h>
 
 enum { MAX_AUXV = 48, HWCAP2_FSGSBASE = 2, SCRATCH = 512, MAX_STACK = 64 << 20 };
 static const uint8_t SYSCALL[2] = {0x0f, 0x05};
 static const char OUT_OF_REACH[] = "its memory is out of reach";
 
-static bool reading_implies_executing(pid_t pid) {
-    unsigned flags = READ_IMPLIES_EXEC;
-    FILE *file = open_process_file(pid, "personality");
-    if (file && fscanf(file, "%x", &flags) != 1) flags = READ_IMPLIES_EXEC;
-    if (file) fclose(file);
-    return flags & READ_IMPLIES_EXEC;
-}
-
 /* Makes the page through which system calls are injected. The entry point serves for that one call. */
 static bool make_gate(struct thread *thread, uint64_t entry) {
     struct space *space = thread->space;
     uint8_t original[sizeof SYSCALL];
-    if (!read_memory(space, entry, original, sizeof original) || !write_memory(space, entry, SYSCALL, sizeof SYSCALL))
+    if (!read_at(space->memory, entry, original, sizeof original) ||
+        !write_at(space->memory, entry, SYSCALL, sizeof SYSCALL))
         return false;
     space->gate = entry;
     space->gate = map_own_memory(thread, 0, PAGE);
-    return write_memory(space, entry, original, sizeof original) &&
-           write_memory(space, space->gate, SYSCALL, sizeof SYSCALL);
+    return write_at(space->memory, entry, original, sizeof original) &&
+           write_at(space->memory, space->gate, SYSCALL, sizeof SYSCALL);
 }
 
 /* The program's own file may have no name any more, but /proc/PID/exe still leads to it. */
 static struct library *library_named(pid_t pid, const char *name) {
-    char link[PATH_MAX + 32], program[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/%d/exe", pid);
+    char *link = PATH("/proc/%d/exe", pid), program[PATH_MAX] = "";
     if (readlink(link, program, sizeof program - 1) < 0 || name[0] != '/') return NULL;
-    return library_for(open(strcmp(name, program) ? name : link, O_RDONLY | O_CLOEXEC));
+    return library_for(open_file(strcmp(name, program) ? name : link));
 }
 
 /* An executable stack is guarded as far down as it can grow. */
@@ -53,7 +40,7 @@ static const char *take_over_mappings(struct thread *thread) {
     char line[PATH_MAX + 128], name[PATH_MAX], access[5];
     LIST(struct region) mappings = {0};
     const char *problem = NULL;
-    FILE *maps = open_process_file(thread->tid, "maps");
+    FILE *maps = fopen(PATH("/proc/%d/maps", thread->tid), "re");
     if (!maps) return OUT_OF_REACH;
     for (struct region m = {0}; fgets(line, sizeof line, maps); m = (struct region){0}) {
         name[0] = 0;
@@ -78,14 +65,12 @@ static const char *take_over_mappings(struct thread *thread) {
 static void publish_auxiliary_vector(struct thread *thread, uint64_t address, size_t size, uint64_t scratch) {
     enum { CODE = 26, STACK = 28, DATA = 45, BRK = 47, ARGUMENTS = 48, ENVIRONMENT = 50 };
     uint64_t field[STAT_FIELDS];
-    int fd = open_stat_file(thread->tid, false);
-    read_stat_file(fd, field);
-    close(fd);
+    read_process_stat(thread->tid, field);
     struct prctl_mm_map layout = {
         field[CODE], field[CODE + 1], field[DATA], field[DATA + 1], field[BRK], field[BRK], field[STACK],
         field[ARGUMENTS], field[ARGUMENTS + 1], field[ENVIRONMENT], field[ENVIRONMENT + 1], (void *)address, size, -1,
     };
-    if (write_memory(thread->space, scratch, &layout, sizeof layout))
+    if (write_at(thread->space->memory, scratch, &layout, sizeof layout))
         inject(thread, SYS_prctl, PR_SET_MM, PR_SET_MM_MAP, scratch, sizeof layout);
 }
 
@@ -93,10 +78,10 @@ static void publish_auxiliary_vector(struct thread *thread, uint64_t address, si
 static bool edit_auxiliary_vector(struct thread *thread, uint64_t stack) {
     const struct space *space = thread->space;
     uint64_t word, entry[2] = {AT_IGNORE}, vector[MAX_AUXV][2];
-    if (!read_memory(space, stack, &word, 8)) return false;
+    if (!read_at(space->memory, stack, &word, 8)) return false;
     uint64_t start = stack + 8 * (word + 2);
     for (word = 1; word; start += 8) /* Skip the environment. */
-        if (!read_memory(space, start, &word, 8)) return false;
+        if (!read_at(space->memory, start, &word, 8)) return false;
 
     size_t count = 0;
     uint32_t basic[4], extended[4], highest[4];
@@ -104,12 +89,12 @@ static bool edit_auxiliary_vector(struct thread *thread, uint64_t stack) {
     model_cpuid(1, 0, basic);
     model_cpuid(7, 0, extended);
     for (uint64_t at = start; entry[0] != AT_NULL; at += sizeof entry) {
-        if (count == MAX_AUXV || !read_memory(space, at, entry, sizeof entry)) return false;
+        if (count == MAX_AUXV || !read_at(space->memory, at, entry, sizeof entry)) return false;
         if (entry[0] == AT_HWCAP) entry[1] = basic[3];
         if (entry[0] == AT_HWCAP2) entry[1] &= highest[0] >= 7 && extended[1] & 1 ? HWCAP2_FSGSBASE : 0;
         if (entry[0] != AT_SYSINFO_EHDR) memcpy(vector[count++], entry, sizeof entry);
     }
-    if (!write_memory(space, start, vector, count * sizeof entry)) return false;
+    if (!write_at(space->memory, start, vector, count * sizeof entry)) return false;
     publish_auxiliary_vector(thread, start, count * sizeof entry, stack - SCRATCH);
     return true;
 }
@@ -119,7 +104,8 @@ const char *mask_new_program(struct thread *thread) {
     if (ptrace(PTRACE_GETREGS, thread->tid, 0, &regs)) return "its registers are out of reach";
     if (regs.cs != CODE_SEGMENT_64) return "it is a 32-bit program";
     if (thread->space->memory < 0) return "it is not readable";
-    if (reading_implies_executing(thread->tid)) return "all of its readable memory is executable";
+    if (process_field(thread->tid, "personality", "%lx", READ_IMPLIES_EXEC) & READ_IMPLIES_EXEC)
+        return "all of its readable memory is executable";
     if (!make_gate(thread, regs.rip) || !edit_auxiliary_vector(thread, regs.rsp)) return OUT_OF_REACH;
     return take_over_mappings(thread);
 }

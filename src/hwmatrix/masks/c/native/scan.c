@@ -13,9 +13,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
 /* What is known about one address of an image. */
 enum {

@@ -1,9 +1,6 @@
 /* Tells the signals that the native mask causes from the program's own, and deals with the former. */
 #include "native.h"
 
-#include <sys/mman.h>
-#include <sys/ptrace.h>
-
 /* A crash report may show this much of the code around an illegal instruction. */
 enum { SHOWN_CODE = 512 };
 
@@ -14,7 +11,8 @@ static struct signal_action *action_for(const struct thread *thread, int signal)
 static bool has_default_action(struct thread *thread, int signal) {
     enum { IGNORED = 33, CAUGHT = 34 };
     uint64_t fields[STAT_FIELDS];
-    if (!thread->stat_file) thread->stat_file = open_stat_file(thread->tid, true);
+    /* A thread's own file is quicker to read, since the kernel sums nothing over the other threads. */
+    if (!thread->stat_file) thread->stat_file = open_file(PATH("/proc/%d/task/%d/stat", thread->tid, thread->tid));
     return read_stat_file(thread->stat_file, fields) && !((fields[IGNORED] | fields[CAUGHT]) >> (signal - 1) & 1);
 }
 
@@ -23,7 +21,7 @@ static const char *restore_action(struct thread *thread, int signal, const struc
     struct signal_action action = *action_for(thread, signal);
     if (action.handler == (uint64_t)SIG_DFL || !has_default_action(thread, signal)) return NULL;
     uint64_t place = (regs->rsp - RED_ZONE - sizeof action) & -8, blocked;
-    if (!write_memory(thread->space, place, &action, sizeof action) ||
+    if (!write_at(thread->space->memory, place, &action, sizeof action) ||
         inject(thread, SYS_rt_sigaction, signal, place, 0, 8) ||
         ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
         return "its signal handler cannot be kept in place";
@@ -49,7 +47,8 @@ static bool leave_withdrawn_code(const struct space *space, struct user_regs_str
 }
 
 /* Handles a store to locked code and a jump to guarded code. Leaves `is_own` unset for any other fault. */
-static const char *on_access_fault(struct thread *thread, uint64_t address, struct user_regs_struct *regs, bool *is_own) {
+static const char *on_access_fault(struct thread *thread, uint64_t address, struct user_regs_struct *regs,
+                                   bool *is_own) {
     struct space *space = thread->space;
     const struct region *region = region_at(space, address), *running = region_at(space, regs->rip);
     if (!region || region->kind == OWN) return NULL;

@@ -1,13 +1,6 @@
 /* Reaches into a process: its memory, the map of what it may execute, its system calls, and its statistics. */
 #include "native.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/ptrace.h>
-
 /* Returns the index of the first region that ends after the address. */
 static size_t index_from(const struct space *space, uint64_t address) {
     size_t low = 0, high = space->regions.count;
@@ -80,14 +73,6 @@ void set_region(struct space *space, struct region region) {
     insert_region(space, index_from(space, region.start), region);
 }
 
-bool read_memory(const struct space *space, uint64_t address, void *data, size_t size) {
-    return read_at(space->memory, address, data, size);
-}
-
-bool write_memory(const struct space *space, uint64_t address, const void *data, size_t size) {
-    return write_at(space->memory, address, data, size);
-}
-
 /* Reads code as the program knows it, without patches. Stops where executable memory ends. */
 size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size) {
     size_t done = 0;
@@ -141,13 +126,6 @@ uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size) 
     return start;
 }
 
-/* A thread's own file is quicker to read, since the kernel sums nothing over the other threads. */
-int open_stat_file(pid_t tid, bool of_thread) {
-    char path[64];
-    snprintf(path, sizeof path, of_thread ? "/proc/%d/task/%d/stat" : "/proc/%d/stat", tid, tid);
-    return open(path, O_RDONLY | O_CLOEXEC);
-}
-
 bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]) {
     char line[2048];
     ssize_t size = pread(fd, line, sizeof line - 1, 0);
@@ -157,4 +135,10 @@ bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]) {
     for (int number = 3; at && number < STAT_FIELDS && (at = strchr(at + 1, ' ')); number++)
         fields[number] = strtoull(at, NULL, 10);
     return size > 0;
+}
+
+void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]) {
+    int fd = open_file(PATH("/proc/%d/stat", tid));
+    read_stat_file(fd, fields);
+    close(fd);
 }

@@ -7,9 +7,6 @@
  */
 #include "native.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum { MAX_PREDICTED_RETURNS = 64, WORD = 8, HALF_WORD = 4, CALL_TO_PUSH = 0x20 };
 
 /* A place in the copy. Code may refer to it before it has been placed. */

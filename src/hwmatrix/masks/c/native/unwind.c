@@ -1,8 +1,6 @@
 /* Reads the bounds of functions from .eh_frame, and their exception handlers from .gcc_except_table. */
 #include "native.h"
 
-#include <string.h>
-
 /* DWARF's pointer encodings. */
 enum { ULEB128 = 1, SIGNED = 8, SIGNED_32 = 0x0b, PC_RELATIVE = 0x10, DATA_RELATIVE = 0x30, OMITTED = 0xff };
 

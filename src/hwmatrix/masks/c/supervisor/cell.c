@@ -1,9 +1,6 @@
 /* The settings of the cell, and the means by which each part writes an event or installs a filter. */
 #include "supervisor.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 
 struct mask mask;

@@ -1,8 +1,6 @@
 /* Reads the headers and the dynamic section of an ELF file, which may be damaged, or may change meanwhile. */
 #include "supervisor.h"
 
-#include <string.h>
-
 bool read_file_header(int fd, Elf64_Ehdr *header) {
     return read_at(fd, 0, header, sizeof *header) && !memcmp(header->e_ident, ELFMAG, SELFMAG) &&
            header->e_ident[EI_CLASS] == ELFCLASS64;

@@ -8,8 +8,6 @@
  */
 #include "supervisor.h"
 
-#include <sys/ptrace.h>
-
 enum { HANDLER_STACK = 256 << 10, CODE_BYTES = 15 };
 
 /* Where a signal's frame has the `stack_t` that describes the thread's alternate stack. */
@@ -103,7 +101,7 @@ void report_site(const struct task *task, uint64_t address) {
     close(memory);
     for (ssize_t i = 0; i < size; i++) sprintf(hex + 2 * i, "%02x", code[i]);
 
-    FILE *maps = open_process_file(task->tid, "maps");
+    FILE *maps = fopen(PATH("/proc/%d/maps", task->tid), "re");
     unsigned long start = 0, end = 0, offset = 0;
     while (maps && fgets(line, sizeof line, maps)) {
         file[0] = 0;

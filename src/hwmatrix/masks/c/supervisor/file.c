@@ -1,11 +1,19 @@
 /* Reads, maps and checksums files, and allocates memory. */
 #include "supervisor.h"
 
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
+#include <stdarg.h>
 
 enum { LANES = 4, BLOCK = 16 * LANES };
+
+char *format_path(char path[PATH_MAX], const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vsnprintf(path, PATH_MAX, format, values);
+    va_end(values);
+    return path;
+}
+
+int open_file(const char *path) { return open(path, O_RDONLY | O_CLOEXEC); }
 
 bool read_at(int fd, uint64_t offset, void *data, size_t size) {
     return pread(fd, data, size, offset) == (ssize_t)size;
@@ -20,6 +28,13 @@ struct contents map_file(int fd) {
     if (fstat(fd, &file) || !S_ISREG(file.st_mode)) return (struct contents){0};
     void *bytes = mmap(NULL, file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     return bytes == MAP_FAILED ? (struct contents){0} : (struct contents){bytes, file.st_size};
+}
+
+struct contents map_path(const char *path) {
+    int fd = open_file(path);
+    struct contents file = map_file(fd);
+    close(fd);
+    return file;
 }
 
 void unmap_file(struct contents file) {

@@ -9,10 +9,6 @@
  */
 #include "supervisor.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/statvfs.h>
 
@@ -58,9 +54,8 @@ static void record(int fd) {
     if (fstat(fd, &file) || fstatvfs(fd, &system) || is_recorded(&file)) return;
     APPEND(recorded, file);
 
-    char link[64], path[PATH_MAX] = "", copy[32] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    if (readlink(link, path, sizeof path - 1) < 0) die("cannot name a loaded file");
+    char path[PATH_MAX] = "", copy[32] = "";
+    if (readlink(PATH("/proc/self/fd/%d", fd), path, sizeof path - 1) < 0) die("cannot name a loaded file");
     if (replace_control_characters(path) || !(system.f_flag & ST_RDONLY)) {
         snprintf(copy, sizeof copy, "loaded-%zu", recorded.count);
         keep_copy(fd, file.st_size, copy);
@@ -72,7 +67,7 @@ static void record(int fd) {
 static int open_new_file(const char *path) {
     struct stat file;
     if (stat(path, &file) || !S_ISREG(file.st_mode) || is_recorded(&file)) return -1;
-    return open(path, O_RDONLY | O_CLOEXEC);
+    return open_file(path);
 }
 
 static uint64_t page_size(void) { return quirk.page_size ? quirk.page_size : PAGE; }
@@ -160,9 +155,7 @@ static void record_if_all_are_linked(struct task *task) {
 }
 
 static uint64_t entry_address(pid_t pid) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/auxv", pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = open_file(PATH("/proc/%d/auxv", pid));
     Elf64_auxv_t entry = {0};
     while (read(fd, &entry, sizeof entry) == sizeof entry && entry.a_type != AT_ENTRY) continue;
     close(fd);
@@ -175,8 +168,7 @@ void note_program(struct task *task) {
     struct headers headers;
     forget_loads(task);
     task->loader = OTHER_LOADER;
-    snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
-    int fd = open(task->foreign ? task->foreign->path : path, O_RDONLY | O_CLOEXEC);
+    int fd = open_file(task->foreign ? task->foreign->path : PATH("/proc/%d/exe", task->tid));
     struct stat file;
     const Elf64_Phdr *loader = read_headers(fd, &headers) ? segment_of_type(&headers, PT_INTERP) : NULL;
     if (!loader) {
@@ -204,10 +196,8 @@ static bool is_being_loaded(const struct task *task, int fd, uint64_t address) {
 void note_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset) {
     if (!(protection & PROT_WRITE) || !(flags & MAP_FIXED) || flags & MAP_ANONYMOUS) return;
     if (task->loader == FAILED_LOADER) return;
-    char path[64];
     struct headers headers;
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", task->tid, descriptor);
-    int fd = open_new_file(path);
+    int fd = open_new_file(PATH("/proc/%d/fd/%d", task->tid, descriptor));
     if (fd < 0) return;
     if (task->loads) look_at_loads(task);
     if (!is_being_loaded(task, fd, address) && read_headers(fd, &headers) && segment_of_type(&headers, PT_DYNAMIC))

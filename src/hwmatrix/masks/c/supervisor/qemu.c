@@ -9,11 +9,6 @@
  */
 #include "supervisor.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/ptrace.h>
-
 enum { SHEBANG_BYTES = 256 };
 
 #define LOGGED \
@@ -91,9 +86,8 @@ static void call_execve(struct memory *memory, struct user_regs_struct *regs, co
 
 /* Finds a path by which QEMU can open the file, and takes over the descriptor. */
 static void path_for_qemu(int fd, char path[PATH_MAX]) {
-    char link[64];
+    const char *link = PATH("/proc/%d/fd/%d", getpid(), fd);
     struct stat opened, named;
-    snprintf(link, sizeof link, "/proc/%d/fd/%d", getpid(), fd);
     ssize_t length = readlink(link, path, PATH_MAX - 1);
     path[length < 0 ? 0 : length] = 0;
     if (fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_dev == named.st_dev &&
@@ -104,9 +98,7 @@ static void path_for_qemu(int fd, char path[PATH_MAX]) {
 }
 
 static const char *locate_loaded_program(pid_t pid, struct program *program) {
-    char link[64];
-    snprintf(link, sizeof link, "/proc/%d/exe", pid);
-    int fd = open(link, O_RDONLY | O_CLOEXEC);
+    int fd = open_file(PATH("/proc/%d/exe", pid));
     if (fd < 0) return "it is not readable";
 
     Elf64_Ehdr header;
@@ -173,7 +165,7 @@ static const char *resolve(pid_t tid, const char *path, struct program *program)
     struct stat file;
     own_path(tid, path, own);
     if (stat(own, &file) || !S_ISREG(file.st_mode) || access(own, X_OK)) return NULL;
-    int fd = open(own, O_RDONLY | O_CLOEXEC);
+    int fd = open_file(own);
     if (fd < 0 || read(fd, head, SHEBANG_BYTES) < 0) return "a program that it starts is not readable";
 
     Elf64_Ehdr header;
@@ -205,8 +197,7 @@ static const char *on_foreign_execve(struct task *task) {
         strcpy(path, given);
 
     free(task->foreign);
-    task->foreign = calloc(1, sizeof *task->foreign);
-    if (!task->foreign) abort();
+    task->foreign = allocate(sizeof *task->foreign);
     const char *problem = resolve(task->tid, path, task->foreign);
     if (task->foreign->path[0]) {
         uint64_t top = regs.rsp - RED_ZONE;
@@ -234,12 +225,7 @@ static bool blocks_faults(pid_t tid) {
 }
 
 static bool catches_abort(pid_t tid) {
-    char line[256];
-    unsigned long caught = 0;
-    FILE *status = open_process_file(tid, "status");
-    while (status && fgets(line, sizeof line, status) && sscanf(line, "SigCgt: %lx", &caught) != 1) continue;
-    if (status) fclose(status);
-    return caught & 1 << (SIGABRT - 1);
+    return process_field(tid, "status", "SigCgt: %lx", 0) & 1 << (SIGABRT - 1);
 }
 
 static bool signal_is_qemus_crash(struct task *task) {

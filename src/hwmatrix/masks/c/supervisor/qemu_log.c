@@ -6,11 +6,6 @@
  */
 #include "supervisor.h"
 
-#include <fcntl.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/ptrace.h>
-
 enum { LOG_DESCRIPTOR = 1 << 30, AARCH64_FUTEX = 98 };
 
 /* Where the state of a guest's CPU has three of its registers. QEMU's releases all begin it in the same way. */

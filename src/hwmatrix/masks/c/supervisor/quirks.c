@@ -1,9 +1,7 @@
 /* The supervisor's part in the quirks: one core, and refused system calls. Larger pages are QEMU's work. */
 #include "supervisor.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <sys/ptrace.h>
 
 /* Linux 5.1 began to number its new calls from here, on every architecture. */
 enum { FIRST_NEW_CALL = 424 };

@@ -4,9 +4,6 @@
  */
 #include "supervisor.h"
 
-#include <sys/mman.h>
-#include <sys/ptrace.h>
-
 /* Runs in the new process, before it starts the command. The native mask stops these calls anyway. */
 bool enter_record(void) {
     if (!RECORDING || mask.tables) return true;

@@ -1,10 +1,6 @@
 /* Handles the stops and the deaths of the cell's threads. */
 #include "supervisor.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/ptrace.h>
 #include <sys/wait.h>
 
 #define HOOK(owner, name, ...) ((owner).hooks->name ? (owner).hooks->name(__VA_ARGS__) : 0)
@@ -36,14 +32,11 @@ static void refuse_if(struct task *task, const char *why) {
 }
 
 static void name_program(struct task *task) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/exe", task->tid);
     memset(task->name, 0, sizeof task->name);
     if (task->foreign)
         strncpy(task->name, task->foreign->path, sizeof task->name - 1);
-    else if (readlink(path, task->name, sizeof task->name - 1) < 0) {
-        snprintf(path, sizeof path, "/proc/%d/comm", task->tid);
-        int fd = open(path, O_RDONLY);
+    else if (readlink(PATH("/proc/%d/exe", task->tid), task->name, sizeof task->name - 1) < 0) {
+        int fd = open_file(PATH("/proc/%d/comm", task->tid));
         ssize_t size = read(fd, task->name, sizeof task->name - 1);
         if (size > 0) task->name[size - 1] = 0;
         close(fd);

@@ -13,13 +13,8 @@
  */
 #include "supervisor.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
-#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -117,8 +112,7 @@ static void run_recorded(char **command, int log, unsigned long long millisecond
 }
 
 static int create(const char *folder, const char *name) {
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
+    const char *path = PATH("%s/%s", folder, name);
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
     if (fd < 0) die(path);
     return fd;
@@ -163,7 +157,7 @@ int main(int argc, char **argv) {
         while (handle_next(0) > 0) continue;
         return exit_code();
     }
-    report_folder = open(folder, O_RDONLY | O_CLOEXEC);
+    report_folder = open_file(folder);
     events = create(folder, "events");
     run_recorded(probe, create(folder, "proof"), PROBE_TIMEOUT_MS);
     run_recorded(argv + optind, create(folder, "output"), limits.milliseconds);

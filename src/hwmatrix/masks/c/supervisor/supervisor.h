@@ -9,6 +9,8 @@
  */
 #define _GNU_SOURCE
 #include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
@@ -18,6 +20,10 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/user.h>
@@ -38,10 +44,15 @@ struct digest {
     uint64_t low, high;
 };
 
+/* Formats a path, which lasts until the end of the block. */
+#define PATH(...) format_path((char[PATH_MAX]){0}, __VA_ARGS__)
+__attribute__((format(printf, 2, 3))) char *format_path(char path[PATH_MAX], const char *format, ...);
+int open_file(const char *path);
 bool read_at(int fd, uint64_t offset, void *data, size_t size);
 bool write_at(int fd, uint64_t offset, const void *data, size_t size);
 /* The size is 0 if the file cannot be mapped. */
 struct contents map_file(int fd);
+struct contents map_path(const char *path);
 void unmap_file(struct contents file);
 struct digest digest_of(struct contents file);
 bool is_same_version(const struct stat *a, const struct stat *b);
@@ -131,7 +142,7 @@ bool finish_call(struct task *task);
 bool tasks_exceed_memory(unsigned long long bytes);
 pid_t process_of(const struct task *task);
 int open_memory(pid_t tid);
-FILE *open_process_file(pid_t tid, const char *name);
+unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback);
 
 /* cell.c */
 /* What a mask or a quirk does in the life of a thread. Each hook may be NULL. */

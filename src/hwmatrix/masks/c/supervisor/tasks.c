@@ -1,9 +1,6 @@
 /* The table of the cell's threads: waiting for them, and what /proc says about them. */
 #include "supervisor.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <sys/ptrace.h>
 #include <sys/wait.h>
 
 static struct task **tasks;
@@ -86,25 +83,20 @@ bool finish_call(struct task *task) {
     return true;
 }
 
-int open_memory(pid_t tid) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/mem", tid);
-    return open(path, O_RDWR | O_CLOEXEC);
-}
+int open_memory(pid_t tid) { return open(PATH("/proc/%d/mem", tid), O_RDWR | O_CLOEXEC); }
 
-FILE *open_process_file(pid_t tid, const char *name) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/%s", tid, name);
-    return fopen(path, "re");
+/* Returns the number in the first line of /proc/TID/FILE that the format matches. */
+unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback) {
+    char line[256];
+    unsigned long value = fallback;
+    FILE *stream = fopen(PATH("/proc/%d/%s", tid, file), "re");
+    while (stream && fgets(line, sizeof line, stream) && sscanf(line, format, &value) != 1) continue;
+    if (stream) fclose(stream);
+    return value;
 }
 
 pid_t process_of(const struct task *task) {
-    char line[256];
-    int pid = task->tid;
-    FILE *status = task->is_process ? NULL : open_process_file(task->tid, "status");
-    while (status && fgets(line, sizeof line, status) && sscanf(line, "Tgid: %d", &pid) != 1) continue;
-    if (status) fclose(status);
-    return pid;
+    return task->is_process ? task->tid : process_field(task->tid, "status", "Tgid: %lu", task->tid);
 }
 
 /* Sums two `Name: N kB` fields of /proc/PID/FILE over all processes. */
@@ -113,7 +105,7 @@ static unsigned long long total_bytes(const char *file, const char *first, const
     char line[256];
     for (size_t i = 0; i < task_count; i++) {
         if (!tasks[i]->is_process) continue;
-        FILE *stream = open_process_file(tasks[i]->tid, file);
+        FILE *stream = fopen(PATH("/proc/%d/%s", tasks[i]->tid, file), "re");
         if (!stream) continue;
         while (fgets(line, sizeof line, stream))
             if (sscanf(line, first, &kilobytes) == 1 || sscanf(line, second, &kilobytes) == 1)
