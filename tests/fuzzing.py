@@ -40,6 +40,7 @@ def build(folder, compiler, *driver):
     sources = [*SOURCES.glob("supervisor/*.c"), *SOURCES.glob("native/*.c")]
     sources = sorted(path for path in sources if path.name not in ("supervisor.c", "noexec.c"))
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-pthread"]
+    flags.append("-no-pie")  # Some kernels would load it where an older AddressSanitizer wants its heap.
     inputs = [f"-I{SOURCES}", *driver, FUZZ / "targets.c", *sources]
     subprocess.run([compiler, *flags, "-o", folder / "targets", *inputs], check=True, timeout=600)
     return folder / "targets"
@@ -53,7 +54,9 @@ def replay(program, target, inputs, model="Nehalem"):
     lines = done.stdout.splitlines()
     if done.returncode:
         (failed := program.parent / f"{target}-failed").write_bytes(inputs[max(len(lines) - 1, 0)])
-        raise AssertionError(f"{failed} ended it with {done.returncode}:\n{done.stderr.decode(errors='replace')}")
+        raise AssertionError(
+            f"{failed} ended it with {done.returncode}:\n{done.stderr.decode(errors='replace')}"
+        )
     return [[int(word) for word in line.split()[1:]] for line in lines]
 
 
@@ -94,7 +97,8 @@ def fuzz(folder, minutes):
     for target, inputs in seeds(folder).items():
         corpus = folder / target
         corpus.mkdir(exist_ok=True)
-        for number, content in enumerate(inputs):
+        findings = [path.read_bytes() for path in FUZZ.glob(f"findings/{target}-*")]
+        for number, content in enumerate(inputs + findings):
             (corpus / f"seed-{number}").write_bytes(content)
         seconds = max(1, round(60 * minutes * SHARES[target]))
         options = [f"-max_total_time={seconds}", "-timeout=10", "-print_final_stats=1"]
