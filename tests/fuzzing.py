@@ -21,6 +21,8 @@ FUZZ = Path(__file__).resolve().parent / "fuzz"
 SOURCES = FUZZ.parent.parent / "src" / "hwmatrix" / "masks" / "c"
 SHARES = {"elf": 0.5, "translate": 0.25, "unwind": 0.15, "decode": 0.05, "text": 0.05}
 """The targets of fuzz/targets.c, and the share of the time that each gets."""
+WINDOW = 8 * 4096 + 15
+"""The most code that the translator is given."""
 LINKINGS = [
     ["-pie"],
     ["-no-pie", "-fno-pie", "-Wl,-z,norelro,-z,noseparate-code"],
@@ -87,6 +89,7 @@ def seeds(folder):
         for at in range(0, len(code), 32):
             found["decode"].append(code[at : at + 32])
             found["translate"].append(struct.pack("<HH", at // 32, at) + code)
+        found["translate"].append(bytes(4) + (code * WINDOW)[:WINDOW])  # No input outgrows the largest seed.
     return found
 
 
