@@ -53,7 +53,7 @@ def lowest(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
-    """Run the tests that CI leaves out: long repetitions, and many real packages."""
+    """Run the tests that CI leaves to the nightly workflow: long repetitions, and many real packages."""
     session.install("-e", ".", "--group", "test")
     session.run("pytest", "--slow", "-m", "slow", *session.posargs)
 

@@ -22,7 +22,7 @@ import yaml
 
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
-from hwmatrix.masks.native import scans
+from hwmatrix.masks.native import files
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.planner import Plan, make_plan
 from hwmatrix.results import Selection
@@ -38,11 +38,11 @@ CONTENDERS = ("host", "native", "native, first sight", "qemu")
 @contextmanager
 def no_stored_scans(runner: CellRunner) -> Iterator[None]:
     """Give the native mask an empty store of scans, as if it had seen no library yet."""
-    with patch.object(scans, "helpers_hash", lambda: f"first sight {os.getpid()}"):
+    with patch.object(files, "helpers_hash", lambda: f"first sight {os.getpid()}"):
         try:
             yield
         finally:
-            shutil.rmtree(scans.scans_folder(runner.workspace))
+            shutil.rmtree(files.scans_folder(runner.workspace))
 
 
 def variant(cell: Cell, contender: str) -> Cell:

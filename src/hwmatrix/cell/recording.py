@@ -1,4 +1,4 @@
-"""Reads what masks/c/supervisor.c recorded of a cell."""
+"""Reads what masks/c/supervisor recorded of a cell."""
 
 import shutil
 import signal

@@ -1,4 +1,4 @@
-"""Starts a command in a cell, under masks/c/supervisor.c."""
+"""Starts a command in a cell, under masks/c/supervisor."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

@@ -20,7 +20,7 @@ _HOST_PROGRAMS = [
 ]
 _CPU_TOPOLOGY = "/sys/devices/system/cpu"
 _FOR_NOEXEC = ("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP")
-"""masks/c/noexec.c needs these within the sandbox. It gives them up before the supervisor starts."""
+"""masks/c/supervisor/noexec.c needs these in the sandbox. It gives them up before the supervisor starts."""
 _NOEXEC_REFUSALS = ("no noexec mount: ", "--cap-add")
 _REFUSED_BY_THE_KERNEL = re.compile("(?i)namespace|uid map|permission denied|not permitted|not allowed")
 

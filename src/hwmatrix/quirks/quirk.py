@@ -9,7 +9,7 @@ from hwmatrix.isa.arch import Cpu
 from hwmatrix.masks.mask import Mask
 
 Readings = Mapping[str, Sequence[str]]
-"""What masks/c/quirk_probe.c printed, by the name of each fact. A file gives a value for each line."""
+"""What masks/c/probes/quirk_probe.c printed, by the name of each fact. A file gives a value a line."""
 
 
 class Quirk:
