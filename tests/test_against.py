@@ -79,6 +79,16 @@ def test_both_commands_find_the_same(tmp_path, command):
     assert needs_more(command, tmp_path, old, new, *flags) == []
 
 
+@pytest.mark.engine
+def test_a_comparison_of_imports_says_that_it_is_no_more(tmp_path):
+    made = [make_wheel(tmp_path / side, "toy", {"toy/__init__.py": ""}) for side in ("new", "old")]
+    wheels = [wheel.relative_to(tmp_path) for wheel in made]
+    outcome = hwmatrix("check", wheels[0], "--against", wheels[1], "--engine", "sandbox", cwd=tmp_path)
+    assert f"{wheels[0]} needs no more than {wheels[1]} to load. Its calls may" in outcome.stdout, outcome
+    refused = hwmatrix("check", wheels[0], "--against", "./old", cwd=tmp_path)
+    assert (refused.code, "takes no folder" in refused.stderr) == (2, True)
+
+
 def test_a_file_that_is_newly_marked_for_a_level_needs_more(tmp_path):
     """zig's linker drops the GNU property that `-z x86-64-v3` writes, so the note is renamed afterwards."""
     marked = library(tmp_path, "marked.so", PLAIN + MARKED_V3.replace("gnu.property", "gnu.propertx"))

@@ -84,3 +84,5 @@ def test_a_signoff_points_out_a_suite_that_hardly_ran(tmp_path):
     outcome = call_on(tmp_path, "signoff", [with_tests("passed")], "--baseline", baseline)
     assert (outcome.code, "passed 1 test, and 2 in the baseline" in notes(outcome)) == (0, True)
     assert "min_passed" not in notes(call_on(tmp_path, "signoff", [with_tests("passed", "skipped")]))
+    assert "No test of the suite" in notes(call_on(tmp_path, "signoff", [with_tests("failed")]))
+    assert "No test of" not in notes(call_on(tmp_path, "signoff", [with_tests("failed", "passed")]))

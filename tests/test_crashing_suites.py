@@ -186,6 +186,18 @@ def test_names_stay_distinct_over_starts():
     ]
 
 
+def test_many_restarts_are_pointed_out_once(tmp_path):
+    class Noting(Progress):
+        def note(self, text):
+            notes.append((starts, text))
+
+    notes, watcher = [], Watcher("cell", tmp_path, Noting())
+    for starts in range(12):  # noqa: B007 - the note reads it
+        with watcher.watching(tmp_path):
+            pass
+    assert [(starts, "crashed the runner 10 times" in text) for starts, text in notes] == [(10, True)]
+
+
 def test_progress_counts_on_over_a_restart_and_follows_no_link(tmp_path):
     class Noting(Progress):
         def tests_done(self, cell_id, done, total):

@@ -55,6 +55,7 @@ CASES = {
     "too-few": ("fail", suite(OK + SKIP, min_passed=2)),
     "enough": ("pass", suite(OK + "def test_b(): pass", min_passed=2)),
     "collect-only": ("fail", suite(OK, "--collect-only")),
+    "lacks-a-helper": ("fail", suite("import helper\n" + OK)),
     "never-starts": ("fail", suite(OK, "--version")),
     "exit-hides-a-failure": ("fail", suite(OK + OLD, files=LEAVES_WITH_0)),
     "exit-hides-a-tear-down": ("fail", suite(BAD_TEAR_DOWN + "def test_a(thing): pass", files=LEAVES_WITH_0)),
@@ -102,6 +103,8 @@ CASES = {
     ),
     "subtest": ("known", suite(OK + SUBTESTS.format(2), known={"output": "AssertionError: 2"})),
     "subtest-and-new": ("fail", suite(OK + SUBTESTS.format(1), known={"output": "AssertionError: 2"})),
+    "by-a-short-name": ("fail", suite(OK + OLD, known={"tests": "test_old"})),
+    "crash-by-output": ("fail", suite(OK + CRASH, known={"output": "Segmentation fault"})),
     "child": ("fail", suite(CHILD)),
     "child-allowed": ("pass", suite(CHILD, allow_child_signals="SIGABRT")),
     "child-known-and-new": ("fail", suite(CHILD + NEW, known={"signal": "SIGABRT"})),
@@ -136,10 +139,20 @@ def test_verdict(outcome, name):
         ("by-output-and-new", "That is not the known failure: tests/test_it.py::test_new failed"),
         ("by-exit-code", "list the test under `tests`"),
         ("known-and-stops", "1 test never ran"),
+        ("lacks-a-helper", "name the project's folder: `project: ../..`"),
+        ("by-a-short-name", "write the whole name, tests/test_it.py::test_old"),
+        ("crash-by-output", "add `signal: SIGSEGV`"),
     ],
 )
 def test_the_reason_says_why(outcome, name, words):
     assert words in outcome.cell(name)["reason"]
+
+
+def test_an_import_error_is_told_whole(tmp_path):
+    scenarios = {"s": suite("import helper\n" + OK)}
+    outcome = run(write_project(tmp_path, scenarios, {"py": {"pip": "pytest"}}), "sandbox")
+    message = "ModuleNotFoundError: No module named 'helper'"
+    assert (outcome.cell("s")["tests"][0]["message"], message in outcome.stdout) == (message, True), outcome
 
 
 @pytest.mark.parametrize(

@@ -211,3 +211,8 @@ def test_agreement(ours, theirs, tolerance, agrees):
 def test_only_what_the_pattern_captures_is_compared():
     agree = Agreement.model_validate({"output": r"^result (\S+)"})
     assert answer_in(Output("took 3 s\nresult 1.5 in 2 s\nresult 7\n"), "host", agree).lines == ["1.5", "7"]
+
+
+def test_the_reason_quotes_what_was_forbidden():
+    spec = ScenarioFile.model_validate({"frameworks": "py", "run": "a.py", "expect": {"not_output": "d.ne"}})
+    assert "the forbidden /d.ne/ with 'done'" in judge_attempt(PASSED, spec, []).reason

@@ -165,7 +165,10 @@ def _copy_scenario(scenario: Scenario, scratch: Path) -> None:
         elif path.exists():
             _copy_file(path, copy / name)
         else:
-            raise CellError(f"the suite's {path} does not exist; build it first")
+            raise CellError(
+                f"the suite's {path} does not exist; build it first, or correct the path, which starts at"
+                " the scenario's folder: the tests beside the matrix file are ../../tests"
+            )
     for path in copy.rglob("*"):  # The checkout may be read-only.
         path.chmod(path.stat().st_mode | 0o200)
     if isinstance(scenario.spec.run, str):

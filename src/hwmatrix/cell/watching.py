@@ -17,6 +17,7 @@ LIVE_LOG = "live.log"
 _POLL_SECONDS = 0.5
 _MOST_BYTES_AT_ONCE = 1 << 20
 _LONGEST_LINE = 10_000
+_MANY_RESTARTS = 10
 
 
 class _GrowingFile:
@@ -59,11 +60,17 @@ class Watcher:
         self._cell_id = cell_id
         self._log = folder / LIVE_LOG
         self._progress = progress
-        self._done = self._total = 0
+        self._done = self._total = self._starts = 0
 
     @contextmanager
     def watching(self, report: Path) -> Iterator[None]:
         """Poll the report folder of one launch for as long as the block lasts, and once more at its end."""
+        if self._starts == _MANY_RESTARTS:
+            self._progress.note(
+                f"{self._cell_id}: its tests have crashed the runner {_MANY_RESTARTS} times."
+                " Each crash costs a new start, so this cell may take long."
+            )
+        self._starts += 1
         output, record = _GrowingFile(report / "output"), _GrowingFile(report / RECORD_FILE)
         ended, done_before, total_before = threading.Event(), self._done, self._total
 

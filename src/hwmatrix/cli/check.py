@@ -75,6 +75,7 @@ def command(
     Without --cpu, a package fails only if it works on no CPU.
     """
     import json
+    import os
 
     from hwmatrix.commands.ad_hoc.display import show_trials
     from hwmatrix.commands.ad_hoc.flags import axis_value
@@ -90,7 +91,8 @@ def command(
     if not words and not lists:
         raise click.UsageError("Name a PACKAGE, a folder, or a file with -r.")
     inputs, machines = read_inputs(words, lists, extras), read_cpus([*cpus, *more_cpus])
-    if against is not None and (inputs.has_folder or lists or machines or len(words) > 1):
+    has_folder = inputs.has_folder or (against and "/" in against and os.path.isdir(against))  # noqa: PTH112
+    if against is not None and (has_folder or lists or machines or len(words) > 1):
         raise InputError("--against compares one package with another; it takes no folder, -r or --cpu")
     old = {} if against is None else {against: parse_package(against, extras)}
     packages = [*inputs.packages.values(), *old.values()]

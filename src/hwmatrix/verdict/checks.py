@@ -16,6 +16,7 @@ from hwmatrix.verdict.evidence import Evidence
 from hwmatrix.verdict.matching import lines_with
 
 Entries = Sequence[KnownFailure]
+_CHARACTERS_QUOTED = 80
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _fault_in_each_test(fault: Fault, run: Evidence, entries: Entries) -> Iterat
             description += " outside any test"
             remedy = "give it an entry that names no test"
         if not is_described:
-            remedy = f"add `signal: {fault.signal}`" if fault.is_disguised else ""
+            remedy = f"add `signal: {fault.signal}`"
         excusing = _one_of(entry for entry in entries if known.names_fault_in(entry, fault, test, run))
         yield Problem(description, excusing, remedy)
 
@@ -214,8 +215,11 @@ def _forbidden_output(run: Evidence, entries: Entries) -> Iterator[Problem]:
             forbidden = lines_with(text, pattern) if entries else set()
             named = [(entry, known.named_lines(entry, text, forbidden)) for entry in entries]
             unnamed = forbidden.difference(*(lines for _, lines in named))
+            start, end = next(text.matches(pattern))[0]
+            found = text.content[start:end][:_CHARACTERS_QUOTED]
             yield Problem(
-                f"its output matches the forbidden /{pattern.pattern}/",
+                f"its output matches the forbidden /{pattern.pattern}/"
+                + (f" with {found!r}" if found else ""),
                 () if unnamed else [entry for entry, lines in named if lines],
                 "make the entry's `output` match each such line",
             )

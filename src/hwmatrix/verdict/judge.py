@@ -64,7 +64,7 @@ def _judge(run: Evidence, known: Sequence[KnownFailure], comparison: Comparison 
             if known:
                 difference = _difference(problem, reason, run, known, matching)
                 reason = f"{reason.rstrip('.')}. That is not the known failure{difference}."
-            if advice := _advice_on_start(run):
+            if advice := _advice_on_start(run) or _advice_on_project(run):
                 reason = f"{reason.rstrip('.')}. {advice}"
             return Attempt(Verdict.FAIL, reason, blamed.findings)
     if not problems:
@@ -111,6 +111,17 @@ def _advice_on_start(run: Evidence) -> str | None:
     runners = (runtime.suite_runner for runtime in RUNTIMES.values() if runtime.suite_runner)
     advise = next(runner.advice_on_start for runner in runners if runner.name == run.spec.suite.runner)
     return advise(run.output.visible.content) if advise else None
+
+
+def _advice_on_project(run: Evidence) -> str | None:
+    """Suggest `project` if a test module lacks an import, and the suite has only the files that it names."""
+    lacks_import = any(
+        failure.outcome == "unloadable" and "No module named" in failure.message
+        for failure in run.suite.failures
+    )
+    if lacks_import and run.spec.suite and not run.spec.suite.project:
+        return "If the missing module lies beside your tests, name the project's folder: `project: ../..`."
+    return None
 
 
 def _difference(problem: Problem, reason: str, run: Evidence, known: Entries, matching: Entries) -> str:

@@ -37,7 +37,11 @@ def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
     troubled = [failure.test for failure in run.suite.failures]
     troubled += [test for fault in run.findings.faults for test in fault.tests]
     if entry.tests and not any(_lists_test(entry, test) for test in troubled):
-        return f"no test that failed is {_either(entry.tests)}"
+        ends = tuple(f"::{name}{end}" for name in entry.tests for end in ("", "()"))
+        whole = next(
+            (f"; write the whole name, {test[:300]}" for test in troubled if test.endswith(ends)), ""
+        )
+        return f"no test that failed is {_either(entry.tests)}{whole}"
     differences = (_difference(entry, *cause) for cause in _causes(run, not entry.signal))
     first = next(differences)
     return first if first and all(differences) else None

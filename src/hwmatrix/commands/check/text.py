@@ -210,11 +210,16 @@ def _describe_unloaded(native: NativeFiles, cpu: str) -> Iterator[str]:
 
 
 def _comparison(new: Report, old: Report) -> str:
+    this, that = new.package, old.package
+    if this == that:  # They are two builds of one version.
+        this, that = new.rows[0].package, old.rows[0].package
     if new.not_compared:
-        return f"{new.package} was not compared with {old.package}: {new.not_compared}"
+        return f"{this} was not compared with {that}: {new.not_compared}"
     if new.needs_more:
-        return f"{new.package} needs more than {old.package}: {'; '.join(new.needs_more)}."
+        return f"{this} needs more than {that}: {'; '.join(new.needs_more)}."
     if not any(row.oldest_cpu for row in old.rows):
-        return f"{old.package} works on no CPU that was tried, so there is nothing to compare with."
-    limit = " to load and for what was run; `hwmatrix scan --against` compares all their code"
-    return f"{new.package} needs no more than {old.package}{limit * bool(new.native_files.not_loaded)}."
+        return f"{that} works on no CPU that was tried, so there is nothing to compare with."
+    extent = (
+        "to load. Its calls may need more: try them with --run" if new.import_only else "for what was run"
+    )
+    return f"{this} needs no more than {that} {extent}. `hwmatrix scan --against` compares all their code."

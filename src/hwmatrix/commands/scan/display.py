@@ -23,7 +23,7 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     for title, lines in (
         (f"It needs more than {comparison.against}:", comparison.needs_more),
         (
-            f"It contains more than {comparison.against}; `check --against` shows whether that runs:",
+            f"It contains more than {comparison.against}; `check --run CODE` shows whether a call runs it:",
             comparison.contains_more,
         ),
         ("Not compared:", comparison.not_compared),

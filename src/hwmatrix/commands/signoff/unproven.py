@@ -158,9 +158,21 @@ def lost_native_code(results: Results, baseline: Results | None) -> Iterator[str
 def skipped_test_notes(results: Results, baseline: Results | None) -> list[str]:
     """Point out suites that passed while much of them did not run. Only `min_passed` refuses those."""
     earlier = {cell.id: _outcomes(cell)["passed"] for cell in baseline.cells} if baseline else {}
-    notes = [note for cell in results.cells for note in _notes_on(cell, earlier.get(cell.id, 0))]
+    notes = list(_suites_with_no_pass(results.cells))
+    notes += (note for cell in results.cells for note in _notes_on(cell, earlier.get(cell.id, 0)))
     more = len(notes) - _MOST_NOTES
     return notes[:_MOST_NOTES] + [f"The like holds for {count(more, 'more cell')}."] * (more > 0)
+
+
+def _suites_with_no_pass(cells: Sequence[CellResult]) -> Iterator[str]:
+    """Name the suites that are known to fail everywhere, and so show nothing that works."""
+    passes: Counter[tuple[str, str | None]] = Counter()
+    for cell in cells:
+        if cell.tests:
+            passes[cell.scenario, cell.axes.get("framework")] += _outcomes(cell)["passed"]
+    for (scenario, framework), passed in passes.items():
+        if not passed:
+            yield f"No test of the suite {scenario} passed in any cell of {framework}."
 
 
 def _notes_on(cell: CellResult, passed_earlier: int) -> Iterator[str]:

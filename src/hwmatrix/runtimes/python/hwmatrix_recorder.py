@@ -73,7 +73,11 @@ def _message(report: Any) -> str:
         return "passed on a rerun" if report.nodeid in _repeated else ""
     if isinstance(report.longrepr, (tuple, list)):
         return str(report.longrepr[-1])
-    return str(getattr(getattr(report.longrepr, "reprcrash", None), "message", report.longreprtext[-400:]))
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        return str(crash.message)
+    # A module that cannot be imported has only a text, in which pytest marks the exception's lines.
+    marked = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E   ")]
+    return "\n".join(marked) or str(report.longreprtext[-400:])
 
 
 @pytest.hookimpl(tryfirst=True)
