@@ -16,7 +16,7 @@ from hwmatrix.analysis.overview import MISSING, Overview
 from hwmatrix.analysis.wording import first_lines, format_time
 from hwmatrix.base.text import count
 from hwmatrix.reports.terminal.console import STYLES, terminal_text
-from hwmatrix.results import CellResult, Kind, PlannedCell, Verdict
+from hwmatrix.results import CellResult, PlannedCell, Verdict
 
 _MAX_LISTED, _MAX_ROWS, _MAX_REASONS = 20, 200, 200
 
@@ -102,10 +102,9 @@ def _print_reasons(console: Console, cells: Sequence[CellResult]) -> None:
             terminal_text(alike[0].id if len(alike) == 1 else count(len(alike), "cell")),
         )
         console.print(terminal_text(textwrap.indent(reason, "  ")))
-        if (diagnosis := alike[0].diagnosis) and diagnosis.kind is Kind.EXCEPTION and alike[0].tests:
-            console.print(terminal_text(textwrap.indent(diagnosis.summary, "  ")))
-        if advice := Cause(alike).advice:
-            console.print(terminal_text(f"  {advice}"))
+        cause = Cause(alike)
+        for text in filter(None, (cause.evidence if cause.example.tests else "", cause.advice)):
+            console.print(terminal_text(textwrap.indent(text, "  ")))
         for cell in alike[:_MAX_LISTED]:
             can_rerun = cell.rerun and verdict is not Verdict.UNAVAILABLE
             console.print(terminal_text(f"  rerun: {cell.rerun}" if can_rerun else f"  {cell.id}", "dim"))
