@@ -186,7 +186,7 @@ def test_an_import_that_loads_no_native_file_gives_no_oldest_cpu(tmp_path):
     assert " pass not shown 0 of 1 " in lines[1]
     assert not any("nothing beyond" in line or "works from" in line for line in lines)
     assert lines[lines.index("needs avx2 to load:") + 1] == "lazy/libcore.so"
-    assert "for what was run" in lines[-1]
+    assert "to load. Its calls may need more" in lines[-1]
     found = answer(tmp_path, "check", wheel)
     assert (found["oldest_cpu"], found["headline"].split(":")[1]) == ("qemu64", " not shown")
     assert found["native_files"]["not_loaded"][0]["requires"] == ["avx2"]
