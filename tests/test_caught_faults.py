@@ -1,9 +1,13 @@
 """A fault that a process catches is a crash, unless the process carries on from it."""
 
 import subprocess
+from collections import Counter
 
 import pytest
+from reporting import call
 from support import compile_c, run, shell, write_files, write_project
+
+from hwmatrix.cell.recording import read_recording
 
 pytestmark = pytest.mark.engine
 
@@ -161,6 +165,67 @@ def test_a_child_that_exits_from_its_handler_crashed_and_one_that_carries_on_did
     expected = {how: ("fail", signal) for how, signal in CRASHES.items()}
     assert seen == expected | dict.fromkeys(SOUND, ("pass", None)), outcome
     assert outcome.cell("exit")["diagnosis"]["feature"] == feature
+
+
+# Each child's handler makes one system call after another, so the supervisor is often in the middle of
+# looking at it when the child's other thread ends the process.
+HURRIED = r"""
+    #include <pthread.h>
+    #include <signal.h>
+    #include <stdlib.h>
+    #include <sys/wait.h>
+    #include <unistd.h>
+    static volatile int calls;
+    static void handle(int signal) {
+        for (;; calls++) getppid();
+    }
+    static void *exit_soon(void *delay) {
+        while (!calls) usleep(100);
+        usleep((long)delay);
+        _exit(2);
+    }
+    int main(int count, char **words) {
+        pthread_t thread;
+        signal(SIGSEGV, handle);
+        for (long child = 0; child < atoi(words[1]); child++) {
+            if (!fork()) {
+                pthread_create(&thread, 0, exit_soon, (void *)child);
+                *(volatile int *)8 = 1;
+            }
+            wait(0);
+        }
+    }
+"""
+CHILDREN = 300
+
+
+@pytest.mark.parametrize(
+    ("cpu", "mask", "target"),
+    [
+        ("host", "qemu", "x86_64"),
+        ("Nehalem", "qemu", "x86_64"),
+        ("Nehalem", "native", "x86_64"),
+        ("cortex-a72", "qemu", "aarch64"),
+    ],
+)
+def test_a_caught_fault_is_recorded_at_whichever_moment_another_thread_exits(
+    tmp_path, monkeypatch, cpu, mask, target
+):
+    recordings = []
+
+    def read_and_keep(*arguments):
+        recordings.append(read_recording(*arguments))
+        return recordings[-1]
+
+    monkeypatch.setattr("hwmatrix.cell.supervision.read_recording", read_and_keep)
+    program = compile_c(HURRIED, tmp_path / "program", "-pthread", target=f"{target}-linux-gnu.2.17")
+    scenario = shell(f"./program {CHILDREN}", files={"program": program})
+    write_project(tmp_path, {"s": scenario}, {"py": {"files": "program.c"}}, cpu=cpu)
+    outcome = call(tmp_path, "run", "--engine", "sandbox", "--no-cache", "--mask", mask)
+
+    assert outcome.cell("s")["verdict"] == "fail", outcome
+    deaths = next(each.observation.deaths for each in recordings if each.observation.deaths)
+    assert Counter((death.signal, death.was_caught) for death in deaths) == {("SIGSEGV", True): CHILDREN}
 
 
 GO = {

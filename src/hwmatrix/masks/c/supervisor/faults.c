@@ -49,10 +49,9 @@ void expect_handler(struct task *task, uint64_t frame) {
 static void begin_handler(struct task *task) {
     struct handling *handling = &task->handling;
     uint64_t described = handling->frame + (mask.foreign ? AARCH64_STACK_T : X86_64_STACK_T);
-    long start = ptrace(PTRACE_PEEKDATA, task->tid, described + offsetof(stack_t, ss_sp), 0);
-    long size = ptrace(PTRACE_PEEKDATA, task->tid, described + offsetof(stack_t, ss_size), 0);
-    handling->alternate_stack = start;
-    handling->alternate_size = size < 0 ? 0 : size;
+    if (!read_word(task, described + offsetof(stack_t, ss_sp), &handling->alternate_stack) ||
+        !read_word(task, described + offsetof(stack_t, ss_size), &handling->alternate_size))
+        handling->alternate_size = 0;
     handling->has_begun = true;
 }
 

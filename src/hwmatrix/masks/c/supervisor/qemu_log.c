@@ -22,16 +22,30 @@ bool watch_qemu_log(void) {
 
 static const struct register_offsets *offsets(void) { return mask.foreign ? &AARCH64 : &X86_64; }
 
-static uint64_t guest_register(const struct task *task, uint64_t offset) {
-    return ptrace(PTRACE_PEEKDATA, task->tid, task->guest_cpu + offset, 0);
+static bool read_guest_register(const struct task *task, uint64_t offset, uint64_t *value) {
+    return read_word(task, task->guest_cpu + offset, value);
 }
 
-uint64_t guest_stack_pointer(const struct task *task) { return guest_register(task, offsets()->stack_pointer); }
+bool read_guest_stack_pointer(const struct task *task, uint64_t *stack_pointer) {
+    return read_guest_register(task, offsets()->stack_pointer, stack_pointer);
+}
 
 /* Says whether the call is for QEMU's log or for one of its locks, and so none of the guest's doing. */
 bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *regs) {
     if (regs->orig_rax != SYS_futex) return regs->orig_rax == SYS_write && regs->rdi == LOG_DESCRIPTOR;
-    return guest_register(task, offsets()->call_number) != (mask.foreign ? AARCH64_FUTEX : SYS_futex);
+    uint64_t guests_call;
+    return !read_guest_register(task, offsets()->call_number, &guests_call) ||
+           guests_call != (mask.foreign ? AARCH64_FUTEX : SYS_futex);
+}
+
+static void on_illegal_instruction(const struct task *task) {
+    uint64_t address;
+    if (read_guest_register(task, offsets()->program_counter, &address)) report_site(task, address);
+}
+
+static void on_guest_signal(struct task *task, int signal) {
+    uint64_t stack_pointer;
+    if (read_guest_stack_pointer(task, &stack_pointer)) before_signal(task, signal, stack_pointer);
 }
 
 /* QEMU carries out calls on a part of a page, which a real kernel refuses. The first one is reported. */
@@ -57,9 +71,9 @@ void read_qemu_line(struct task *task, const char *line) {
     else if (sscanf(line, "target_mprotect start=%lx len=%*x prot=%x", &address, &protection) == 2)
         note_mprotect(task, address, protection);
     else if (sscanf(line, "user_queue_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2 && signal == SIGILL)
-        report_site(task, guest_register(task, offsets()->program_counter));
+        on_illegal_instruction(task);
     else if (sscanf(line, "user_handle_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2)
-        before_signal(task, signal, guest_stack_pointer(task));
+        on_guest_signal(task, signal);
     else if (sscanf(line, "user_setup_%*s env=%*x frame_addr=%lx", &address) == 1)
         expect_handler(task, address);
 }

@@ -59,7 +59,9 @@ void record_signal(struct task *task, int signal) {
     if (signal != AT_SYSTEM_CALL && !mask.qemu) {
         on_delivery(task, signal, &regs);
     } else if (signal == AT_SYSTEM_CALL && task->handling.frame) {
-        follow_stack(task, mask.qemu ? guest_stack_pointer(task) : regs.rsp);
+        uint64_t stack_pointer = regs.rsp;
+        if (mask.qemu && !read_guest_stack_pointer(task, &stack_pointer)) return;
+        follow_stack(task, stack_pointer);
         if (!mask.qemu || !is_qemus_own_call(task, &regs)) follow_call(task, &regs);
     }
 }

@@ -142,6 +142,7 @@ bool finish_call(struct task *task);
 bool tasks_exceed_memory(unsigned long long bytes);
 pid_t process_of(const struct task *task);
 int open_memory(pid_t tid);
+bool read_word(const struct task *task, uint64_t address, uint64_t *word);
 unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback);
 
 /* cell.c */
@@ -227,7 +228,7 @@ void report_site(const struct task *task, uint64_t address);
 bool watch_qemu_log(void);
 void read_qemu_line(struct task *task, const char *line);
 void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs);
-uint64_t guest_stack_pointer(const struct task *task);
+bool read_guest_stack_pointer(const struct task *task, uint64_t *stack_pointer);
 bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *regs);
 
 /* record.c */

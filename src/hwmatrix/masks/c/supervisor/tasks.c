@@ -85,6 +85,11 @@ bool finish_call(struct task *task) {
 
 int open_memory(pid_t tid) { return open(PATH("/proc/%d/mem", tid), O_RDWR | O_CLOEXEC); }
 
+/* Reads a word of a stopped thread's memory. That can fail at any moment, since another thread may end it. */
+bool read_word(const struct task *task, uint64_t address, uint64_t *word) {
+    return syscall(SYS_ptrace, PTRACE_PEEKDATA, task->tid, address, word) == 0;
+}
+
 /* Returns the number in the first line of /proc/TID/FILE that the format matches. */
 unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback) {
     char line[256];
