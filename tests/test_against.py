@@ -101,7 +101,7 @@ def test_a_file_that_is_newly_marked_for_a_level_needs_more(tmp_path):
 
 @given(st.lists(st.lists(st.integers(0, 40), min_size=1, max_size=3), min_size=1), st.sampled_from("._"))
 def test_versions_are_ordered_by_their_numbers(versions, dot):
-    from hwmatrix.binaries.needs import newest_of_each_family
+    from hwmatrix.binaries.versions import newest_of_each_family
 
     def name(numbers):
         return f"CXXABI_{dot.join(map(str, numbers))}"

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 from hwmatrix.binaries.gpu_code import covers
 from hwmatrix.binaries.library import Library
-from hwmatrix.binaries.needs import Needs, always_loaded, page_size_names, split_version
+from hwmatrix.binaries.needs import Needs, always_loaded, page_size_names
+from hwmatrix.binaries.versions import split_version
 
 PART_OF_LIBC = re.compile(r"lib(c|m|dl|rt|pthread|util)\.(so|musl)|ld-linux|ld64\.so")
 _VERSION_OR_HASH = re.compile(r"-[0-9a-f]{8}\b|[-.][0-9]+")

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from hwmatrix.binaries.elf import Elf
 from hwmatrix.binaries.gpu_code import gpu_targets
 from hwmatrix.binaries.load_time import follow_initialisers
+from hwmatrix.binaries.versions import toolchain_versions
 from hwmatrix.isa.instruction import LONGEST_INSTRUCTION, decode
 from hwmatrix.isa.registry import ARCHES
 
@@ -113,17 +114,6 @@ def platform_of_other(path: str, head: bytes) -> str | None:
     return "macos" if system and head.startswith(_MACH_O) else system
 
 
-def version_key(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
-
-
-def newest_versions(names: Iterable[str]) -> dict[str, str]:
-    found = filter(
-        None, (re.fullmatch(r"(GLIBC|GLIBCXX|CXXABI|GCC)_(\d+(?:\.\d+)*)", name) for name in names)
-    )
-    return {each[1]: each[2] for each in sorted(found, key=lambda each: (each[1], version_key(each[2])))}
-
-
 def read_headers(elf: Elf, path: str) -> Library:
     """Read what the dynamic loader asks of the system. This is quick, since no code is looked at."""
     version_needs = elf.needed_versions()
@@ -133,7 +123,7 @@ def read_headers(elf: Elf, path: str) -> Library:
         platform=platform_of_elf(elf, path),
         soname=elf.soname,
         needed=elf.needed,
-        versions=newest_versions(name for _, name in version_needs),
+        versions=toolchain_versions(name for _, name in version_needs),
         version_needs=version_needs,
         level=_marked_level(elf),
         executable_stack=elf.wants_executable_stack and not elf.is_program,

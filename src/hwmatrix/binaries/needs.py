@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from pydantic import BaseModel, Field
 
 from hwmatrix.binaries.gpu_code import in_order
-from hwmatrix.binaries.library import Library, is_cpu_variant, names_of, newest_versions, version_key
+from hwmatrix.binaries.library import Library, is_cpu_variant, names_of
+from hwmatrix.binaries.versions import newest, newest_of_each_family, toolchain_versions
 
 CUDA_LIBRARY = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile|curand|cusolver\w*|cusparse\w*|cupti|cutensor|nccl"
@@ -53,7 +54,7 @@ def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
     arches = {library.arch for library in libraries}
     brought = {name for each in beside if each.arch in arches for name in names_of(each)}
     needed = sorted({name for library in libraries for name in library.needed} - brought)
-    versions = newest_versions(
+    versions = toolchain_versions(
         f"{family}_{version}" for library in libraries for family, version in library.versions.items()
     )
     return Needs(
@@ -86,20 +87,6 @@ def combined(all_needs: Sequence[Needs]) -> Needs:
         gpus=in_order(target for needs in all_needs for target in needs.gpus),
         libraries=[library for needs in all_needs for library in needs.libraries],
     )
-
-
-def newest(versions: Iterable[str | None]) -> str | None:
-    return max(filter(None, versions), key=version_key, default=None)
-
-
-def split_version(name: str) -> tuple[str, tuple[int, ...]]:
-    """Split GOMP_4.5 into its family and its numbers. A name such as GLIBC_ABI_DT_RELR is a family of one."""
-    found = re.fullmatch(r"(.+?)_([0-9]{1,18}(?:[._][0-9]{1,18})*)", name)
-    return (found[1], tuple(map(int, re.split("[._]", found[2])))) if found else (name, ())
-
-
-def newest_of_each_family(names: Iterable[str]) -> list[str]:
-    return list({split_version(name)[0]: name for name in sorted(names, key=split_version)}.values())
 
 
 def page_size_names(sizes: Iterable[int]) -> str:

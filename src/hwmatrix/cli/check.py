@@ -75,14 +75,19 @@ def command(
     Without --cpu, a package fails only if it works on no CPU.
     """
     import json
-    import os
 
     from hwmatrix.commands.ad_hoc.display import show_trials
     from hwmatrix.commands.ad_hoc.flags import axis_value
     from hwmatrix.commands.ad_hoc.harness import open_harness
     from hwmatrix.commands.ad_hoc.packages import parse_package
     from hwmatrix.commands.check.candidates import Installation, find_candidates
-    from hwmatrix.commands.check.inputs import Inputs, read_cpus, read_inputs, split_off_machines
+    from hwmatrix.commands.check.inputs import (
+        Inputs,
+        is_path_of_a_folder,
+        read_cpus,
+        read_inputs,
+        split_off_machines,
+    )
     from hwmatrix.commands.check.report import check
     from hwmatrix.commands.check.text import describe
     from hwmatrix.layers.systems.registry import parse_os
@@ -91,7 +96,7 @@ def command(
     if not words and not lists:
         raise click.UsageError("Name a PACKAGE, a folder, or a file with -r.")
     inputs, machines = read_inputs(words, lists, extras), read_cpus([*cpus, *more_cpus])
-    has_folder = inputs.has_folder or (against and "/" in against and os.path.isdir(against))  # noqa: PTH112
+    has_folder = inputs.has_folder or is_path_of_a_folder(against or "")
     if against is not None and (has_folder or lists or machines or len(words) > 1):
         raise InputError("--against compares one package with another; it takes no folder, -r or --cpu")
     old = {} if against is None else {against: parse_package(against, extras)}

@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 
 from hwmatrix.base.document import OneOrMany
 from hwmatrix.base.files import file_hash, files_under, tree_hash
+from hwmatrix.binaries.native_kinds import ELF_MAGIC
 from hwmatrix.errors import CellError
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build, require_unchanged
@@ -21,7 +22,7 @@ from hwmatrix.runtimes.source import PathPattern, Request, Source, Target
 
 _FOLDER = "files"
 _MAX_MATCHES = 2000
-_PROGRAM_STARTS = (b"\x7fELF", b"#!")
+_PROGRAM_STARTS = (ELF_MAGIC, b"#!")
 
 
 class _Match(NamedTuple):

@@ -15,6 +15,8 @@ from hwmatrix.verdict.matching import Output, Text, line_ranges
 
 _KIND_OF_LIMIT = {"timeout": Kind.TIMEOUT, "memory": Kind.OUT_OF_MEMORY}
 _VAGUE_KINDS = (Kind.EXCEPTION, Kind.UNKNOWN)
+_ENDS_OF_A_NAME = ("", "()")
+"""An entry may leave out the `()` that ends the name of a JUnit test."""
 _START_OF_A_TRACE = re.compile(
     r"(?P<sequel>(?:exception occurred:|following exception:|[Ee]rror(?: was)?:"
     r"|Exception ignored .{0,500})\s+)?"
@@ -37,7 +39,7 @@ def mismatch(entry: KnownFailure, run: Evidence) -> str | None:
     troubled = [failure.test for failure in run.suite.failures]
     troubled += [test for fault in run.findings.faults for test in fault.tests]
     if entry.tests and not any(_lists_test(entry, test) for test in troubled):
-        ends = tuple(f"::{name}{end}" for name in entry.tests for end in ("", "()"))
+        ends = tuple(f"::{name}{end}" for name in entry.tests for end in _ENDS_OF_A_NAME)
         whole = next(
             (f"; write the whole name, {test[:300]}" for test in troubled if test.endswith(ends)), ""
         )
@@ -183,9 +185,9 @@ def named_lines(entry: KnownFailure, text: Text, forbidden: set[int]) -> set[int
 
 
 def _lists_test(entry: KnownFailure, name: str) -> bool:
-    """Only `*` and `?` are wildcards, since brackets are part of many names. JUnit's `()` may be left out."""
+    """Tell whether `tests` has this name. Only `*` and `?` are wildcards, since many names have brackets."""
     patterns = [pattern.replace("[", "[[]") for pattern in entry.tests]
-    return any(fnmatchcase(name, pattern + end) for pattern in patterns for end in ("", "()"))
+    return any(fnmatchcase(name, pattern + end) for pattern in patterns for end in _ENDS_OF_A_NAME)
 
 
 def _difference(entry: KnownFailure, cause: str | None, diagnosis: Diagnosis) -> str | None:

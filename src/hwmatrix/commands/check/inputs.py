@@ -92,6 +92,11 @@ def read_inputs(words: Sequence[str], lists: Sequence[Path], companions: Sequenc
     return inputs
 
 
+def is_path_of_a_folder(word: str) -> bool:
+    """Say whether a word is a folder, and cannot be the name of a published package as well."""
+    return "/" in word and _is_folder_of_packages(word)
+
+
 def _is_package_file(path: Path) -> bool:
     return any(support.parse_file(path) for support in package_supports())
 

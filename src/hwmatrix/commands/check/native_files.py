@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field, computed_field
 
 from hwmatrix.binaries import elf
 from hwmatrix.binaries.comparison import PART_OF_LIBC
-from hwmatrix.binaries.library import Library, is_cpu_variant, version_key
+from hwmatrix.binaries.library import Library, is_cpu_variant
 from hwmatrix.binaries.needs import Needs, combined, needs_of
+from hwmatrix.binaries.versions import version_key
 from hwmatrix.commands.ad_hoc.cpu_features import oldest_first
 from hwmatrix.commands.ad_hoc.harness import passed
 from hwmatrix.commands.ad_hoc.own_code import own_native_code

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hwmatrix.binaries.comparison import needs_more
-from hwmatrix.binaries.library import Library, version_key
-from hwmatrix.binaries.needs import combined, newest
+from hwmatrix.binaries.library import Library
+from hwmatrix.binaries.needs import combined
+from hwmatrix.binaries.versions import newest, version_key
 from hwmatrix.commands.scan.reading import Scan
 from hwmatrix.errors import InputError
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from hwmatrix.binaries import archive, elf
 from hwmatrix.binaries.class_file import release_of_class_version
 from hwmatrix.binaries.inventory import NativeFile, native_file
-from hwmatrix.binaries.library import Library, platform_of_other, version_key
+from hwmatrix.binaries.library import Library, platform_of_other
 from hwmatrix.binaries.native_kinds import ELF_MAGIC
 from hwmatrix.binaries.needs import (
     Needs,
@@ -18,9 +18,9 @@ from hwmatrix.binaries.needs import (
     by_platform,
     combined,
     needs_of,
-    newest,
     page_size_names,
 )
+from hwmatrix.binaries.versions import newest, version_key
 from hwmatrix.errors import InputError
 
 _LEGACY_TAGS = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
