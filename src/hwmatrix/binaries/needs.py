@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from hwmatrix.binaries.gpu_code import in_order
 from hwmatrix.binaries.library import Library, is_cpu_variant, names_of
-from hwmatrix.binaries.versions import newest, newest_of_each_family, toolchain_versions
+from hwmatrix.binaries.versions import newest, newest_of_each_family
 
 CUDA_LIBRARY = re.compile(
     r"lib(cuda|cudart|cublas\w*|cudnn\w*|cufft\w*|cufile|curand|cusolver\w*|cusparse\w*|cupti|cutensor|nccl"
@@ -54,9 +54,7 @@ def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
     arches = {library.arch for library in libraries}
     brought = {name for each in beside if each.arch in arches for name in names_of(each)}
     needed = sorted({name for library in libraries for name in library.needed} - brought)
-    versions = toolchain_versions(
-        f"{family}_{version}" for library in libraries for family, version in library.versions.items()
-    )
+    glibcxx = newest(library.versions.get("GLIBCXX") for library in libraries)
     return Needs(
         requires=sorted({use.feature for library in always_loaded(libraries) for use in library.at_load}),
         needed=needed,
@@ -64,8 +62,8 @@ def needs_of(libraries: Sequence[Library], beside: Sequence[Library]) -> Needs:
         symbol_versions=newest_of_each_family(
             name for library in libraries for owner, name in library.version_needs if owner not in brought
         ),
-        glibc=versions.get("GLIBC"),
-        glibcxx=versions.get("GLIBCXX") if "libstdc++.so.6" in needed else None,
+        glibc=newest(library.versions.get("GLIBC") for library in libraries),
+        glibcxx=glibcxx if "libstdc++.so.6" in needed else None,
         executable_stack=[library.path for library in libraries if library.executable_stack],
         unfit_page_sizes=sorted({size for library in libraries for size in library.unfit_page_sizes()}),
         gpus=in_order(target for library in libraries for target in library.gpus),
