@@ -92,7 +92,7 @@ static const char *make_translation(struct thread *thread, uint64_t entry, struc
     translation->start = arena->used_end;
     struct contents code = translate(translation, &window, thread->writes_to_code);
     bool is_written =
-        translation->end <= arena->end && write_at(space->memory, translation->start, code.bytes, code.size);
+        translation->end <= arena->end && write_memory(thread->tid, translation->start, code.bytes, code.size);
     free((void *)code.bytes);
     size_t size = translation->source_end - translation->source_start;
     if (!is_written || !size) return "its generated code cannot be copied";
@@ -139,7 +139,7 @@ void withdraw_translations(struct thread *thread, uint64_t start, uint64_t end) 
         if (visit->thread == thread || translation->is_withdrawn) continue;
         if (translation->source_end <= start || end <= translation->source_start) continue;
         translation->is_withdrawn = true;
-        EACH(origin, translation->origins) write_at(thread->space->memory, origin->copy, &HALT, 1);
+        EACH(origin, translation->origins) write_memory(thread->tid, origin->copy, &HALT, 1);
     }
 }
 

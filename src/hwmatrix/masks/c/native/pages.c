@@ -21,12 +21,14 @@ static const uint32_t *first_patch_from(const struct scan *scan, uint64_t offset
     return scan->patches + low;
 }
 
-/* Writes those pages of a region that have patches: with them, or as they are in the file. */
-static bool write_pages(const struct space *space, struct region region, bool patched) {
+/* Writes those pages of a region that have patches: with them, or as they are in the file. The region is made
+ * writable for that, since ptrace's own writes are slow, and the caller then sets its protection. */
+static bool write_pages(struct thread *thread, struct region region, bool patched) {
     static uint8_t chunk[CHUNK];
     const struct scan *scan = region.library->scan;
     const uint32_t *patch = first_patch_from(scan, region.offset);
     const uint32_t *end = first_patch_from(scan, region.offset + region.end - region.start);
+    if (patch < end && !protect(thread, region.start, region.end, PROT_READ | PROT_WRITE)) return false;
     while (patch < end) {
         uint64_t from = page_of(patch_offset(*patch)), to = from + PAGE;
         const uint32_t *last = patch;
@@ -35,7 +37,7 @@ static bool write_pages(const struct space *space, struct region region, bool pa
         ssize_t size = pread(region.library->fd, chunk, to - from, from);
         for (; patched && patch < last; patch++) chunk[patch_offset(*patch) - from] = patch_byte(*patch);
         if (size <= patch_offset(last[-1]) - (ssize_t)from) return false;
-        if (!write_at(space->memory, region.start + from - region.offset, chunk, size)) return false;
+        if (!write_memory(thread->tid, region.start + from - region.offset, chunk, size)) return false;
         patch = last;
     }
     return true;
@@ -62,7 +64,7 @@ const char *admit_mapping(struct thread *thread, struct region mapping) {
         if (end == start) continue;
         struct region cleared = part_of(mapping, start, end);
         cleared.kind = IN_PLACE;
-        if (!write_pages(thread->space, cleared, true)) return "its code cannot be patched";
+        if (!write_pages(thread, cleared, true)) return "its code cannot be patched";
         if (!protect(thread, start, end, mapping.protection)) return OUT_OF_REACH;
         set_region(thread->space, cleared);
     }
@@ -73,9 +75,12 @@ const char *admit_mapping(struct thread *thread, struct region mapping) {
  * Patches are taken out, since the program may now read, change or move the code. */
 const char *guard(struct thread *thread, uint64_t start, uint64_t end, int protection) {
     struct space *space = thread->space;
-    for (struct region *r = region_from(space, start); r && r->start < end; r = region_from(space, r->end))
-        if (r->kind == IN_PLACE && !write_pages(space, part_of(*r, start, end), false))
+    for (struct region *r = region_from(space, start); r && r->start < end; r = region_from(space, r->end)) {
+        struct region part = part_of(*r, start, end);
+        if (part.kind != IN_PLACE) continue;
+        if (!write_pages(thread, part, false) || !protect(thread, part.start, part.end, guarded_protection(protection)))
             return "its code cannot be restored";
+    }
     clear_regions(space, start, end);
     if (protection & PROT_EXEC) set_region(space, (struct region){start, end, GUARDED, protection});
     return NULL;

@@ -14,12 +14,12 @@ static bool make_gate(struct thread *thread, uint64_t entry) {
     struct space *space = thread->space;
     uint8_t original[sizeof SYSCALL];
     if (!read_at(space->memory, entry, original, sizeof original) ||
-        !write_at(space->memory, entry, SYSCALL, sizeof SYSCALL))
+        !write_memory(thread->tid, entry, SYSCALL, sizeof SYSCALL))
         return false;
     space->gate = entry;
     space->gate = map_own_memory(thread, 0, PAGE);
-    return write_at(space->memory, entry, original, sizeof original) &&
-           write_at(space->memory, space->gate, SYSCALL, sizeof SYSCALL);
+    return write_memory(thread->tid, entry, original, sizeof original) &&
+           write_memory(thread->tid, space->gate, SYSCALL, sizeof SYSCALL);
 }
 
 /* The program's own file may have no name any more, but /proc/PID/exe still leads to it. */
@@ -70,7 +70,7 @@ static void publish_auxiliary_vector(struct thread *thread, uint64_t address, si
         field[CODE], field[CODE + 1], field[DATA], field[DATA + 1], field[BRK], field[BRK], field[STACK],
         field[ARGUMENTS], field[ARGUMENTS + 1], field[ENVIRONMENT], field[ENVIRONMENT + 1], (void *)address, size, -1,
     };
-    if (write_at(thread->space->memory, scratch, &layout, sizeof layout))
+    if (write_memory(thread->tid, scratch, &layout, sizeof layout))
         inject(thread, SYS_prctl, PR_SET_MM, PR_SET_MM_MAP, scratch, sizeof layout);
 }
 
@@ -94,7 +94,7 @@ static bool edit_auxiliary_vector(struct thread *thread, uint64_t stack) {
         if (entry[0] == AT_HWCAP2) entry[1] &= highest[0] >= 7 && extended[1] & 1 ? HWCAP2_FSGSBASE : 0;
         if (entry[0] != AT_SYSINFO_EHDR) memcpy(vector[count++], entry, sizeof entry);
     }
-    if (!write_at(space->memory, start, vector, count * sizeof entry)) return false;
+    if (!write_memory(thread->tid, start, vector, count * sizeof entry)) return false;
     publish_auxiliary_vector(thread, start, count * sizeof entry, stack - SCRATCH);
     return true;
 }

@@ -21,7 +21,7 @@ static const char *restore_action(struct thread *thread, int signal, const struc
     struct signal_action action = *action_for(thread, signal);
     if (action.handler == (uint64_t)SIG_DFL || !has_default_action(thread, signal)) return NULL;
     uint64_t place = (regs->rsp - RED_ZONE - sizeof action) & -8, blocked;
-    if (!write_at(thread->space->memory, place, &action, sizeof action) ||
+    if (!write_memory(thread->tid, place, &action, sizeof action) ||
         inject(thread, SYS_rt_sigaction, signal, place, 0, 8) ||
         ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
         return "its signal handler cannot be kept in place";

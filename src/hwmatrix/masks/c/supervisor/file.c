@@ -19,10 +19,6 @@ bool read_at(int fd, uint64_t offset, void *data, size_t size) {
     return pread(fd, data, size, offset) == (ssize_t)size;
 }
 
-bool write_at(int fd, uint64_t offset, const void *data, size_t size) {
-    return pwrite(fd, data, size, offset) == (ssize_t)size;
-}
-
 struct contents map_file(int fd) {
     struct stat file;
     if (fstat(fd, &file) || !S_ISREG(file.st_mode)) return (struct contents){0};

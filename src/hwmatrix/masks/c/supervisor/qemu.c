@@ -16,12 +16,13 @@ enum { SHEBANG_BYTES = 256 };
 
 /* A stopped process's memory. `failed` stays set, so that one check covers many accesses. */
 struct memory {
+    pid_t tid;
     int fd;
     bool failed;
 };
 
 static void put(struct memory *memory, uint64_t address, const void *data, size_t size) {
-    if (!write_at(memory->fd, address, data, size)) memory->failed = true;
+    if (!write_memory(memory->tid, address, data, size)) memory->failed = true;
 }
 
 static uint64_t word_at(struct memory *memory, uint64_t address) {
@@ -118,7 +119,7 @@ static const char *send_to_qemu(struct task *task) {
 
     struct user_regs_struct regs;
     if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return "its registers are out of reach";
-    struct memory memory = {open_memory(task->tid)};
+    struct memory memory = {task->tid, open_memory(task->tid)};
     call_execve(&memory, &regs, task->foreign ? task->foreign : &native);
     close(memory.fd);
     free(task->foreign);
@@ -189,7 +190,7 @@ static const char *on_foreign_execve(struct task *task) {
     __typeof__(regs.rdi) *path_register = at ? &regs.rsi : &regs.rdi;
 
     char given[PATH_MAX] = {0}, path[PATH_MAX + 32];
-    struct memory memory = {open_memory(task->tid)};
+    struct memory memory = {task->tid, open_memory(task->tid)};
     if (pread(memory.fd, given, sizeof given - 1, *path_register) < 0) given[0] = 0;
     if (at && given[0] != '/' && (int)regs.rdi != AT_FDCWD)
         snprintf(path, sizeof path, "/dev/fd/%d%s%s", (int)regs.rdi, given[0] ? "/" : "", given);

@@ -31,8 +31,8 @@ static bool enter_one_core(void) {
                    WATCH(FOR_A_QUIRK, getcpu), IF(BPF_JEQ, SYS_rseq, 1), RETURN(SECCOMP_RET_ERRNO | ENOSYS));
 }
 
-static bool store(int memory, uint64_t address, uint64_t value, size_t size) {
-    return write_at(memory, address, &value, size);
+static bool store(pid_t tid, uint64_t address, uint64_t value, size_t size) {
+    return write_memory(tid, address, &value, size);
 }
 
 /* The vDSO would tell a program its real core. Each mask already keeps the host's vDSO from the program. */
@@ -45,21 +45,21 @@ static const char *hide_vdso(struct task *task) {
     read_at(memory, at, &word, 8);
     for (at += 8 * (word + 2); read_at(memory, at, &word, 8) && word;) at += 8; /* Skip the environment. */
     for (at += 8; read_at(memory, at, &word, 8) && word != AT_NULL; at += 16)
-        if (word == AT_SYSINFO_EHDR) store(memory, at, AT_IGNORE, 8);
+        if (word == AT_SYSINFO_EHDR) store(task->tid, at, AT_IGNORE, 8);
     close(memory);
     return NULL;
 }
 
-static long answer_as_core_0(int memory, const struct user_regs_struct *regs) {
+static long answer_as_core_0(pid_t tid, int memory, const struct user_regs_struct *regs) {
     uint8_t first_cores;
     if (regs->orig_rax == SYS_getcpu)
-        return (regs->rdi && !store(memory, regs->rdi, 0, 4)) || (regs->rsi && !store(memory, regs->rsi, 0, 4))
+        return (regs->rdi && !store(tid, regs->rdi, 0, 4)) || (regs->rsi && !store(tid, regs->rsi, 0, 4))
                    ? -EFAULT
                    : 0;
     if (regs->orig_rax == SYS_sched_setaffinity)
         return !read_at(memory, regs->rdx, &first_cores, 1) ? -EFAULT : first_cores & 1 ? 0 : -EINVAL;
     if (!(unsigned)regs->rsi || regs->rsi % 8) return -EINVAL;
-    return store(memory, regs->rdx, 1, 8) ? 8 : -EFAULT;
+    return store(tid, regs->rdx, 1, 8) ? 8 : -EFAULT;
 }
 
 /* Handles a system call that the filter of enter_one_core has stopped. */
@@ -67,7 +67,7 @@ static const char *answer_call(struct task *task, int event, int *signal) {
     struct user_regs_struct regs;
     if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs)) return NULL;
     int memory = open_memory(task->tid);
-    regs.rax = answer_as_core_0(memory, &regs);
+    regs.rax = answer_as_core_0(task->tid, memory, &regs);
     regs.orig_rax = -1;
     ptrace(PTRACE_SETREGS, task->tid, 0, &regs);
     close(memory);

@@ -49,7 +49,6 @@ struct digest {
 __attribute__((format(printf, 2, 3))) char *format_path(char path[PATH_MAX], const char *format, ...);
 int open_file(const char *path);
 bool read_at(int fd, uint64_t offset, void *data, size_t size);
-bool write_at(int fd, uint64_t offset, const void *data, size_t size);
 /* The size is 0 if the file cannot be mapped. */
 struct contents map_file(int fd);
 struct contents map_path(const char *path);
@@ -143,6 +142,7 @@ bool tasks_exceed_memory(unsigned long long bytes);
 pid_t process_of(const struct task *task);
 int open_memory(pid_t tid);
 bool read_word(const struct task *task, uint64_t address, uint64_t *word);
+bool write_memory(pid_t tid, uint64_t address, const void *data, size_t size);
 unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback);
 
 /* cell.c */

@@ -1,6 +1,7 @@
 /* The table of the cell's threads: waiting for them, and what /proc says about them. */
 #include "supervisor.h"
 
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 static struct task **tasks;
@@ -83,11 +84,27 @@ bool finish_call(struct task *task) {
     return true;
 }
 
-int open_memory(pid_t tid) { return open(PATH("/proc/%d/mem", tid), O_RDWR | O_CLOEXEC); }
+int open_memory(pid_t tid) { return open(PATH("/proc/%d/mem", tid), O_RDONLY | O_CLOEXEC); }
 
 /* Reads a word of a stopped thread's memory. That can fail at any moment, since another thread may end it. */
 bool read_word(const struct task *task, uint64_t address, uint64_t *word) {
     return syscall(SYS_ptrace, PTRACE_PEEKDATA, task->tid, address, word) == 0;
+}
+
+/* Writes to a stopped thread's memory, even where the thread itself may not. That part goes a word at a time,
+ * through ptrace, because some kernels refuse such a write to /proc/PID/mem. */
+bool write_memory(pid_t tid, uint64_t address, const void *data, size_t size) {
+    ssize_t written =
+        process_vm_writev(tid, &(struct iovec){(void *)data, size}, 1, &(struct iovec){(void *)address, size}, 1, 0);
+    for (size_t done = written > 0 ? written : 0; done < size;) {
+        uint64_t word, skipped = (address + done) % sizeof word, place = address + done - skipped;
+        size_t part = size - done < sizeof word - skipped ? size - done : sizeof word - skipped;
+        if (syscall(SYS_ptrace, PTRACE_PEEKDATA, tid, place, &word)) return false;
+        memcpy((uint8_t *)&word + skipped, (const uint8_t *)data + done, part);
+        if (ptrace(PTRACE_POKEDATA, tid, place, word)) return false;
+        done += part;
+    }
+    return true;
 }
 
 /* Returns the number in the first line of /proc/TID/FILE that the format matches. */
