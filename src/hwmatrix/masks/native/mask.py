@@ -53,7 +53,6 @@ class NativeMask(Mask):
             "generated-code": (1, "generated code sees the real CPU"),
             "xgetbv": (register_state(cpu.features), "XGETBV disagrees with the model"),
             "hwcap": (1, "the auxiliary vector disagrees with CPUID"),
-            "vdso": (0, "the real CPU's vDSO is in use"),
         }
         problems = [text for fact, (value, text) in expected.items() if seen.native.get(fact) != value]
         # VEX instructions also need XSAVE and AVX, which a model may have had switched off.

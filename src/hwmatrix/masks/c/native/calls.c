@@ -6,6 +6,7 @@
 #include <sys/statvfs.h>
 
 enum { X32_CALLS = 0x40000000, SHARED_MEMORY_EXEC = 0100000, DONTNEED_LOCKED = 24, STACK_REACH = 8 << 20 };
+enum { SET_GS = 0x1001 };
 
 #define CALL(...) WATCH(FOR_THE_MASK, __VA_ARGS__)
 #define CALL_IF(...) WATCH_IF(FOR_THE_MASK, __VA_ARGS__)
@@ -20,7 +21,7 @@ bool trace_code_changes(void) {
         CALL_IF(rt_sigaction, 0, BPF_JEQ, SIGSEGV), CALL_IF(rt_sigaction, 0, BPF_JEQ, SIGTRAP),
         CALL_IF(open, 1, BPF_JSET, O_WRONLY | O_RDWR), CALL_IF(openat, 2, BPF_JSET, O_WRONLY | O_RDWR),
         CALL_IF(shmat, 2, BPF_JSET, SHARED_MEMORY_EXEC), CALL_IF(personality, 0, BPF_JSET, READ_IMPLIES_EXEC),
-        CALL_IF(seccomp, 1, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER));
+        CALL_IF(arch_prctl, 0, BPF_JEQ, SET_GS), CALL_IF(seccomp, 1, BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 
 static bool is_on_noexec_mount(const struct thread *thread, int fd) {
@@ -45,7 +46,7 @@ static const char *before_mmap(struct thread *thread, struct user_regs_struct *r
         return NULL;
     }
     if (regs->r10 & MAP_FIXED) clear_regions(space, regs->rdi, end);
-    thread->commits_jvm_code = is_jvm_committing_code(space, regs);
+    thread->commits_jvm_code = is_jvm_committing_code(thread, *regs);
     if (thread->commits_jvm_code && space->trusts_jvm)
         set_region(space, (struct region){regs->rdi, end, TRUSTED, regs->rdx});
     else if (regs->rdx & PROT_EXEC)
@@ -64,13 +65,13 @@ static const char *before_memory_call(struct thread *thread, struct user_regs_st
     const struct region *first = region_from(space, start);
     bool has_code = first && first->start < end;
     if (has_region(space, start, end, OWN)) return "it changes memory that belongs to the mask";
-    if (has_code) withdraw_translations(thread, start, end);
+    bool protects = call == SYS_mprotect || call == SYS_pkey_mprotect;
+    if (has_code && !protects) withdraw_translations(space, start, end);
     if (call == SYS_mmap) return before_mmap(thread, regs, end);
     if (call == SYS_munmap) clear_regions(space, start, end);
     if (call == SYS_mremap && has_code) return "it moves executable memory";
     if (call == SYS_madvise && has_region(space, start, end, IN_PLACE)) return "it discards pages of its code";
-    if ((call == SYS_mprotect || call == SYS_pkey_mprotect) && (has_code || regs->rdx & PROT_EXEC))
-        withhold_execution(thread, regs);
+    if (protects && (has_code || regs->rdx & PROT_EXEC)) withhold_execution(thread, regs);
     return NULL;
 }
 
@@ -96,6 +97,9 @@ const char *before_system_call(struct thread *thread) {
             *((int)regs.rdi == SIGSEGV ? &thread->handlers->on_fault : &thread->handlers->on_breakpoint) = action;
         return NULL;
     }
+    case SYS_arch_prctl: /* A translation cannot go on without its GS. */
+        if (leave_copy(thread, &regs)) ptrace(PTRACE_SETREGS, thread->tid, 0, &regs);
+        return NULL;
     case SYS_open: return before_open(thread, regs.rdi);
     case SYS_openat: return before_open(thread, regs.rsi);
     case SYS_shmat: return "it attaches shared memory as code";

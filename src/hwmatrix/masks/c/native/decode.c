@@ -151,8 +151,8 @@ static unsigned immediate_size(char operands, const struct encoding *encoding, c
 static enum flow flow_of(unsigned space, const uint8_t *opcode) {
     static const uint8_t of_opcode[SPACES][256] = {
         {[0x70 ... 0x7f] = BRANCH, [0xe0 ... 0xe3] = COUNTED_BRANCH, [0xe8] = CALL, [0xe9] = JUMP, [0xeb] = JUMP,
-         [0xc3] = RETURN, [0xcc] = KERNEL, [0xcd] = KERNEL, [0xf1] = KERNEL,
-         [0xc2] = STOP, [0xca] = STOP, [0xcb] = STOP, [0xcf] = STOP, [0xf4] = STOP},
+         [0xc2] = RETURN, [0xc3] = RETURN, [0xcc] = KERNEL, [0xcd] = KERNEL, [0xf1] = KERNEL,
+         [0xca] = STOP, [0xcb] = STOP, [0xcf] = STOP, [0xf4] = STOP},
         {[0x80 ... 0x8f] = BRANCH, [0x05] = KERNEL, [0x0b] = STOP, [0xb9] = STOP, [0xff] = STOP},
     };
     static const uint8_t of_group[8] = {NEXT, NEXT, INDIRECT_CALL, STOP, INDIRECT_JUMP, STOP};

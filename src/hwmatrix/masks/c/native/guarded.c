@@ -1,17 +1,30 @@
-/* Sends a thread that has jumped to guarded memory on to a translation of the code there. */
+/* Sends a thread that has jumped to guarded memory, or to a closed door, on to a translation of the code there.
+ *
+ * Code that runs in place can enter a translation only by a fault, which costs a round trip to the supervisor.
+ * If a process does that often, as one with a JIT compiler does, the code around is translated too, so that its
+ * threads need not leave at all.
+ */
 #include "native.h"
 
-enum { SLOTS = 4096, ARENA = 8 << 20, MAX_ARENAS = 32, NEAR = 1 << 30, FIRST_DISTANCE = 48 << 20 };
-/* Each entry costs a round trip to the supervisor. Beyond this budget for a process, which grows with the
- * time that the process spends on its own work, QEMU is the faster way. */
-enum { FREE_ENTRIES = 200000, ENTRIES_PER_TICK = 500, ENTRIES_PER_CHECK = 4096, USER_TICKS_FIELD = 14 };
-static const uint8_t HALT = 0xf4;
+/* An entry is repeated if its translation exists already. A tick is a hundredth of a second of a process's own
+ * work. Threads are kept in translations from the first rate on, and beyond the second QEMU is the faster way. */
+enum { ENTRIES_PER_CHECK = 512, TICKS_TO_KEEP = 3, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
+enum { USER_TICKS_FIELD = 14 };
+static const uint64_t PAGE_IS_PRESENT_OR_SWAPPED = 3ULL << 62, PAGE_IS_SHARED = 1ULL << 61;
+static const char NO_ROOM[] = "there is no room for a checked copy of its generated code";
 
-static bool is_within_budget(const struct thread *thread) {
-    uint64_t entries = ++thread->space->entries, fields[STAT_FIELDS];
-    if (entries < FREE_ENTRIES || entries % ENTRIES_PER_CHECK) return true;
+/* Returns false if the process is over its budget. */
+static bool count_repeated_entry(const struct thread *thread) {
+    struct space *space = thread->space;
+    uint64_t fields[STAT_FIELDS];
+    if (++space->repeated_entries % ENTRIES_PER_CHECK) return true;
     read_process_stat(thread->tid, fields);
-    return entries < FREE_ENTRIES + ENTRIES_PER_TICK * fields[USER_TICKS_FIELD];
+    uint64_t ticks = fields[USER_TICKS_FIELD];
+    bool is_often = space->repeated_entries == ENTRIES_PER_CHECK ? ticks < 4 * TICKS_TO_KEEP
+                                                                 : ticks - space->checked_at_tick < TICKS_TO_KEEP;
+    if (is_often && !keeps_threads(space->doors)) keep_threads(space->doors);
+    space->checked_at_tick = ticks;
+    return space->repeated_entries < FREE_ENTRIES + ENTRIES_PER_TICK * ticks;
 }
 
 /* Pages that run in place are copied too, or else a loop that crosses into one would fault on each round. */
@@ -20,89 +33,100 @@ static bool may_be_copied(const struct space *space, uint64_t address) {
     return region && (region->kind == GUARDED || region->kind == IN_PLACE);
 }
 
-static void read_window(const struct space *space, uint64_t entry, struct window *window) {
-    uint64_t start = page_of(entry), end = start + PAGE;
-    while (page_of(entry) - start < WINDOW / 2 - PAGE && may_be_copied(space, start - PAGE)) start -= PAGE;
-    while (end - start < WINDOW && may_be_copied(space, end)) end += PAGE;
-    size_t size = read_code(space, start, window->bytes, end - start + MAX_LENGTH);
-    memset(window->bytes + size, 0, sizeof window->bytes - size);
-    window->start = start;
-    window->end = end;
-    window->readable_end = start + size;
-}
-
-static bool is_near(uint64_t a, uint64_t b) { return a - b + NEAR < 2ULL * NEAR; }
-
-/* A RIP-relative operand reaches 2 GiB, so the copy should lie near the original. Where all of that is taken,
- * a distant one still serves for code without such operands, and for an instruction that traps. */
-static uint64_t map_arena(struct thread *thread, uint64_t address) {
-    for (int64_t distance = FIRST_DISTANCE; distance < NEAR - ARENA; distance += ARENA)
-        for (int side = -1; side <= 1; side += 2) {
-            int64_t wanted = page_of(address) + side * distance;
-            uint64_t start = wanted > ARENA ? map_own_memory(thread, wanted, ARENA) : 0;
-            if (start) return start;
-        }
-    return map_own_memory(thread, 0, ARENA);
-}
-
-static struct arena *arena_for(struct thread *thread, uint64_t address) {
+/* Tells whether no change to a page can go unseen. A shared one can be changed through another mapping, and
+ * jvm.c has to see each entry to a JVM's code. The page must have been read, or the kernel does not know it. */
+static bool is_steady(struct thread *thread, uint64_t page) {
     struct space *space = thread->space;
-    EACH(arena, space->arenas)
-        if (is_near(arena->serves, address) && arena->end - arena->used_end >= MAX_TRANSLATION) return arena;
-    uint64_t start = space->arenas.count < MAX_ARENAS ? map_arena(thread, address) : 0;
-    if (!start) return NULL;
-    APPEND(space->arenas, (struct arena){is_near(start, address) ? start : address, start, start + ARENA});
-    return space->arenas.items + space->arenas.count - 1;
+    const struct region *region = region_at(space, page);
+    uint64_t bits = 0;
+    if (!region || region->is_jvm_code || region->awaits_scan) return false;
+    if (region->library || region->kind == VDSO) return true;
+    if (region->kind != GUARDED) return false;
+    if (!space->page_map) space->page_map = open_file(PATH("/proc/%d/pagemap", thread->tid));
+    read_at(space->page_map, page / PAGE * sizeof bits, &bits, sizeof bits);
+    return bits & PAGE_IS_PRESENT_OR_SWAPPED && !(bits & PAGE_IS_SHARED);
 }
 
-static struct translation **slot_for(struct space *space, uint64_t entry) {
-    if (!space->by_entry) space->by_entry = allocate(SLOTS * sizeof *space->by_entry);
-    return space->by_entry + (entry ^ entry >> 12) % SLOTS;
+static bool are_steady(struct thread *thread, uint64_t start, uint64_t end) {
+    for (uint64_t page = page_of(start); page < end; page += PAGE)
+        if (!is_steady(thread, page)) return false;
+    return true;
 }
 
-/* The program may have changed the code since, by any route, so it is compared at each entry. */
+/* For a linked translation, the window holds only steady pages. It is empty if the entry's own is not one. */
+static void read_window(struct thread *thread, uint64_t entry, bool is_linked, struct window *window) {
+    const struct space *space = thread->space;
+    const struct region *region = region_at(space, entry);
+    uint64_t start = page_of(entry), end = start + PAGE;
+    window->is_vdso = region->kind == VDSO;
+    if (window->is_vdso && region->end - region->start <= WINDOW) {
+        start = region->start;
+        end = region->end;
+    }
+    while (!window->is_vdso && page_of(entry) - start < PAGE && may_be_copied(space, start - PAGE)) start -= PAGE;
+    while (!window->is_vdso && end - start < WINDOW && may_be_copied(space, end)) end += PAGE;
+    size_t size = read_code(space, start, window->bytes, end - start + (window->is_vdso ? 0 : MAX_LENGTH));
+    if (is_linked && !are_steady(thread, start, page_of(entry))) {
+        size = read_code(space, page_of(entry), window->bytes, end - page_of(entry) + MAX_LENGTH);
+        start = page_of(entry);
+    }
+    for (uint64_t page = page_of(entry); is_linked && page < start + size; page += PAGE)
+        if (!is_steady(thread, page)) size = page - start;
+    memset(window->bytes + size, 0, 2 * DECODER_REACH);
+    window->start = start;
+    window->readable_end = start + size;
+    window->end = end < window->readable_end ? end : window->readable_end;
+}
+
+static bool is_from_files(const struct space *space, const struct translation *translation) {
+    for (uint64_t page = page_of(translation->source_start); page < translation->source_end; page += PAGE)
+        if (!region_at(space, page)->library) return false;
+    return true;
+}
+
+/* Tells whether the code that a translation was made from is still there. */
 static bool is_current(const struct space *space, const struct translation *translation) {
     static uint8_t now[sizeof(struct window)];
     size_t size = translation->source_end - translation->source_start;
+    if (!translation->source) return !translation->withdrawn_at;
     return read_code(space, translation->source_start, now, size) == size && !memcmp(now, translation->source, size);
 }
 
-static struct translation *find_translation(struct space *space, uint64_t entry) {
-    for (struct translation **link = slot_for(space, entry), *found; (found = *link); link = &found->next) {
-        if (found->entry != entry) continue;
-        if (!found->is_withdrawn && is_current(space, found)) return found;
-        *link = found->next; /* Its code stays, since another thread may still be in it. */
-        break;
+/* Leaves `made` unset if not even the first instruction can be a part of such a translation. */
+static const char *make_translation(struct thread *thread, struct door *door, bool is_linked,
+                                    struct translation **made) {
+    static struct window window;
+    read_window(thread, door->address, is_linked, &window);
+    if (door->address >= window.end) return NULL;
+    const uint8_t *code = window.bytes + (door->address - window.start);
+    struct instruction first = decode(code);
+    if (door->address + first.length > window.readable_end || (is_linked && changes_gs(code, &first))) return NULL;
+
+    int allowance = thread->writes_to_code ? 1 : MAX_INSTRUCTIONS;
+    struct translation *translation = add_translation(thread, door->address, &window, is_linked, allowance);
+    if (!translation) return NO_ROOM;
+    size_t size = translation->source_end - translation->source_start;
+    if (!size) return "its generated code cannot be copied";
+    if (!is_from_files(thread->space, translation))
+        translation->source = memcpy(allocate(size), window.bytes + (translation->source_start - window.start), size);
+    if (is_linked) {
+        door->linked = translation;
+        door->copy = translation->start;
+        APPEND(translation->entrances, door);
+    } else if (!thread->writes_to_code) {
+        door->lone = translation;
     }
+    *made = translation;
     return NULL;
 }
 
-/* Leaves `made` unset if not even the first instruction lies wholly in executable memory. */
-static const char *make_translation(struct thread *thread, uint64_t entry, struct translation **made) {
-    static struct window window;
-    struct space *space = thread->space;
-    read_window(space, entry, &window);
-    if (entry + decode(window.bytes + (entry - window.start)).length > window.readable_end) return NULL;
-    struct arena *arena = arena_for(thread, entry);
-    if (!arena) return "there is no room for a checked copy of its generated code";
-
-    struct translation *translation = allocate(sizeof *translation);
-    APPEND(space->translations, translation);
-    translation->entry = entry;
-    translation->start = arena->used_end;
-    struct contents code = translate(translation, &window, thread->writes_to_code);
-    bool is_written =
-        translation->end <= arena->end && write_memory(thread->tid, translation->start, code.bytes, code.size);
-    free((void *)code.bytes);
-    size_t size = translation->source_end - translation->source_start;
-    if (!is_written || !size) return "its generated code cannot be copied";
-    arena->used_end = (translation->end + 63) & -64;
-    translation->source = memcpy(allocate(size), window.bytes + (translation->source_start - window.start), size);
-    if (!thread->writes_to_code) {
-        translation->next = *slot_for(space, entry);
-        *slot_for(space, entry) = translation;
-    }
-    *made = translation;
+/* Returns a door's translation if it still serves. A lone one is compared with its code at each entry. */
+static struct translation *known_translation(struct thread *thread, const struct door *door, bool is_linked) {
+    struct translation *translation = is_linked ? door->linked : door->lone;
+    if (!translation || (is_linked && translation->is_live)) return translation;
+    if (is_current(thread->space, translation))
+        return !is_linked || are_steady(thread, translation->source_start, translation->source_end) ? translation : NULL;
+    if (translation->is_live) withdraw_translations(thread->space, door->address, door->address + 1);
     return NULL;
 }
 
@@ -110,12 +134,12 @@ static const char *make_translation(struct thread *thread, uint64_t entry, struc
 bool set_locked(struct thread *thread, uint64_t page, bool is_locked) {
     struct region region = part_of(*region_at(thread->space, page), page, page + PAGE);
     region.is_locked = is_locked;
-    if (!is_locked) withdraw_translations(thread, page, page + PAGE);
+    if (!is_locked) withdraw_translations(thread->space, page, page + PAGE);
     set_region(thread->space, region);
     return protect(thread, page, page + PAGE, guarded_protection(region.protection) & ~(is_locked ? PROT_WRITE : 0));
 }
 
-/* While the thread is in the copy, a store to the original has to fault. */
+/* While a translation is live, a store to the original has to fault. */
 static bool lock_source(struct thread *thread, const struct translation *translation, bool *was_open) {
     for (uint64_t page = page_of(translation->source_start); page < translation->source_end; page += PAGE) {
         const struct region *region = region_at(thread->space, page);
@@ -126,73 +150,68 @@ static bool lock_source(struct thread *thread, const struct translation *transla
     return true;
 }
 
-void end_visit(struct thread *thread) {
-    struct space *space = thread->space;
-    EACH(visit, space->visits)
-        if (visit->thread == thread) *visit = space->visits.items[--space->visits.count];
+/* Points GS to the thread's scratch words. Returns false if the program has its own use for that register. */
+static bool provide_scratch(struct thread *thread, struct user_regs_struct *regs) {
+    if (regs->gs || (regs->gs_base && regs->gs_base != thread->scratch)) return false;
+    if (!thread->scratch) thread->scratch = take_scratch(thread->space->doors);
+    regs->gs_base = thread->scratch;
+    return thread->scratch;
 }
 
-/* Turns other threads out of their copies of a range that this one is about to change. */
-void withdraw_translations(struct thread *thread, uint64_t start, uint64_t end) {
-    EACH(visit, thread->space->visits) {
-        struct translation *translation = visit->translation;
-        if (visit->thread == thread || translation->is_withdrawn) continue;
-        if (translation->source_end <= start || end <= translation->source_start) continue;
-        translation->is_withdrawn = true;
-        EACH(origin, translation->origins) write_memory(thread->tid, origin->copy, &HALT, 1);
-    }
-}
-
-/* After a store to locked code has faulted, that one instruction is run by itself, with the page unlocked. */
-const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered) {
-    if (!is_within_budget(thread)) return "it enters generated or unscannable code too often";
-    struct translation *translation = thread->writes_to_code ? NULL : find_translation(thread->space, regs->rip);
-    const char *problem = translation ? NULL : make_translation(thread, regs->rip, &translation);
+static const char *enter(struct thread *thread, struct user_regs_struct *regs, bool is_linked, bool *entered) {
+    struct door *door = door_for(thread->space->doors, regs->rip);
+    struct translation *translation = known_translation(thread, door, is_linked);
+    if ((translation || !is_linked) && !count_repeated_entry(thread))
+        return "it enters generated or unscannable code too often";
+    const char *problem = translation ? NULL : make_translation(thread, door, is_linked, &translation);
     if (!translation) return problem;
     bool was_open = false;
-    if (!thread->writes_to_code && !lock_source(thread, translation, &was_open))
-        return "its generated code cannot be write-protected";
-    thread->writes_to_code = false;
+    if (!lock_source(thread, translation, &was_open)) return "its generated code cannot be write-protected";
     *entered = true;
     /* If another thread wrote to the code just before the lock, this one faults again and gets a new copy. */
     if (was_open && !is_current(thread->space, translation)) return NULL;
-    end_visit(thread);
-    APPEND(thread->space->visits, (struct visit){thread, translation});
-    regs->rip = translation->start;
+    make_live(thread->space, translation);
+    regs->rip = is_linked ? door->copy : translation->start;
     return NULL;
 }
 
-static const struct translation *translation_at(const struct space *space, uint64_t copy) {
-    const struct region *region = region_at(space, copy);
-    for (size_t i = region && region->kind == OWN ? space->translations.count : 0; i--;) {
-        const struct translation *translation = space->translations.items[i];
-        if (translation->start <= copy && copy < translation->end) return translation;
-    }
-    return NULL;
+/* After a store to locked code has faulted, that one instruction is run by itself, with the page unlocked. */
+static const char *enter_for_one_store(struct thread *thread, struct user_regs_struct *regs, bool *entered) {
+    struct translation *translation = NULL;
+    if (!count_repeated_entry(thread)) return "it changes its generated code too often";
+    const char *problem = make_translation(thread, door_for(thread->space->doors, regs->rip), false, &translation);
+    thread->writes_to_code = false;
+    if (translation) regs->rip = translation->start;
+    *entered = translation;
+    return problem;
 }
 
-bool is_withdrawn(const struct space *space, uint64_t copy) {
-    const struct translation *translation = translation_at(space, copy);
-    return translation && translation->is_withdrawn;
+/* Leaves `entered` unset if the instruction does not lie wholly in executable memory. */
+const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered) {
+    if (!prepare_doors(thread)) return NO_ROOM;
+    if (thread->writes_to_code) return enter_for_one_store(thread, regs, entered);
+    const char *problem = provide_scratch(thread, regs) ? enter(thread, regs, true, entered) : NULL;
+    return problem || *entered ? problem : enter(thread, regs, false, entered);
 }
 
-/* Returns the original address of a translated instruction, or 0 for any other address. */
-uint64_t source_address(const struct space *space, uint64_t copy) {
-    const struct translation *translation = translation_at(space, copy);
-    if (!translation) return 0;
-    EACH(origin, translation->origins)
-        if (origin->copy == copy) return origin->source;
-    return 0;
-}
+/* Handles a HLT at a closed door, at the end of a chain, or in a withdrawn translation. */
+const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *regs, bool *is_own) {
+    struct space *space = thread->space;
+    const struct translation *translation = translation_at(space, regs->rip);
+    struct origin origin;
+    /* A translation may be live again by now. If the fault was the program's own after all, it comes again. */
+    if (translation && translation->is_live && translation->withdrawn_at <= thread->seen_withdrawals) return NULL;
+    if ((translation && !translation->withdrawn_at) || !find_origin(space, regs->rip, &origin)) return NULL;
+    thread->seen_withdrawals = space->withdrawals;
+    *is_own = leave_copy(thread, regs);
+    if (!prepare_doors(thread)) return NO_ROOM;
 
-void free_translations(struct space *space) {
-    EACH(translation, space->translations) {
-        free((*translation)->source);
-        free((*translation)->origins.items);
-        free(*translation);
-    }
-    free(space->translations.items);
-    free(space->arenas.items);
-    free(space->visits.items);
-    free(space->by_entry);
+    struct door *door = door_for(space->doors, regs->rip);
+    const struct region *region = region_at(space, regs->rip);
+    if (origin.stage == LOOKING_UP) list_door(space->doors, door);
+    bool is_wanted = region && region->kind != OWN && (region->kind == GUARDED || keeps_threads(space->doors));
+    bool entered = false;
+    const char *problem = is_wanted && provide_scratch(thread, regs) ? enter(thread, regs, true, &entered) : NULL;
+    if (!entered && !door->is_open) let_out(space->doors, door);
+    return problem;
 }

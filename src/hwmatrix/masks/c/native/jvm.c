@@ -8,12 +8,14 @@
 enum { STACK_WORDS = 16, STUB_SIZE = PAGE };
 
 /* Tells whether this call of mmap commits a part of the code cache: libjvm.so makes it, through libc. */
-bool is_jvm_committing_code(const struct space *space, const struct user_regs_struct *regs) {
+bool is_jvm_committing_code(const struct thread *thread, struct user_regs_struct regs) {
+    const struct space *space = thread->space;
     const int flags = MAP_FIXED | MAP_ANONYMOUS | MAP_PRIVATE;
     uint64_t stack[STACK_WORDS];
-    const struct region *libc = region_at(space, regs->rip);
-    if ((int)regs->rdx != (PROT_READ | PROT_WRITE | PROT_EXEC) || (regs->r10 & flags) != flags || !libc ||
-        !read_at(space->memory, regs->rsp, stack, sizeof stack))
+    leave_copy(thread, &regs);
+    const struct region *libc = region_at(space, regs.rip);
+    if ((int)regs.rdx != (PROT_READ | PROT_WRITE | PROT_EXEC) || (regs.r10 & flags) != flags || !libc ||
+        !read_at(space->memory, regs.rsp, stack, sizeof stack))
         return false;
     for (int i = 0; i < STACK_WORDS; i++) {
         const struct region *caller = region_at(space, stack[i]);

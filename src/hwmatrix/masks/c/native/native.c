@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <sched.h>
+#include <sys/wait.h>
 
 static const uint64_t CLEAR_SIGHAND = 1ULL << 32;
 
@@ -11,7 +12,7 @@ static bool load_tables(void) {
            load_cpuid_table(PATH("%s/cpuid", mask.tables));
 }
 
-/* A forked child starts without translations, since its parent may have added some after the fork. */
+/* A forked child starts without translations, since their memory is shared with the supervisor. */
 static struct space *new_space(pid_t tid, const struct space *parent) {
     struct space *space = allocate(sizeof *space);
     space->users = 1;
@@ -19,7 +20,8 @@ static struct space *new_space(pid_t tid, const struct space *parent) {
     if (!parent) return space;
     space->gate = parent->gate;
     space->trusts_jvm = parent->trusts_jvm;
-    EACH(region, parent->regions) APPEND(space->regions, *region);
+    EACH(region, parent->regions)
+        if (region->kind != OWN || region->start == parent->gate) APPEND(space->regions, *region);
     EACH(region, space->regions) region->is_locked = false; /* It is locked afresh when it is entered. */
     EACH(library, parent->writable_libraries) APPEND(space->writable_libraries, *library);
     return space;
@@ -32,6 +34,7 @@ static const char *leave_space(struct space *space) {
     EACH(library, space->writable_libraries)
         if (library_has_changed(*library)) problem = "a file was rewritten while it was mapped as code";
     close(space->memory);
+    if (space->page_map > 0) close(space->page_map);
     free_translations(space);
     free(space->regions.items);
     free(space->writable_libraries.items);
@@ -53,7 +56,7 @@ static struct handlers *new_handlers(const struct handlers *inherited, bool keep
 static const char *leave_program(struct thread *thread) {
     if (!--thread->handlers->users) free(thread->handlers);
     if (thread->stat_file > 0) close(thread->stat_file);
-    end_visit(thread);
+    if (thread->scratch) give_back_scratch(thread->space->doors, thread->scratch);
     return leave_space(thread->space);
 }
 
@@ -72,6 +75,9 @@ static const char *inherit(const struct thread *parent, struct task *task) {
     if (flags & CLONE_SIGHAND) parent->handlers->users++;
     struct thread *child = task->state = allocate(sizeof *child);
     *child = (struct thread){task, task->tid};
+    leave_copy(parent, &regs);
+    child->birth.rip = regs.rip;
+    child->birth.scratch = parent->scratch;
     child->space = flags & CLONE_VM ? parent->space : new_space(child->tid, parent->space);
     child->handlers =
         flags & CLONE_SIGHAND ? parent->handlers : new_handlers(parent->handlers, !(flags & CLEAR_SIGHAND));
@@ -83,6 +89,16 @@ static const char *on_birth(struct task *parent, struct task *child) {
     struct thread *first = child->state = allocate(sizeof *first);
     *first = fresh_thread(child, new_handlers(NULL, false));
     return NULL;
+}
+
+/* A new thread begins in the original code, since it has no scratch words yet, and perhaps no translations. */
+static void begin_thread(struct thread *thread) {
+    struct user_regs_struct regs;
+    if (ptrace(PTRACE_GETREGS, thread->tid, 0, &regs)) return;
+    regs.rip = thread->birth.rip;
+    if (regs.gs_base == thread->birth.scratch) regs.gs_base = 0;
+    ptrace(PTRACE_SETREGS, thread->tid, 0, &regs);
+    thread->birth.rip = 0;
 }
 
 static const char *on_exec(struct thread *thread) {
@@ -97,6 +113,7 @@ static const char *on_stop(struct task *task, int event, int *signal) {
     struct thread *thread = task->state;
     enum awaited awaited = thread->awaits;
     thread->awaits = NOTHING;
+    if (thread->birth.rip) begin_thread(thread);
     if (event == PTRACE_EVENT_EXEC) return on_exec(thread);
     if (event) return event == PTRACE_EVENT_SECCOMP ? before_system_call(thread) : NULL;
     if (*signal != AT_SYSTEM_CALL) return on_native_signal(thread, signal);
@@ -106,10 +123,23 @@ static const char *on_stop(struct task *task, int event, int *signal) {
 
 static bool awaits_call(const struct task *task) { return ((const struct thread *)task->state)->awaits; }
 
-static const char *on_end(struct task *task) {
-    const char *problem = task->state ? leave_program(task->state) : NULL;
+/* Tells a death that the mask has brought about from one of the program's own. */
+static const char *cause_of_death(const struct thread *thread, int signal) {
+    struct handlers *handlers = thread->handlers;
+    handlers->refused_a_call |= signal == SIGSYS && thread->is_in_injected_call;
+    if (handlers->refused_a_call) return "its own seccomp filter forbids a call of the mask's";
+    if (signal == SIGSEGV && handlers->on_fault.handler != (uint64_t)SIG_DFL && !handlers->expects_death)
+        return "its handler for SIGSEGV was lost to a fault of the mask's in another thread";
+    return NULL;
+}
+
+static const char *on_end(struct task *task, int *status) {
+    if (!task->state) return NULL;
+    const char *cause = cause_of_death(task->state, WIFSIGNALED(*status) ? WTERMSIG(*status) : 0);
+    const char *problem = leave_program(task->state);
     free(task->state);
-    return problem;
+    if (cause) *status = 0;
+    return cause ? cause : problem;
 }
 
 const struct hooks native_mask = {

@@ -5,7 +5,8 @@
  * All other pages that the program means to execute are "guarded": they keep their bytes, a jump to them
  * faults, and the supervisor then runs a checked copy of the code that was jumped to.
  *
- * native.c has the hooks. scan.c judges a file's pages, and translate.c makes the copies. Calls go one way:
+ * native.c has the hooks. scan.c judges a file's pages. translate.c makes the copies, which are called
+ * translations, doors.c links them, and guarded.c decides when to make one. Calls go one way:
  * a file uses only the supervisor, and those files that are declared above it here.
  */
 #include "../supervisor/supervisor.h"
@@ -111,6 +112,7 @@ enum region_kind {
     IN_PLACE, /* Scanned, patched and executable. */
     GUARDED,  /* Executable as far as the program knows, but not in fact. */
     TRUSTED,  /* The code cache of a JVM that has been told what the CPU is. */
+    VDSO,     /* The kernel's code. On a machine of the model, the kernel would have fitted it to that. */
     OWN,      /* The supervisor's own memory. */
 };
 
@@ -125,15 +127,23 @@ struct region {
     bool is_jvm_code;
 };
 
-/* Memory that holds translations. */
-struct arena {
-    uint64_t serves; /* It is for code near this address. */
-    uint64_t used_end, end;
+/* Memory that a process has at `start`, and that the supervisor writes through `view`. */
+struct shared {
+    uint64_t start, size;
+    uint8_t *view;
 };
 
-/* The translation that a thread entered last, and so may still be running. */
-struct visit {
-    const struct thread *thread;
+/* Memory that holds translations. */
+struct arena {
+    struct shared memory;
+    uint64_t serves; /* It is for code near this address. */
+    uint64_t used;
+    LIST(struct translation *) translations; /* In order. */
+};
+
+/* A translation that may run. Its range is repeated here, since each change to code searches these. */
+struct live {
+    uint64_t source_start, source_end;
     struct translation *translation;
 };
 
@@ -141,15 +151,16 @@ struct visit {
 struct space {
     int users;
     int memory;    /* /proc/PID/mem */
+    int page_map;  /* /proc/PID/pagemap, or 0 if that is not open yet. */
     uint64_t gate; /* The address of a SYSCALL instruction, through which the supervisor makes its calls. */
     LIST(struct region) regions; /* In order. They cover all memory that the program may execute. */
     LIST(struct library *) writable_libraries;
     LIST(struct arena) arenas;
-    LIST(struct translation *) translations;
-    LIST(struct visit) visits;
-    struct translation **by_entry; /* A hash table. */
-    uint64_t entries;              /* How often its guarded code has been entered. */
-    uint64_t jvm_cpuid;            /* Where the JVM's generated code last ran CPUID. */
+    LIST(struct live) live;
+    struct doors *doors; /* NULL until it first enters guarded code. */
+    uint64_t withdrawals;                       /* How many translations have been withdrawn. */
+    uint64_t repeated_entries, checked_at_tick; /* For the budget of guarded.c. */
+    uint64_t jvm_cpuid;                         /* Where the JVM's generated code last ran CPUID. */
     bool trusts_jvm;
 };
 
@@ -162,6 +173,8 @@ struct signal_action {
 struct handlers {
     int users;
     struct signal_action on_fault, on_breakpoint;
+    bool expects_death;  /* A SIGSEGV has been let through that has no handler. */
+    bool refused_a_call; /* A thread has died of SIGSYS in a call that the mask made for it. */
 };
 
 /* Why a thread is to stop when its system call returns. */
@@ -178,29 +191,58 @@ struct thread {
     uint64_t asked_protection; /* What its call of mmap or mprotect asked for. */
     bool commits_jvm_code;     /* That call adds to a JVM's code cache. */
     bool writes_to_code;       /* Its next instruction stores to a page that holds translated code. */
+    uint64_t scratch;          /* The address of the words in which a lookup saves registers, or 0. */
+    uint64_t seen_withdrawals; /* The count of its space when it last came upon a withdrawn translation. */
+    int waits;                 /* How often its fault has been put off until another thread's is handled. */
+    bool is_in_injected_call;
+    struct {
+        uint64_t rip, scratch; /* Where it is to begin, and its parent's GS, until its first stop. */
+    } birth;
 };
 
-/* An instruction of a translation, and the address that it stands for. */
+/* How far a thread in a translation has come with the original instruction. */
+enum stage {
+    AT_SOURCE,     /* It has not begun it. */
+    TARGET_LOADED, /* As above, but its own RAX and RCX are in its scratch words. */
+    LOOKING_UP,    /* It has done all but the jump to RAX, and its own RAX and RCX are in its scratch words. */
+    UNSETTLED,     /* It is halfway, and has to go on. */
+};
+
+/* What the code of a translation stands for, from an offset on. */
 struct origin {
-    uint64_t copy, source;
+    uint64_t source;
+    uint32_t at;
+    uint8_t stage, first_byte;
 };
 
-/* Checked code that does what the guarded code from `entry` on would do. */
+/* The way to the translations of an address. */
+struct door {
+    uint64_t address, copy; /* The copy lies in `linked`. */
+    struct translation *linked, *lone;
+    uint32_t next; /* The number of the next door in the supervisor's own hash table. */
+    bool is_open, is_listed;
+};
+
+/* Checked code that does what the original from `entry` on would do. A linked one is entered and left through
+ * doors. A lone one, for code that can change unseen, is entered only by the supervisor. */
 struct translation {
-    uint64_t entry, start, end;
-    uint64_t source_start, source_end;
-    uint8_t *source; /* The bytes that it was made from. */
+    uint64_t entry, start;
+    uint8_t *code; /* Where the supervisor sees `start`. */
+    uint64_t end, source_start, source_end;
+    uint8_t *source; /* The bytes that it was made from, unless a file has them. */
     LIST(struct origin) origins;
-    bool is_withdrawn;        /* Each of its instructions now faults. */
-    struct translation *next; /* In its slot of the hash table. */
+    LIST(struct door *) entrances;
+    bool is_live;
+    uint64_t withdrawn_at; /* The count of its space when it was last withdrawn, or 0. */
 };
 
-/* The guarded code around an entry point. */
-enum { WINDOW = 8 * PAGE };
+/* The code around an entry point. */
+enum { WINDOW = 4 * PAGE };
 struct window {
     uint64_t start, end;
     uint64_t readable_end; /* The last instruction may run on into the next page. */
-    uint8_t bytes[WINDOW + 2 * DECODER_REACH];
+    bool is_vdso;
+    uint8_t bytes[WINDOW + MAX_LENGTH + 2 * DECODER_REACH];
 };
 
 /* decode.c. The digest of the loaded table is a part of the name of each stored scan. */
@@ -237,31 +279,61 @@ struct region part_of(struct region region, uint64_t start, uint64_t end);
 size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size);
 long inject(struct thread *thread, long number, long a, long b, long c, long d);
 bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection);
-uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size);
+uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size, int protection, int flags, int fd);
 enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they cannot be read. */
 bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
 void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]);
+
+/* doors.c. A place is an address in the process. SAVED_RAX and SAVED_RCX are offsets into scratch words. */
+enum { DOORS_SIZE = 64 << 20, SAVED_RAX = 0, SAVED_RCX = 8, HALT = 0xf4 };
+struct doors *new_doors(struct shared memory);
+void free_doors(struct doors *doors);
+bool has_room_for_doors(const struct doors *doors, size_t count);
+struct door *find_door(struct doors *doors, uint64_t address);
+struct door *door_for(struct doors *doors, uint64_t address);
+void list_door(struct doors *doors, struct door *door);
+void open_door(struct doors *doors, struct door *door);
+void close_door(struct doors *doors, struct door *door);
+void let_out(struct doors *doors, struct door *door);
+bool keeps_threads(const struct doors *doors);
+void keep_threads(struct doors *doors);
+uint32_t table_place(const struct doors *doors);
+uint32_t slot_place(const struct doors *doors, const struct door *door);
+uint32_t address_place(const struct doors *doors, const struct door *door);
+bool origin_in_doors(const struct doors *doors, uint64_t place, struct origin *origin);
+uint64_t take_scratch(struct doors *doors);
+void give_back_scratch(struct doors *doors, uint64_t scratch);
+void restore_from_scratch(const struct doors *doors, uint64_t scratch, struct user_regs_struct *regs);
+
+/* translate.c. An instruction yields at most MAX_EXPANSION bytes, with the exits that it leads to. Without doors,
+ * the translation is a lone one. `allowance` is how many instructions it may copy. */
+enum { MAX_INSTRUCTIONS = 2048, MAX_EXPANSION = 128, MAX_TRANSLATION = MAX_INSTRUCTIONS * MAX_EXPANSION };
+bool changes_gs(const uint8_t *code, const struct instruction *instruction);
+void translate(struct translation *translation, const struct window *window, struct doors *doors, int allowance);
+
+/* copies.c */
+bool prepare_doors(struct thread *thread);
+struct translation *add_translation(struct thread *thread, uint64_t entry, const struct window *window,
+                                    bool is_linked, int allowance);
+void make_live(struct space *space, struct translation *translation);
+void withdraw_translations(struct space *space, uint64_t start, uint64_t end);
+const struct translation *translation_at(const struct space *space, uint64_t copy);
+bool find_origin(const struct space *space, uint64_t copy, struct origin *origin);
+bool leave_copy(const struct thread *thread, struct user_regs_struct *regs);
+void free_translations(struct space *space);
 
 /* pages.c */
 int guarded_protection(int protection);
 const char *admit_mapping(struct thread *thread, struct region mapping);
 const char *guard(struct thread *thread, uint64_t start, uint64_t end, int protection);
 
-/* translate.c. Returns the code, which is to be put at translation->start. */
-enum { MAX_TRANSLATION = 64 * WINDOW }; /* Each byte of a window yields at most an instruction and two exits. */
-struct contents translate(struct translation *translation, const struct window *window, bool one_instruction);
-
 /* guarded.c */
-const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered);
-uint64_t source_address(const struct space *space, uint64_t copy);
-void end_visit(struct thread *thread);
-void withdraw_translations(struct thread *thread, uint64_t start, uint64_t end);
 bool set_locked(struct thread *thread, uint64_t page, bool is_locked);
-bool is_withdrawn(const struct space *space, uint64_t copy);
-void free_translations(struct space *space);
+const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered);
+const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *regs, bool *is_own);
 
 /* jvm.c */
-bool is_jvm_committing_code(const struct space *space, const struct user_regs_struct *regs);
+bool is_jvm_committing_code(const struct thread *thread, struct user_regs_struct regs);
 const char *trust_jvm_if_ready(struct thread *thread, uint64_t entry);
 
 /* cpuid.c */

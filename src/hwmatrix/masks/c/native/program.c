@@ -17,7 +17,7 @@ static bool make_gate(struct thread *thread, uint64_t entry) {
         !write_memory(thread->tid, entry, SYSCALL, sizeof SYSCALL))
         return false;
     space->gate = entry;
-    space->gate = map_own_memory(thread, 0, PAGE);
+    space->gate = map_own_memory(thread, 0, PAGE, PROT_READ | PROT_EXEC, 0, -1);
     return write_memory(thread->tid, entry, original, sizeof original) &&
            write_memory(thread->tid, space->gate, SYSCALL, sizeof SYSCALL);
 }
@@ -45,10 +45,10 @@ static const char *take_over_mappings(struct thread *thread) {
     for (struct region m = {0}; fgets(line, sizeof line, maps); m = (struct region){0}) {
         name[0] = 0;
         sscanf(line, "%lx-%lx %4s %lx %*s %*s %4095[^\n]", &m.start, &m.end, access, &m.offset, name);
-        /* The kernel emulates calls to [vsyscall]. The vDSO is the kernel's own, and is hidden from the program. */
-        if (access[2] != 'x' || region_at(thread->space, m.start) || !strcmp(name, "[vsyscall]") ||
-            !strcmp(name, "[vdso]"))
-            continue;
+        if (!strcmp(name, "[vdso]"))
+            set_region(thread->space, (struct region){m.start, m.end, VDSO, PROT_READ | PROT_EXEC});
+        /* The kernel emulates calls to [vsyscall]. */
+        if (access[2] != 'x' || region_at(thread->space, m.start) || !strcmp(name, "[vsyscall]")) continue;
         m.protection = PROT_READ | PROT_EXEC | (access[1] == 'w' ? PROT_WRITE : 0);
         m.library = m.protection & PROT_WRITE ? NULL : library_named(thread->tid, name);
         if (!protect(thread, m.start, m.end, guarded_protection(m.protection))) problem = OUT_OF_REACH;
@@ -74,7 +74,7 @@ static void publish_auxiliary_vector(struct thread *thread, uint64_t address, si
         inject(thread, SYS_prctl, PR_SET_MM, PR_SET_MM_MAP, scratch, sizeof layout);
 }
 
-/* Gives the model's capabilities, and hides the vDSO, whose code the kernel has fitted to the real CPU. */
+/* Gives the model's capabilities. */
 static bool edit_auxiliary_vector(struct thread *thread, uint64_t stack) {
     const struct space *space = thread->space;
     uint64_t word, entry[2] = {AT_IGNORE}, vector[MAX_AUXV][2];
@@ -92,7 +92,7 @@ static bool edit_auxiliary_vector(struct thread *thread, uint64_t stack) {
         if (count == MAX_AUXV || !read_at(space->memory, at, entry, sizeof entry)) return false;
         if (entry[0] == AT_HWCAP) entry[1] = basic[3];
         if (entry[0] == AT_HWCAP2) entry[1] &= highest[0] >= 7 && extended[1] & 1 ? HWCAP2_FSGSBASE : 0;
-        if (entry[0] != AT_SYSINFO_EHDR) memcpy(vector[count++], entry, sizeof entry);
+        memcpy(vector[count++], entry, sizeof entry);
     }
     if (!write_memory(thread->tid, start, vector, count * sizeof entry)) return false;
     publish_auxiliary_vector(thread, start, count * sizeof entry, stack - SCRATCH);

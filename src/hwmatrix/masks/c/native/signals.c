@@ -3,6 +3,8 @@
 
 /* A crash report may show this much of the code around an illegal instruction. */
 enum { SHOWN_CODE = 512 };
+/* How many milliseconds a fault waits for the other thread that may have reset its handler. */
+enum { MAX_WAITS = 250 };
 
 static struct signal_action *action_for(const struct thread *thread, int signal) {
     return signal == SIGSEGV ? &thread->handlers->on_fault : &thread->handlers->on_breakpoint;
@@ -16,7 +18,9 @@ static bool has_default_action(struct thread *thread, int signal) {
     return read_stat_file(thread->stat_file, fields) && !((fields[IGNORED] | fields[CAUGHT]) >> (signal - 1) & 1);
 }
 
-/* When a fault meets a blocked or ignored signal, the kernel unblocks it and resets its action. Undo that. */
+/* When a fault meets a blocked or ignored signal, the kernel unblocks it and resets its action. Undo that.
+ * The action is that of all threads, so the fault may have been another's. A thread that blocks SIGBUS too is
+ * taken for the one. To block the signal in a thread that did not would turn its next fault into a crash. */
 static const char *restore_action(struct thread *thread, int signal, const struct user_regs_struct *regs) {
     struct signal_action action = *action_for(thread, signal);
     if (action.handler == (uint64_t)SIG_DFL || !has_default_action(thread, signal)) return NULL;
@@ -25,7 +29,8 @@ static const char *restore_action(struct thread *thread, int signal, const struc
         inject(thread, SYS_rt_sigaction, signal, place, 0, 8) ||
         ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
         return "its signal handler cannot be kept in place";
-    if (action.handler != (uint64_t)SIG_IGN) blocked |= 1ULL << (signal - 1);
+    bool is_the_one = thread->handlers->users == 1 || blocked >> (SIGBUS - 1) & 1;
+    if (action.handler != (uint64_t)SIG_IGN && is_the_one) blocked |= 1ULL << (signal - 1);
     ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof blocked, &blocked);
     return NULL;
 }
@@ -33,17 +38,13 @@ static const char *restore_action(struct thread *thread, int signal, const struc
 /* Handles a breakpoint that stands for CPUID or XGETBV. Returns false for one of the program's. */
 static bool answer_breakpoint(struct space *space, struct user_regs_struct *regs) {
     uint8_t code[DECODER_REACH] = {0};
-    uint64_t source = source_address(space, regs->rip - 1), address = source ? source : regs->rip - 1;
+    struct origin origin = {regs->rip - 1};
+    bool is_copy = find_origin(space, regs->rip - 1, &origin);
+    uint64_t address = origin.source;
     if (!read_code(space, address, code, MAX_LENGTH) || !answer_instruction(code, regs)) return false;
-    if (!source) regs->rip = address + decode(code).length;
+    if (!is_copy) regs->rip = address + decode(code).length;
     if (region_at(space, address)->is_jvm_code) space->jvm_cpuid = address;
     return true;
-}
-
-static bool leave_withdrawn_code(const struct space *space, struct user_regs_struct *regs) {
-    uint64_t source = is_withdrawn(space, regs->rip) ? source_address(space, regs->rip) : 0;
-    if (source) regs->rip = source;
-    return source;
 }
 
 /* Handles a store to locked code and a jump to guarded code. Leaves `is_own` unset for any other fault. */
@@ -66,13 +67,15 @@ static const char *on_access_fault(struct thread *thread, uint64_t address, stru
     if (is_fetch) return enter_guarded_code(thread, regs, is_own);
     if (region->kind != GUARDED || !(region->protection & PROT_WRITE)) return NULL;
 
-    uint64_t source = source_address(space, regs->rip);
-    if (source) {
-        regs->rip = source;
-        thread->writes_to_code = true;
-    }
     *is_own = true;
-    return set_locked(thread, page_of(address), false) ? NULL : "its generated code cannot be made writable again";
+    if (!set_locked(thread, page_of(address), false)) return "its generated code cannot be made writable again";
+    /* If that has withdrawn the very translation that stores, to enter it again would lock the page again. */
+    const struct translation *storing = translation_at(space, regs->rip);
+    if (storing && !storing->is_live && leave_copy(thread, regs)) {
+        const struct region *source = region_at(space, regs->rip);
+        thread->writes_to_code = source && source->kind == GUARDED;
+    }
+    return NULL;
 }
 
 /* The program's handler and the crash report are to see the real instruction, so the pages around it lose
@@ -89,21 +92,23 @@ static const char *reveal_instruction(struct thread *thread, uint64_t address) {
     return NULL;
 }
 
-/* Lets a signal through to the program, with the addresses of the original code in place of a copy's. */
+/* Lets a signal through to the program, with the registers that it would have in the original code. */
 static void pass_on(struct thread *thread, siginfo_t *info, struct user_regs_struct *regs) {
     int signal = info->si_signo;
-    uint64_t source = source_address(thread->space, regs->rip);
-    if (source && info->si_code > 0 && (uint64_t)info->si_addr == regs->rip) {
-        info->si_addr = (void *)source;
-        ptrace(PTRACE_SETSIGINFO, thread->tid, 0, info);
-    }
-    if (source) {
-        regs->rip = source;
-        ptrace(PTRACE_SETREGS, thread->tid, 0, regs);
-    }
-    if (signal != SIGSEGV && signal != SIGTRAP) return;
-    struct signal_action *action = action_for(thread, signal);
-    if (action->flags & SA_RESETHAND || has_default_action(thread, signal)) *action = (struct signal_action){0};
+    struct signal_action *action = signal == SIGSEGV || signal == SIGTRAP ? action_for(thread, signal) : NULL;
+    bool is_fatal = action && (action->handler == (uint64_t)SIG_DFL || has_default_action(thread, signal));
+    bool has_lost_handler = is_fatal && action->handler != (uint64_t)SIG_DFL;
+    if (has_lost_handler && thread->handlers->users > 1 && thread->waits++ < MAX_WAITS)
+        return put_off_behind_others(thread->task, signal);
+    thread->waits = 0;
+    thread->handlers->expects_death |= is_fatal && signal == SIGSEGV;
+    if (action && (is_fatal || action->flags & SA_RESETHAND)) *action = (struct signal_action){0};
+
+    bool names_instruction = info->si_code > 0 && (uint64_t)info->si_addr == regs->rip;
+    if (!leave_copy(thread, regs)) return;
+    ptrace(PTRACE_SETREGS, thread->tid, 0, regs);
+    info->si_addr = (void *)regs->rip;
+    if (names_instruction) ptrace(PTRACE_SETSIGINFO, thread->tid, 0, info);
 }
 
 const char *on_native_signal(struct thread *thread, int *signal) {
@@ -111,10 +116,15 @@ const char *on_native_signal(struct thread *thread, int *signal) {
     struct user_regs_struct regs;
     if (ptrace(PTRACE_GETSIGINFO, thread->tid, 0, &info) || ptrace(PTRACE_GETREGS, thread->tid, 0, &regs))
         return "its registers are out of reach";
-    const struct region *running = region_at(thread->space, regs.rip);
-    if (*signal == SIGILL && info.si_code > 0 && running && running->kind == IN_PLACE) {
-        *signal = 0;
-        return reveal_instruction(thread, regs.rip);
+    if (*signal == SIGILL && info.si_code > 0) {
+        struct user_regs_struct original = regs;
+        leave_copy(thread, &original);
+        const struct region *running = region_at(thread->space, original.rip);
+        if (running && running->kind == IN_PLACE) {
+            *signal = 0;
+            ptrace(PTRACE_SETREGS, thread->tid, 0, &original);
+            return reveal_instruction(thread, original.rip);
+        }
     }
     const char *problem = NULL;
     bool is_own = false;
@@ -123,7 +133,7 @@ const char *on_native_signal(struct thread *thread, int *signal) {
     else if (*signal == SIGSEGV && info.si_code == SEGV_ACCERR)
         problem = on_access_fault(thread, (uint64_t)info.si_addr, &regs, &is_own);
     else if (*signal == SIGSEGV && info.si_code == SI_KERNEL)
-        is_own = leave_withdrawn_code(thread->space, &regs);
+        problem = go_on_after_halt(thread, &regs, &is_own);
 
     if (problem) return problem;
     if (!is_own) {

@@ -89,7 +89,7 @@ size_t read_code(const struct space *space, uint64_t address, uint8_t *code, siz
 
 /* Makes a system call in a stopped thread, and returns its result or a negative error number.
  * A signal that the thread had stopped for is dropped. */
-long inject(struct thread *thread, long number, long a, long b, long c, long d) {
+static long make_call(struct thread *thread, long number, long a, long b, long c, long d, long e) {
     struct user_regs_struct saved, regs;
     uint64_t blocked, all = -1;
     if (thread->task->has_moved_on || ptrace(PTRACE_GETREGS, thread->tid, 0, &saved) ||
@@ -103,24 +103,31 @@ long inject(struct thread *thread, long number, long a, long b, long c, long d) 
     regs.rsi = b;
     regs.rdx = c;
     regs.r10 = d;
-    regs.r8 = number == SYS_mmap ? -1 : 0;
+    regs.r8 = e;
     regs.r9 = 0;
+    thread->is_in_injected_call = true;
     if (ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof all, &all) || ptrace(PTRACE_SETREGS, thread->tid, 0, &regs) ||
         !finish_call(thread->task) || ptrace(PTRACE_GETREGS, thread->tid, 0, &regs))
         return -ESRCH;
+    thread->is_in_injected_call = false;
     ptrace(PTRACE_SETREGS, thread->tid, 0, &saved);
     ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof blocked, &blocked);
     return regs.rax;
+}
+
+long inject(struct thread *thread, long number, long a, long b, long c, long d) {
+    return make_call(thread, number, a, b, c, d, 0);
 }
 
 bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection) {
     return inject(thread, SYS_mprotect, start, end - start, protection, 0) == 0;
 }
 
-/* Maps executable memory at the address, or anywhere if that is 0. Returns 0 if there is no room. */
-uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size) {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED_NOREPLACE : 0);
-    long start = inject(thread, SYS_mmap, address, size, PROT_READ | PROT_EXEC, flags);
+/* Maps memory for the mask: a file of the process's as shared, or private memory if `fd` is -1.
+ * Returns 0 if there is no room. */
+uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size, int protection, int flags, int fd) {
+    flags |= fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    long start = make_call(thread, SYS_mmap, address, size, protection, flags, fd);
     if (start < 0) return 0;
     set_region(thread->space, (struct region){start, start + size, OWN});
     return start;

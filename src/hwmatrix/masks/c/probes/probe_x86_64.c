@@ -101,7 +101,6 @@ static void print_native_facts(void) {
     if (r[2] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(state), "=d"(unused) : "c"(0));
     printf("native xgetbv %u\n", state);
     printf("native hwcap %d\n", getauxval(AT_HWCAP) == r[3]);
-    printf("native vdso %d\n", getauxval(AT_SYSINFO_EHDR) != 0);
     TRY("rdseed", "rdseed %%rax")
 }
 

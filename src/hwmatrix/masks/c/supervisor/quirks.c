@@ -35,10 +35,10 @@ static bool store(pid_t tid, uint64_t address, uint64_t value, size_t size) {
     return write_memory(tid, address, &value, size);
 }
 
-/* The vDSO would tell a program its real core. Each mask already keeps the host's vDSO from the program. */
+/* The vDSO would tell a program its real core. QEMU brings one of its own. */
 static const char *hide_vdso(struct task *task) {
     struct user_regs_struct regs;
-    if (mask.qemu || mask.tables) return NULL;
+    if (mask.qemu) return NULL;
     if (ptrace(PTRACE_GETREGS, task->tid, 0, &regs) || regs.cs != CODE_SEGMENT_64) return NULL;
     int memory = open_memory(task->tid);
     uint64_t word = 0, at = regs.rsp;

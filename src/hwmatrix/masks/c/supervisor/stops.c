@@ -52,7 +52,7 @@ static void on_exec(struct task *task) {
         struct program *leaders = task->foreign;
         task->foreign = caller->foreign;
         caller->foreign = leaders;
-        HOOK(mask, on_end, caller);
+        HOOK(mask, on_end, caller, &(int){0});
         forget_loads(caller);
         forget_task(former_tid);
     }
@@ -117,10 +117,11 @@ static void on_stop(pid_t tid, int status) {
 
 static void on_death(pid_t tid, int status) {
     struct task *task = task_for(tid);
+    const char *problem = HOOK(mask, on_end, task, &status);
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     if (status) report_caught_fault(task);
-    if (RECORDING && task->is_process && WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
-        report("death\t%d\t%d\t%lld\t%s", tid, WTERMSIG(status), test_position(), task->name);
-    const char *problem = HOOK(mask, on_end, task);
+    if (RECORDING && task->is_process && signal && signal != SIGKILL)
+        report("death\t%d\t%d\t%lld\t%s", tid, signal, test_position(), task->name);
     if (problem) refuse(task, problem);
     forget_loads(task);
     forget_task(tid);

@@ -137,6 +137,7 @@ void forget_task(pid_t tid);
 void kill_tasks(void);
 void put_off(pid_t tid, int status);
 pid_t next_change(int *status, int flags);
+void put_off_behind_others(struct task *task, int signal);
 bool finish_call(struct task *task);
 bool tasks_exceed_memory(unsigned long long bytes);
 pid_t process_of(const struct task *task);
@@ -156,7 +157,8 @@ struct hooks {
     /* A quirk gets only the stops of its own filter. `signal` is set to 0 to keep it from the program. */
     const char *(*on_stop)(struct task *task, int event, int *signal);
     bool (*awaits_call)(const struct task *task); /* Whether it is to stop at its next system call. */
-    const char *(*on_end)(struct task *task);
+    /* It clears the status of a death that was its own doing, and not the program's. */
+    const char *(*on_end)(struct task *task, int *status);
 };
 
 struct mask {

@@ -54,6 +54,15 @@ pid_t next_change(int *status, int flags) {
     return postponed.items[postponed_done++].tid;
 }
 
+/* Leaves a thread stopped for its signal, and has that handled again after all other changes of a moment. */
+void put_off_behind_others(struct task *task, int signal) {
+    int status;
+    usleep(1000);
+    for (pid_t tid; (tid = waitpid(-1, &status, __WALL | WNOHANG)) > 0;) put_off(tid, status);
+    put_off(task->tid, signal << 8 | 0x7f);
+    task->has_moved_on = true;
+}
+
 /* Resumes the thread until the call that it is about to make has returned.
  * Returns false if something else became of it.
  *
