@@ -6,25 +6,34 @@
  */
 #include "native.h"
 
-/* An entry is repeated if its translation exists already. A tick is a hundredth of a second of a process's own
- * work. Threads are kept in translations from the first rate on, and beyond the second QEMU is the faster way. */
+/* An entry is repeated if it is not the first to a linked translation. A tick is a hundredth of a second of a
+ * process's own work. From the first rate on its threads are kept in translations, and beyond the second QEMU is
+ * the faster way. */
 enum { ENTRIES_PER_CHECK = 512, TICKS_TO_KEEP = 3, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
-enum { USER_TICKS_FIELD = 14 };
 static const uint64_t PAGE_IS_PRESENT_OR_SWAPPED = 3ULL << 62, PAGE_IS_SHARED = 1ULL << 61;
 static const char NO_ROOM[] = "there is no room for a checked copy of its generated code";
 
-/* Returns false if the process is over its budget. */
-static bool count_repeated_entry(const struct thread *thread) {
-    struct space *space = thread->space;
+static uint64_t ticks_of(const struct thread *thread) {
+    enum { USER_TICKS = 14 };
     uint64_t fields[STAT_FIELDS];
-    if (++space->repeated_entries % ENTRIES_PER_CHECK) return true;
     read_process_stat(thread->tid, fields);
-    uint64_t ticks = fields[USER_TICKS_FIELD];
-    bool is_often = space->repeated_entries == ENTRIES_PER_CHECK ? ticks < 4 * TICKS_TO_KEEP
-                                                                 : ticks - space->checked_at_tick < TICKS_TO_KEEP;
-    if (is_often && !keeps_threads(space->doors)) keep_threads(space->doors);
+    return fields[USER_TICKS];
+}
+
+/* Counts a repeated entry. Returns false if the process is over its budget. */
+static bool is_within_budget(const struct thread *thread) {
+    uint64_t entries = ++thread->space->repeated_entries;
+    if (entries < FREE_ENTRIES || entries % ENTRIES_PER_CHECK) return true;
+    return entries < FREE_ENTRIES + ENTRIES_PER_TICK * ticks_of(thread);
+}
+
+/* Counts an entry through an open door's address, which a thread that had been kept would not have needed. */
+static void count_needless_entry(const struct thread *thread) {
+    struct space *space = thread->space;
+    if (keeps_threads(space->doors) || space->needless_entries++ % ENTRIES_PER_CHECK) return;
+    uint64_t ticks = ticks_of(thread);
+    if (space->needless_entries > 1 && ticks - space->checked_at_tick < TICKS_TO_KEEP) keep_threads(space->doors);
     space->checked_at_tick = ticks;
-    return space->repeated_entries < FREE_ENTRIES + ENTRIES_PER_TICK * ticks;
 }
 
 /* Pages that run in place are copied too, or else a loop that crosses into one would fault on each round. */
@@ -161,7 +170,8 @@ static bool provide_scratch(struct thread *thread, struct user_regs_struct *regs
 static const char *enter(struct thread *thread, struct user_regs_struct *regs, bool is_linked, bool *entered) {
     struct door *door = door_for(thread->space->doors, regs->rip);
     struct translation *translation = known_translation(thread, door, is_linked);
-    if ((translation || !is_linked) && !count_repeated_entry(thread))
+    if (is_linked && door->is_open) count_needless_entry(thread);
+    if ((translation || !is_linked) && !is_within_budget(thread))
         return "it enters generated or unscannable code too often";
     const char *problem = translation ? NULL : make_translation(thread, door, is_linked, &translation);
     if (!translation) return problem;
@@ -178,7 +188,7 @@ static const char *enter(struct thread *thread, struct user_regs_struct *regs, b
 /* After a store to locked code has faulted, that one instruction is run by itself, with the page unlocked. */
 static const char *enter_for_one_store(struct thread *thread, struct user_regs_struct *regs, bool *entered) {
     struct translation *translation = NULL;
-    if (!count_repeated_entry(thread)) return "it changes its generated code too often";
+    if (!is_within_budget(thread)) return "it changes its generated code too often";
     const char *problem = make_translation(thread, door_for(thread->space->doors, regs->rip), false, &translation);
     thread->writes_to_code = false;
     if (translation) regs->rip = translation->start;

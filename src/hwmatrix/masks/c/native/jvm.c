@@ -5,7 +5,7 @@
  */
 #include "native.h"
 
-enum { STACK_WORDS = 16, STUB_SIZE = PAGE };
+enum { STACK_WORDS = 16, STUB_SIZE = 2 * PAGE };
 
 /* Tells whether this call of mmap commits a part of the code cache: libjvm.so makes it, through libc. */
 bool is_jvm_committing_code(const struct thread *thread, struct user_regs_struct regs) {
@@ -24,10 +24,10 @@ bool is_jvm_committing_code(const struct thread *thread, struct user_regs_struct
     return false;
 }
 
-/* The stub calls nothing, so it has finished once the cache is entered at some distance from it. */
+/* The stub calls nothing, so it has finished once the cache is entered before it or well after it. */
 const char *trust_jvm_if_ready(struct thread *thread, uint64_t entry) {
     struct space *space = thread->space;
-    if (!space->jvm_cpuid || entry - space->jvm_cpuid + STUB_SIZE < 2 * STUB_SIZE) return NULL;
+    if (!space->jvm_stub || entry - space->jvm_stub < STUB_SIZE) return NULL;
     space->trusts_jvm = true;
     EACH(region, space->regions) {
         if (!region->is_jvm_code || region->kind != GUARDED) continue;

@@ -158,9 +158,9 @@ struct space {
     LIST(struct arena) arenas;
     LIST(struct live) live;
     struct doors *doors; /* NULL until it first enters guarded code. */
-    uint64_t withdrawals;                       /* How many translations have been withdrawn. */
-    uint64_t repeated_entries, checked_at_tick; /* For the budget of guarded.c. */
-    uint64_t jvm_cpuid;                         /* Where the JVM's generated code last ran CPUID. */
+    uint64_t withdrawals; /* How many translations have been withdrawn. */
+    uint64_t repeated_entries, needless_entries, checked_at_tick; /* guarded.c counts these. */
+    uint64_t jvm_stub; /* Where the JVM's generated code was entered that first ran CPUID. */
     bool trusts_jvm;
 };
 

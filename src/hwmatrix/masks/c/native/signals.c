@@ -43,7 +43,8 @@ static bool answer_breakpoint(struct space *space, struct user_regs_struct *regs
     uint64_t address = origin.source;
     if (!read_code(space, address, code, MAX_LENGTH) || !answer_instruction(code, regs)) return false;
     if (!is_copy) regs->rip = address + decode(code).length;
-    if (region_at(space, address)->is_jvm_code) space->jvm_cpuid = address;
+    if (is_copy && region_at(space, address)->is_jvm_code && !space->jvm_stub)
+        space->jvm_stub = translation_at(space, regs->rip - 1)->entry;
     return true;
 }
 
