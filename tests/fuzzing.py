@@ -21,7 +21,7 @@ FUZZ = Path(__file__).resolve().parent / "fuzz"
 SOURCES = FUZZ.parent.parent / "src" / "hwmatrix" / "masks" / "c"
 SHARES = {"elf": 0.5, "translate": 0.25, "unwind": 0.15, "decode": 0.05, "text": 0.05}
 """The targets of fuzz/targets.c, and the share of the time that each gets."""
-WINDOW = 8 * 4096 + 15
+WINDOW = 4 * 4096 + 15
 """The most code that the translator is given."""
 LINKINGS = [
     ["-pie"],

@@ -4,6 +4,8 @@
 #include <cpuid.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -14,7 +16,9 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -48,6 +52,13 @@ PIECE(table_after_call, DESCRIBED("call 1f\n" TABLE "1: pop %rax; ret"));
 /* Adds 3 for each round, through direct and indirect calls, LOOP and a RIP-relative load. */
 PIECE(busy_loop, "mov %rdi, %rcx; xor %eax, %eax; lea 3f(%rip), %rdx; push %rdx; call *(%rsp); pop %rdx\n"
                  "1: call 2f; loop 1b; ret\n2: add 4f(%rip), %rax\n3: ret\n4: .quad 3\n" TABLE);
+
+/* Returns 1 if its registers, its carry flag and its red zone outlast each kind of indirect branch. */
+PIECE(keeps_state, "mov $5, %eax; mov $6, %ecx; movq $7, -128(%rsp); lea 1f(%rip), %r9; mov %r9, -8(%rsp); stc\n"
+                   "jmp *-8(%rsp)\n1: mov -128(%rsp), %rdx; lea 2f(%rip), %r11; push %rax; push %rax; call *%r11\n"
+                   "adc %ecx, %eax; add %edx, %eax; cmp $19, %eax; sete %al; ret\n2: ret $16\n" TABLE);
+PIECE(calls_through_null, "xor %eax, %eax; mov $6, %ecx; mov %rsp, %rdx; call *8(%rax)\n" TABLE);
+PIECE(reads_gs, "mov %gs:0, %rax; ret\n" TABLE);
 
 static void call(const void *code) { ((void (*)(void))code)(); }
 
@@ -159,6 +170,56 @@ static void ignores_sigill(void) {
     generated();
 }
 
+static long ask(const void *code) { return ((long (*)(void))code)(); }
+
+/* Enters guarded code so often that the mask goes on to translate all of the program. */
+static void call_often(const void *code) {
+    for (int i = 0; i < 25000; i++) call(code);
+}
+
+static void after_many_entries(void) {
+    call_often(keeps_state);
+    plain();
+}
+
+static void rewritten_after_many_entries(void) {
+    unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
+    call_often(page);
+    call(memcpy(page, AVX, sizeof AVX));
+}
+
+static void replaced_after_many_entries(void) {
+    unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
+    call_often(page);
+    call(mmap(page, 4096, RX, MAP_PRIVATE | MAP_FIXED, file_with(AVX, sizeof AVX), 0));
+}
+
+static void *change_through_alias(int calls) {
+    int fd = file_with(HARMLESS, sizeof HARMLESS);
+    void *page = mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0), *alias = mmap(NULL, 4096, RW, MAP_SHARED, fd, 0);
+    mprotect(page, 4096, RX);
+    call_often(keeps_state);
+    while (calls--) call(page);
+    memcpy(alias, AVX, sizeof AVX);
+    return page;
+}
+
+static void rewritten_through_alias(void) { call(change_through_alias(10)); }
+
+static void enters_shared_code_too_often(void) {
+    change_through_alias(1000000);
+    plain();
+}
+
+static void forbids_the_masks_calls(void) {
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_memfd_create, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter});
+    generated();
+}
+
 static void discards_its_text(void) {
     madvise(plain, 4096, MADV_DONTNEED);
     plain();
@@ -239,6 +300,114 @@ static void print_sums(void) {
     }
 }
 
+static volatile int interruptions, strange_places;
+
+static void look_at_place(int number, siginfo_t *info, void *context) {
+    Dl_info file;
+    strange_places += !dladdr((void *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP], &file);
+    interruptions++;
+    call(keeps_state);
+}
+
+static void print_interrupted(void) { /* A signal may come at any step of a translation. */
+    long wrong = 0;
+    call_often(keeps_state);
+    sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = look_at_place, .sa_flags = SA_SIGINFO}, NULL);
+    while (interruptions < 1000) {
+        int before = interruptions;
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 300}, NULL);
+        while (interruptions == before) wrong += ask(keeps_state) != 1;
+    }
+    printf("%ld wrong, %d strange\n", wrong, strange_places);
+}
+
+static void print_registers(int number, siginfo_t *info, void *context) {
+    greg_t *regs = ((ucontext_t *)context)->uc_mcontext.gregs;
+    printf("%p %lld %lld %lld %lld\n", info->si_addr, regs[REG_RIP] - (greg_t)calls_through_null, regs[REG_RAX],
+           regs[REG_RCX], regs[REG_RSP] - regs[REG_RDX]);
+    exit(0);
+}
+
+static void print_fault_in_branch(void) {
+    sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = print_registers, .sa_flags = SA_SIGINFO}, NULL);
+    calls_through_null();
+}
+
+static void *count_right_answers(void *unused) {
+    long right = 0;
+    for (int i = 0; i < 1000000; i++) right += ask(keeps_state);
+    return (void *)right;
+}
+
+static void print_offspring(void) { /* Each is born inside a translation. */
+    pthread_t threads[3];
+    int status;
+    call_often(keeps_state);
+    if (!fork()) _exit(count_right_answers(NULL) == (void *)1000000);
+    wait(&status);
+    printf("%d %d", WEXITSTATUS(status), WEXITSTATUS(system("exit 2")));
+    for (int i = 0; i < 3; i++) pthread_create(threads + i, NULL, count_right_answers, NULL);
+    for (long i = 0, right; i < 3; i++) {
+        pthread_join(threads[i], (void **)&right);
+        printf(" %ld", right);
+    }
+    puts("");
+}
+
+static void print_own_gs(void) {
+    static long words[2] = {41, 42};
+    call_often(keeps_state);
+    syscall(SYS_arch_prctl, 0x1001, words);
+    long first = ask(reads_gs), state = ask(keeps_state);
+    printf("%ld %ld %ld %ld\n", first, state, words[0], words[1]);
+}
+
+static __thread sigjmp_buf after_own_fault;
+
+static void recover(int number) {
+    call(keeps_state);
+    siglongjmp(after_own_fault, 1);
+}
+
+static void *fault_often(void *unused) {
+    for (volatile int i = 0; i < 300; i++)
+        if (!sigsetjmp(after_own_fault, 1)) *(volatile int *)unused = 0;
+    return NULL;
+}
+
+static void print_recoveries(void) { /* As in Go, each handler runs with all signals blocked. */
+    struct sigaction action = {.sa_handler = recover};
+    pthread_t threads[4];
+    sigfillset(&action.sa_mask);
+    sigaction(SIGSEGV, &action, NULL);
+    for (int i = 0; i < 4; i++) pthread_create(threads + i, NULL, fault_often, NULL);
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+    puts("recovered");
+}
+
+static void *fault_while_blocked(void *null) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    return fault_often(null);
+}
+
+static void crashes_despite_its_handler(void) {
+    pthread_t thread;
+    signal(SIGSEGV, recover);
+    call(keeps_state);
+    pthread_create(&thread, NULL, fault_while_blocked, NULL);
+    pthread_join(thread, NULL);
+}
+
+static void overflows_its_stack(void) {
+    signal(SIGSEGV, recover);
+    call_often(keeps_state);
+    __asm__ volatile("1: call 1b");
+}
+
+static void print_vdso(void) { printf("%d\n", getauxval(AT_SYSINFO_EHDR) != 0); }
+
 static void print_machine(void) {
     static const unsigned char code[] = {0x53, 0xb8, 1, 0, 0, 0, 0x0f, 0xa2, 0x89, 0xc8, 0x5b, 0xc3};
     unsigned r[4], state = 0, unused, zeros;
@@ -256,9 +425,12 @@ int main(int argc, char **argv) {
         CASE(generated), CASE(made_executable), CASE(rewritten), CASE(rewrites_itself), CASE(mapped_shared),
         CASE(mapped_file), CASE(patches_its_text), CASE(in_thread), CASE(after_fork), CASE(loaded),
         CASE(ignores_sigill), CASE(rewritten_by_thread), CASE(discards_its_text), CASE(writes_through_proc),
-        CASE(far_from_free_memory),
+        CASE(far_from_free_memory), CASE(after_many_entries), CASE(rewritten_after_many_entries),
+        CASE(replaced_after_many_entries), CASE(rewritten_through_alias), CASE(enters_shared_code_too_often),
+        CASE(forbids_the_masks_calls), CASE(crashes_despite_its_handler), CASE(overflows_its_stack),
         CASE(print_tables), CASE(print_traps), CASE(print_handled_fault), CASE(print_sums), CASE(print_machine),
-        CASE(print_null_call),
+        CASE(print_null_call), CASE(print_interrupted), CASE(print_fault_in_branch), CASE(print_offspring),
+        CASE(print_own_gs), CASE(print_recoveries), CASE(print_vdso),
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (!strcmp(argv[1], cases[i].name)) {

@@ -19,10 +19,22 @@ HIDING_PLACES = [
         "rewritten_by_thread",
         "far_from_free_memory",
     ),
+    *("after_many_entries", "rewritten_after_many_entries", "replaced_after_many_entries"),
+    "rewritten_through_alias",
 ]
 BEYOND_THE_MASK = {
     "discards_its_text": "it discards pages of its code",
     "writes_through_proc": "it opens its own memory for writing",
+    "enters_shared_code_too_often": "it enters generated or unscannable code too often",
+    "forbids_the_masks_calls": "its own seccomp filter forbids a call that the mask needs",
+}
+CRASHES = ["crashes_despite_its_handler", "overflows_its_stack"]
+TRANSLATED = {
+    "print_interrupted": "0 wrong, 0 strange\n",
+    "print_fault_in_branch": "0x8 10 0 6 0\n",
+    "print_offspring": "1 2 1000000 1000000 1000000\n",
+    "print_own_gs": "41 1 41 42\n",
+    "print_vdso": "1\n",
 }
 REPORTS = [f"print_{name}" for name in ("tables", "traps", "handled_fault", "null_call", "sums", "machine")]
 LIBRARY = 'void use_avx(void) { __asm__ volatile("vpxor %xmm0, %xmm0, %xmm0"); }'
@@ -37,6 +49,24 @@ JAVA = """
             HotSpotDiagnosticMXBean vm = ManagementFactory.getPlatformMXBean(HotSpotDiagnosticMXBean.class);
             System.out.println("UseAVX=" + vm.getVMOption("UseAVX").getValue() + " " + (long) sum);
         }
+    }
+"""
+REFUSING = """
+    #include <errno.h>
+    #include <linux/filter.h>
+    #include <linux/seccomp.h>
+    #include <sys/prctl.h>
+    #include <sys/syscall.h>
+    #include <unistd.h>
+
+    int main(int argc, char **argv) {
+        struct sock_filter filter[] = {
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_CALL, 0, 1),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        };
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+        return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter})
+            || execv(argv[1], argv + 1);
     }
 """
 FAILS_NATIVELY = "test -e /opt/qemu/qemu-x86_64 || { echo only natively; exit 4; }"
@@ -64,6 +94,9 @@ def project(files, tmp_path_factory):
     scenarios = {name: case(name, files) for name in (*HIDING_PLACES, *BEYOND_THE_MASK, *REPORTS)}
     each = 'for name in {}; do ./fixed $name; echo "$name $?"; done 2>&1'.format(" ".join(HIDING_PLACES))
     scenarios |= {
+        name: case(name, files, **on_nehalem) for name in (*CRASHES, *TRANSLATED, "print_recoveries")
+    }
+    scenarios |= {
         "fixed-address": shell(each, files=files, **on_nehalem),
         "jvm": {"frameworks": ["jvm"], "run": "Compiles.java", "files": {"Compiles.java": JAVA}},
         "assembly": python("import hashlib; print(hashlib.sha512(bytes(1 << 24)).hexdigest())"),
@@ -81,8 +114,10 @@ def auto(project):
 
 @pytest.fixture(scope="module")
 def qemu(project):
-    names = ("plain", "loaded", "generated", "print_*", "jvm", "assembly")
-    return run(project, "sandbox", "--out", "qemu", *(f"--scenario={name}" for name in names))
+    names = ("plain", "loaded", "generated", *REPORTS, "jvm", "assembly")
+    return run(
+        project, "sandbox", "--mask", "qemu", "--out", "qemu", *(f"--scenario={name}" for name in names)
+    )
 
 
 @pytest.mark.parametrize("place", HIDING_PLACES)
@@ -133,13 +168,41 @@ def test_what_the_programs_see_is_right(auto):
     assert (output("jvm")[:8], output("jvm", "SandyBridge")[:8]) == ("UseAVX=0", "UseAVX=1")
 
 
+@pytest.mark.parametrize(("name", "output"), TRANSLATED.items())
+def test_a_program_cannot_tell_that_it_runs_from_a_copy(auto, name, output):
+    cell = auto.cell(name)
+    assert (cell["verdict"], cell["mask"], cell["output"]) == ("pass", "native", output), cell
+
+
+def test_faults_of_the_mask_do_not_crash_threads_that_catch_their_own(auto):
+    cell = auto.cell("print_recoveries")
+    assert (cell["verdict"], cell["output"]) == ("pass", "recovered\n"), cell
+
+
+@pytest.mark.parametrize("name", CRASHES)
+def test_a_fault_that_no_handler_can_take_is_the_programs_own(auto, name):
+    cell = auto.cell(name)
+    assert (cell["verdict"], cell["signal"]) == ("fail", "SIGSEGV"), cell
+    assert "could not run it" not in (cell["mask_reason"] or "")
+
+
+@pytest.mark.parametrize("call", ["pwrite64", "process_vm_writev"])
+def test_both_masks_hold_on_a_host_that_refuses_a_way_to_write_to_memory(files, tmp_path, call):
+    refusing = [compile_c(REFUSING.replace("CALL", call), tmp_path / "refusing")]
+    write_project(tmp_path, {"plain": case("plain", files)}, cpu=["Nehalem", "SandyBridge"])
+    for mask in ("native", "qemu"):
+        run(tmp_path, "sandbox", "--mask", mask)  # The layers are built without the filter.
+        cells = run(tmp_path, "sandbox", "--mask", mask, through=refusing).cells
+        assert [(cell["verdict"], cell["signal"]) for cell in cells] == [("fail", "SIGILL"), ("pass", None)]
+
+
 @pytest.mark.parametrize(("name", "why"), BEYOND_THE_MASK.items())
 def test_auto_hands_to_qemu_what_the_mask_cannot_check(auto, name, why):
     masked, control = auto.cell(name, cpu="Nehalem"), auto.cell(name, cpu="SandyBridge")
     assert (masked["verdict"], masked["signal"], masked["mask"]) == ("fail", "SIGILL", "qemu"), masked
     assert (control["verdict"], control["mask"]) == ("pass", "qemu")
     assert why in control["mask_reason"]
-    assert why in (auto.reports / "summary.md").read_text()
+    assert "cannot run under the CPU mask" in (auto.reports / "summary.md").read_text()
 
 
 def test_native_refuses_what_it_cannot_check(project):

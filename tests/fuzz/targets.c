@@ -23,7 +23,7 @@ static void check_scan(const struct scan *scan, size_t file_size) {
 /* The input is an ELF file. It is read as the record reads it, and then scanned. */
 static void fuzz_elf(struct contents input) {
     int fd = memfd_create("input", 0);
-    assert(write_at(fd, 0, input.bytes, input.size));
+    assert(write(fd, input.bytes, input.size) == (ssize_t)input.size);
     struct headers headers;
     uint64_t word;
     if (read_headers(fd, &headers)) read_address(&headers, last_filled_word(&headers), &word, sizeof word);
@@ -67,10 +67,12 @@ static void fuzz_decode(struct contents input) {
 }
 
 /* Follows each path through a copy. It must stay inside, and meet no instruction that the model lacks. */
-static void check_copy(struct contents copy) {
+static void check_copy(const struct translation *translation) {
+    struct contents copy = {translation->code, translation->end - translation->start};
     uint8_t *code = padded(copy, copy.size + DECODER_REACH), *seen = allocate(copy.size);
     LIST(uint64_t) paths = {0};
     APPEND(paths, 0);
+    EACH(door, translation->entrances) APPEND(paths, (*door)->copy - translation->start);
     while (paths.count) {
         uint64_t at = paths.items[--paths.count];
         assert(at < copy.size);
@@ -92,7 +94,7 @@ static void fuzz_translate(struct contents input) {
     static const uint64_t starts[4] = {PAGE, 0x400000, 0x7f0000000000, 0xffffc000};
     static const int64_t distances[4] = {48 << 20, -(48 << 20), INT32_MAX - PAGE, 1LL << 40};
     struct {
-        uint8_t start : 2, distance : 2, one_instruction : 1, unused;
+        uint8_t start : 2, distance : 2, one_instruction : 1, is_lone : 1, unused;
         uint16_t entry;
     } choice;
     if (input.size <= sizeof choice || input.size > sizeof choice + WINDOW + MAX_LENGTH) return;
@@ -103,14 +105,24 @@ static void fuzz_translate(struct contents input) {
     *window = (struct window){start, start + page_end(own_size), start + size};
     memcpy(window->bytes, input.bytes + sizeof choice, size);
 
-    struct translation translation = {start + choice.entry % own_size, start + distances[choice.distance]};
-    struct contents copy = translate(&translation, window, choice.one_instruction);
-    assert(copy.size <= MAX_TRANSLATION && translation.end == translation.start + copy.size);
+    static uint8_t code[MAX_TRANSLATION];
+    struct doors *doors = NULL;
+    if (!choice.is_lone && !choice.one_instruction) {
+        void *view = mmap(NULL, DOORS_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        doors = new_doors((struct shared){1 << 30, DOORS_SIZE, view});
+    }
+    struct translation translation = {start + choice.entry % own_size, start + distances[choice.distance], code};
+    translate(&translation, window, doors, choice.one_instruction ? 1 : MAX_INSTRUCTIONS);
     assert(start <= translation.source_start && translation.source_end <= window->readable_end);
-    EACH(origin, translation.origins) assert(translation.start <= origin->copy && origin->copy < translation.end);
-    check_copy(copy);
-    free((void *)copy.bytes);
+    uint32_t last = 0;
+    EACH(origin, translation.origins) {
+        assert(last <= origin->at && origin->at < translation.end - translation.start);
+        last = origin->at;
+    }
+    check_copy(&translation);
+    if (doors) free_doors(doors);
     free(translation.origins.items);
+    free(translation.entrances.items);
     free(window);
 }
 

@@ -133,8 +133,9 @@ static const char *make_translation(struct thread *thread, struct door *door, bo
 static struct translation *known_translation(struct thread *thread, const struct door *door, bool is_linked) {
     struct translation *translation = is_linked ? door->linked : door->lone;
     if (!translation || (is_linked && translation->is_live)) return translation;
-    if (is_current(thread->space, translation))
-        return !is_linked || are_steady(thread, translation->source_start, translation->source_end) ? translation : NULL;
+    if (is_current(thread->space, translation) &&
+        (!is_linked || are_steady(thread, translation->source_start, translation->source_end)))
+        return translation;
     if (translation->is_live) withdraw_translations(thread->space, door->address, door->address + 1);
     return NULL;
 }

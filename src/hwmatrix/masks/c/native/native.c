@@ -2,7 +2,6 @@
 #include "native.h"
 
 #include <sched.h>
-#include <sys/wait.h>
 
 static const uint64_t CLEAR_SIGHAND = 1ULL << 32;
 
@@ -109,8 +108,7 @@ static const char *on_exec(struct thread *thread) {
     return problem;
 }
 
-static const char *on_stop(struct task *task, int event, int *signal) {
-    struct thread *thread = task->state;
+static const char *handle_stop(struct thread *thread, int event, int *signal) {
     enum awaited awaited = thread->awaits;
     thread->awaits = NOTHING;
     if (thread->birth.rip) begin_thread(thread);
@@ -121,28 +119,29 @@ static const char *on_stop(struct task *task, int event, int *signal) {
     return awaited == NEW_PROGRAM ? mask_new_program(thread) : after_system_call(thread);
 }
 
-static bool awaits_call(const struct task *task) { return ((const struct thread *)task->state)->awaits; }
-
-/* Tells a death that the mask has brought about from one of the program's own. */
-static const char *cause_of_death(const struct thread *thread, int signal) {
-    struct handlers *handlers = thread->handlers;
-    handlers->refused_a_call |= signal == SIGSYS && thread->is_in_injected_call;
-    if (handlers->refused_a_call) return "its own seccomp filter forbids a call of the mask's";
-    if (signal == SIGSEGV && handlers->on_fault.handler != (uint64_t)SIG_DFL && !handlers->expects_death)
-        return "its handler for SIGSEGV was lost to a fault of the mask's in another thread";
-    return NULL;
+static const char *on_stop(struct task *task, int event, int *signal) {
+    struct thread *thread = task->state;
+    const char *problem = handle_stop(thread, event, signal);
+    return thread->forbade_a_call ? "its own seccomp filter forbids a call that the mask needs" : problem;
 }
 
-static const char *on_end(struct task *task, int *status) {
-    if (!task->state) return NULL;
-    const char *cause = cause_of_death(task->state, WIFSIGNALED(*status) ? WTERMSIG(*status) : 0);
-    const char *problem = leave_program(task->state);
+static bool awaits_call(const struct task *task) { return ((const struct thread *)task->state)->awaits; }
+
+/* A fault of the mask's can reset the action for SIGSEGV just as another thread is given that signal. */
+static const char *explain_death(const struct task *task, int signal) {
+    const struct handlers *handlers = task->state ? ((const struct thread *)task->state)->handlers : NULL;
+    if (signal != SIGSEGV || !handlers || handlers->expects_death) return NULL;
+    if (handlers->on_fault.handler == (uint64_t)SIG_DFL) return NULL;
+    return "its handler for SIGSEGV was lost to a fault of the mask's in another thread";
+}
+
+static const char *on_end(struct task *task) {
+    const char *problem = task->state ? leave_program(task->state) : NULL;
     free(task->state);
-    if (cause) *status = 0;
-    return cause ? cause : problem;
+    return problem;
 }
 
 const struct hooks native_mask = {
     .prepare = load_tables, .enter = trace_code_changes, .on_birth = on_birth,
-    .on_stop = on_stop, .awaits_call = awaits_call, .on_end = on_end,
+    .on_stop = on_stop, .awaits_call = awaits_call, .explain_death = explain_death, .on_end = on_end,
 };

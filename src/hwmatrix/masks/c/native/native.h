@@ -173,8 +173,7 @@ struct signal_action {
 struct handlers {
     int users;
     struct signal_action on_fault, on_breakpoint;
-    bool expects_death;  /* A SIGSEGV has been let through that has no handler. */
-    bool refused_a_call; /* A thread has died of SIGSYS in a call that the mask made for it. */
+    bool expects_death; /* A SIGSEGV has been let through that has no handler. */
 };
 
 /* Why a thread is to stop when its system call returns. */
@@ -194,7 +193,7 @@ struct thread {
     uint64_t scratch;          /* The address of the words in which a lookup saves registers, or 0. */
     uint64_t seen_withdrawals; /* The count of its space when it last came upon a withdrawn translation. */
     int waits;                 /* How often its fault has been put off until another thread's is handled. */
-    bool is_in_injected_call;
+    bool forbade_a_call;       /* Its own seccomp filter has answered a call of the mask with SIGSYS. */
     struct {
         uint64_t rip, scratch; /* Where it is to begin, and its parent's GS, until its first stop. */
     } birth;

@@ -92,7 +92,7 @@ size_t read_code(const struct space *space, uint64_t address, uint8_t *code, siz
 static long make_call(struct thread *thread, long number, long a, long b, long c, long d, long e) {
     struct user_regs_struct saved, regs;
     uint64_t blocked, all = -1;
-    if (thread->task->has_moved_on || ptrace(PTRACE_GETREGS, thread->tid, 0, &saved) ||
+    if (thread->task->has_moved_on || thread->forbade_a_call || ptrace(PTRACE_GETREGS, thread->tid, 0, &saved) ||
         ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
         return -ESRCH;
     regs = saved;
@@ -105,11 +105,14 @@ static long make_call(struct thread *thread, long number, long a, long b, long c
     regs.r10 = d;
     regs.r8 = e;
     regs.r9 = 0;
-    thread->is_in_injected_call = true;
     if (ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof all, &all) || ptrace(PTRACE_SETREGS, thread->tid, 0, &regs) ||
         !finish_call(thread->task) || ptrace(PTRACE_GETREGS, thread->tid, 0, &regs))
         return -ESRCH;
-    thread->is_in_injected_call = false;
+    /* A filter that kills or traps leaves the call's number in place of a result. */
+    if (regs.rax == (uint64_t)number && process_field(thread->tid, "status", "SigPnd: %lx", 0) >> (SIGSYS - 1) & 1) {
+        thread->forbade_a_call = true;
+        return -EPERM;
+    }
     ptrace(PTRACE_SETREGS, thread->tid, 0, &saved);
     ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof blocked, &blocked);
     return regs.rax;

@@ -52,7 +52,7 @@ static void on_exec(struct task *task) {
         struct program *leaders = task->foreign;
         task->foreign = caller->foreign;
         caller->foreign = leaders;
-        HOOK(mask, on_end, caller, &(int){0});
+        HOOK(mask, on_end, caller);
         forget_loads(caller);
         forget_task(former_tid);
     }
@@ -117,12 +117,13 @@ static void on_stop(pid_t tid, int status) {
 
 static void on_death(pid_t tid, int status) {
     struct task *task = task_for(tid);
-    const char *problem = HOOK(mask, on_end, task, &status);
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    if (status) report_caught_fault(task);
-    if (RECORDING && task->is_process && signal && signal != SIGKILL)
+    const char *blunder = HOOK(mask, explain_death, task, signal);
+    if (status && !blunder) report_caught_fault(task);
+    if (RECORDING && task->is_process && signal && signal != SIGKILL && !blunder)
         report("death\t%d\t%d\t%lld\t%s", tid, signal, test_position(), task->name);
-    if (problem) refuse(task, problem);
+    const char *problem = HOOK(mask, on_end, task);
+    if (blunder || problem) refuse(task, blunder ? blunder : problem);
     forget_loads(task);
     forget_task(tid);
     if (tid == current.main) {

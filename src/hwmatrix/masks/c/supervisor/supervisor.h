@@ -157,8 +157,8 @@ struct hooks {
     /* A quirk gets only the stops of its own filter. `signal` is set to 0 to keep it from the program. */
     const char *(*on_stop)(struct task *task, int event, int *signal);
     bool (*awaits_call)(const struct task *task); /* Whether it is to stop at its next system call. */
-    /* It clears the status of a death that was its own doing, and not the program's. */
-    const char *(*on_end)(struct task *task, int *status);
+    const char *(*explain_death)(const struct task *task, int signal); /* If that was the mask's own doing. */
+    const char *(*on_end)(struct task *task);
 };
 
 struct mask {
