@@ -18,9 +18,11 @@ _MODELS = {
     "cortex-a72": 0x410FD083,
     "cortex-a76": 0x414FD0B1,
     "neoverse-n1": 0x414FD0C1,
-    "a64fx": 0x461F0010,
 }
-"""The Arm models that it has, with the value of each one's identification register, MIDR_EL1."""
+"""The Arm models that it has, with the value of each one's identification register, MIDR_EL1.
+
+Its a64fx is left out, since that runs some instructions of SVE2, which the real CPU lacks.
+"""
 
 
 class OlderQemuMask(QemuMask):
