@@ -6,12 +6,15 @@ from pathlib import Path
 import pytest
 from support import CHECKOUT, compile_c, link_cache, python, run, shell, write_project
 
-from hwmatrix.base.workspace import cache_folder
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell.proof import prove_cpu
 from hwmatrix.errors import CellError
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.probe import read_probe
 from hwmatrix.isa.x86_64.features import X86_FEATURES
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.masks.qemu import corrected_qemu_layer
 from hwmatrix.masks.registry import NATIVE, QEMU
 
 pytestmark = pytest.mark.engine
@@ -200,16 +203,6 @@ def test_a_broken_qemu_makes_the_cell_an_error(common_layers, engine, content, t
     assert "proof failed" in broken.cell("quiet")["reason"]
 
 
-def test_where_qemu_lets_part_of_a_feature_through_only_a_crash_counts(tmp_path):
-    scenarios = {}
-    for name in ("pdep", "shlx"):
-        source = f'int main(void) {{ __asm__ volatile("{name} %%eax, %%eax, %%eax" ::: "rax"); }}'
-        scenarios[name] = {"run": ["./it"], "files": {"it": compile_c(source, tmp_path / name)}}
-    outcome = run(write_project(tmp_path, scenarios, cpu=["Haswell,-bmi2", "Haswell,-bmi1,-bmi2"]), "sandbox")
-    assert [cell["verdict"] for cell in outcome.cells] == ["fail", "fail", "unavailable", "fail"], outcome
-    assert outcome.cells[0]["diagnosis"]["feature"] == "bmi2"
-
-
 def test_the_hosts_own_probe_proves_no_mask():
     text = subprocess.run([HELPERS / "probe-x86_64"], capture_output=True, text=True, timeout=10).stdout
     with pytest.raises(CellError, match=r"outside QEMU.*CPUID has.*/proc/cpuinfo has.*no trap on"):
@@ -222,8 +215,9 @@ def test_the_hosts_own_probe_does_not_prove_the_native_mask():
         prove_cpu(NATIVE, parse_cpu("qemu64"), text)
 
 
-def test_switching_any_feature_gives_what_the_table_predicts(common_layers):
-    qemu = next(cache_folder().glob("layers/qemu-*/files/qemu-x86_64"))
+def test_switching_any_feature_gives_what_the_table_predicts():
+    with Workspace() as workspace:
+        qemu = corrected_qemu_layer(LayerStore(workspace, Progress())).files / "qemu-x86_64"
     switchable = [name for name in X86_FEATURES[X86_FEATURES.index("pni") :] if name not in ("lm", "syscall")]
     for name in [f"Haswell,-{feature}" for feature in switchable] + [f"Nehalem,+{f}" for f in switchable]:
         cpu = parse_cpu(name)

@@ -54,11 +54,6 @@ def prove_launch(stack: LayerStack, probe: str) -> Proof:
     return proof
 
 
-def known_leak(stack: LayerStack, probe: str) -> str | None:
-    """Say why a pass would prove nothing, if the mask holds only in part."""
-    return stack.mask.known_leak(stack.machine.cpu, read_probe(probe))
-
-
 def software_job(stack: LayerStack) -> Job:
     """Asks the system, the CUDA libraries and the runtime about themselves, under the mask."""
     machine = stack.machine

@@ -20,7 +20,6 @@ class CpuReading:
     runs: frozenset[str]
     model: str
     emulated: bool
-    runs_shlx: bool
     native: Mapping[str, int]
     """What the probe found out about the native mask. It is empty under any other."""
 
@@ -48,10 +47,9 @@ def read_probe(text: str) -> CpuReading:
     return CpuReading(
         features=identity.features,
         cpuinfo=identity.cpuinfo,
-        traps=traps - {"shlx"},
-        runs=runs - {"shlx"},
+        traps=traps,
+        runs=runs,
         model=identity.model,
         emulated=identity.emulated,
-        runs_shlx="shlx" in runs,
         native={fact: int(value) for fact, value in map(str.split, lines["native"])},
     )

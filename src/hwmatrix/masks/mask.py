@@ -41,7 +41,3 @@ class Mask:
     def problems(self, cpu: Cpu, seen: CpuReading) -> list[str]:
         """List the ways in which the CPU that the probe saw differs from the one that the cell names."""
         return []
-
-    def known_leak(self, cpu: Cpu, seen: CpuReading) -> str | None:
-        """Say why a pass would prove nothing, if the mask holds only in part. A crash is still real then."""
-        return None

@@ -165,7 +165,7 @@ class CellRunner:
             result.seconds = round(result.seconds + observation.seconds, 3)
             add_excerpt(result, observation, spec)
             result.proof = proof.prove_launch(stack, recording.probe) | software
-            leak = leak or recording.leak or proof.known_leak(stack, recording.probe)
+            leak = leak or recording.leak
             if recording.trouble:
                 note_failures_so_far(result, attempts, Evidence(observation, spec))
                 raise CellError(recording.trouble)

@@ -7,7 +7,7 @@ from hwmatrix.isa.registry import ARCHES
 
 _PART_OF_AVX = ("xsave", "xsaveopt")
 _INSEPARABLE = ("bmi1", "bmi2")
-"""QEMU runs some BMI2 instructions, such as SHLX, wherever there is BMI1, and glibc assumes BMI1."""
+"""No CPU has BMI2 without BMI1, and glibc relies on that."""
 
 
 def oldest_first(features: Iterable[str]) -> list[str]:

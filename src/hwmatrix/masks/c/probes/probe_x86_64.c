@@ -16,7 +16,7 @@ static sigjmp_buf trapped;
 
 static void on_sigill(int number) { siglongjmp(trapped, number); }
 
-/* Runs one instruction that needs the feature. LZCNT and TZCNT never trap, so `abm` has none. */
+/* Runs one instruction that needs the feature. */
 #define TRY(feature, instruction)                                                        \
     if (sigsetjmp(trapped, 1))                                                           \
         puts("traps " feature);                                                          \
@@ -42,11 +42,23 @@ static void try_instructions(void) {
     TRY("fma", "vfmadd132ps %%xmm0, %%xmm0, %%xmm0")
     TRY("bmi1", "andn %%eax, %%eax, %%eax")
     TRY("bmi2", "pdep %%eax, %%eax, %%eax")
-    TRY("shlx", "shlx %%eax, %%eax, %%eax") /* BMI2 too, but QEMU 10.0 asks for BMI1. */
     TRY("movbe", "movbe (%%rdi), %%eax")
     TRY("adx", "adcx %%eax, %%eax")
     TRY("sha_ni", "sha1msg1 %%xmm0, %%xmm0")
     TRY("avx512f", "vpxord %%zmm0, %%zmm0, %%zmm0")
+    /* QEMU runs these on too many models, unless masks/qemu_decoder.py has corrected it. */
+    TRY("pni", "fldz; fisttpl (%%rdi)")
+    TRY("avx2", "vbroadcastss %%xmm0, %%xmm0")
+    TRY("avx2", "vbroadcastsd %%xmm0, %%ymm0")
+    TRY("bmi2", "shlx %%eax, %%eax, %%eax")
+    TRY("prefetchwt1", ".byte 0x0f, 0x0d, 0x17")
+
+    /* Without their features, these two run as BSR and BSF. */
+    unsigned leading, trailing = 0;
+    __asm__("lzcnt %1, %0" : "=r"(leading) : "r"(1) : "cc");
+    __asm__("tzcnt %1, %0" : "+r"(trailing) : "r"(0) : "cc");
+    if (leading == 31) puts("runs abm");
+    if (trailing == 32) puts("runs bmi1");
 }
 
 static void print_cpuid(void) {
