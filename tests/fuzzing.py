@@ -27,6 +27,7 @@ LINKINGS = [
     ["-pie"],
     ["-no-pie", "-fno-pie", "-Wl,-z,norelro,-z,noseparate-code"],
     ["-shared", "-Wl,-z,norelro,-z,noseparate-code,-z,pack-relative-relocs"],
+    ["-pie", "-Wl,-z,norelro,-z,noseparate-code,--no-eh-frame-hdr"],
 ]
 TEXTS = [
     b"#! /bin/sh -e \t\necho",
@@ -77,13 +78,18 @@ def real_files(folder):
     yield Path("/bin/true").read_bytes()
 
 
+def without_sections(content):
+    """Return an ELF file whose header names no table of sections."""
+    return content[:40] + bytes(8) + content[48:60] + bytes(4) + content[64:]
+
+
 def seeds(folder):
     """Return the first inputs of each target, cut from real ELF files."""
     found = {target: [] for target in SHARES} | {"text": TEXTS}
     for content in real_files(folder):
         file = ELFFile(io.BytesIO(content))
         code = file.get_section_by_name(".text").data()[:2000]
-        found["elf"].append(content)
+        found["elf"] += [content, without_sections(content)]
         for table in file.iter_segments("PT_GNU_EH_FRAME"):
             found["unwind"].append(struct.pack("<I", table["p_offset"]) + content[4:])
         for at in range(0, len(code), 32):

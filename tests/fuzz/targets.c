@@ -37,7 +37,9 @@ static void fuzz_elf(struct contents input) {
 static void fuzz_unwind(struct contents input) {
     struct image image = {padded(input, input.size + sizeof(uint64_t)), input.size};
     APPEND(image.code, (struct range){0, input.size});
-    read_functions(&image, *(const uint32_t *)image.bytes);
+    read_indexed_frames(&image, *(const uint32_t *)image.bytes);
+    search_for_frames(&image, (struct range){0, input.size}, 0);
+    order_functions(&image);
     EACH(function, image.functions) {
         assert(function->start < function->end && function->end <= image.size);
         assert(function_at(&image, function->start) == function);

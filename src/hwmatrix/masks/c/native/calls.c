@@ -12,7 +12,7 @@ enum { X32_CALLS = 0x40000000, SHARED_MEMORY_EXEC = 0100000, DONTNEED_LOCKED = 2
 
 /* A process that has shaken off the supervisor gets ENOSYS from these calls, which is why execve is one. */
 bool trace_code_changes(void) {
-    return INSTALL(
+    return filter_cpu_calls() && INSTALL(
         UNLESS_64_BIT(STOP(OTHER_CONVENTION)), IF(BPF_JSET, X32_CALLS, 1), STOP(OTHER_CONVENTION),
         CALL(mprotect), CALL(pkey_mprotect), CALL(munmap), CALL(mremap), CALL(execve), CALL(execveat),
         CALL_IF(mmap, 2, BPF_JSET, PROT_EXEC), CALL_IF(mmap, 3, BPF_JSET, MAP_FIXED),
@@ -98,6 +98,9 @@ const char *before_system_call(struct thread *thread) {
     }
     case SYS_open: return before_open(thread, regs.rdi);
     case SYS_openat: return before_open(thread, regs.rsi);
+    case SYS_arch_prctl: return answer_cpu_call(thread, &regs);
+    case SYS_execve: return before_new_environment(thread->space->memory, regs.rdx);
+    case SYS_execveat: return before_new_environment(thread->space->memory, regs.r10);
     case SYS_shmat: return "it attaches shared memory as code";
     case SYS_personality: return (int)regs.rdi == -1 ? NULL : "it makes all readable memory executable";
     case SYS_seccomp: return "it has its system calls supervised by another process";

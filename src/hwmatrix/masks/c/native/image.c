@@ -2,7 +2,7 @@
 #include "native.h"
 
 /* A patch holds a file offset in 30 bits. */
-enum { MAX_OFFSET = 1 << 30, RELR_SECTION = 19 };
+enum { MAX_OFFSET = 1 << 30, RELR_SECTION = 19, RELR_SIZE_TAG = 35, RELR_TAG = 36 };
 static const uint64_t MAX_ADDRESS = 3ULL << 30;
 
 /* A file may put its tables at any offset. */
@@ -11,9 +11,11 @@ typedef Elf64_Sym symbol_entry __attribute__((aligned(1)));
 typedef Elf64_Rela relocation __attribute__((aligned(1)));
 typedef uint64_t file_word __attribute__((aligned(1)));
 
+static bool lies_in(struct range range, uint64_t address) { return range.start <= address && address < range.end; }
+
 static bool is_code(const struct image *image, uint64_t address) {
     EACH(range, image->code)
-        if (range->start <= address && address < range->end) return true;
+        if (lies_in(*range, address)) return true;
     return false;
 }
 
@@ -37,15 +39,19 @@ static bool map_segments(struct image *image, const struct headers *headers, str
     image->size = top;
     EACH_SEGMENT(s, headers) {
         if (s->p_type != PT_LOAD || !s->p_filesz) continue;
-        if (mmap(bytes + page_of(s->p_vaddr), s->p_vaddr % PAGE + s->p_filesz, PROT_READ, MAP_PRIVATE | MAP_FIXED,
-                 headers->fd, page_of(s->p_offset)) == MAP_FAILED)
+        bool is_data = (s->p_flags & (PF_W | PF_X)) == PF_W;
+        if (mmap(bytes + page_of(s->p_vaddr), s->p_vaddr % PAGE + s->p_filesz, PROT_READ | (is_data ? PROT_WRITE : 0),
+                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, headers->fd, page_of(s->p_offset)) == MAP_FAILED)
             return false;
+        struct range filled = {s->p_vaddr, s->p_vaddr + s->p_filesz};
+        APPEND(image->filled, filled);
+        if (is_data) APPEND(image->writable, filled);
         if (s->p_flags & PF_X && s->p_offset + s->p_filesz < MAX_OFFSET - PAGE) APPEND(image->code_segments, *s);
     }
     return true;
 }
 
-static bool in_code_segment(const struct image *image, const section_header *section) {
+static bool in_code_segment(const struct image *image, const Elf64_Shdr *section) {
     EACH(s, image->code_segments)
         if (section->sh_addr >= s->p_vaddr && section->sh_size <= s->p_filesz &&
             section->sh_addr - s->p_vaddr <= s->p_filesz - section->sh_size)
@@ -53,7 +59,7 @@ static bool in_code_segment(const struct image *image, const section_header *sec
     return false;
 }
 
-static void classify_section(struct image *image, const section_header *section, const char *name) {
+static void classify_section(struct image *image, const Elf64_Shdr *section, const char *name) {
     if (!(section->sh_flags & SHF_ALLOC) || section->sh_type == SHT_NOBITS || !in_code_segment(image, section)) return;
     struct range range = {section->sh_addr, section->sh_addr + section->sh_size};
     range.is_stubs = !strncmp(name, ".plt", 4) || !strcmp(name, ".iplt");
@@ -68,18 +74,18 @@ static void note(struct image *image, address_list *list, uint64_t address) {
     if (is_code(image, address)) APPEND(*list, address);
 }
 
-static uint64_t word_at(const struct image *image, uint64_t address) {
-    uint64_t word = 0;
-    if (address < image->size) memcpy(&word, image->bytes + address, sizeof word);
-    return word;
+/* Where a pointer means more or less than it does elsewhere. */
+struct places {
+    struct range initializers; /* The lists of constructors and destructors, whose pointers are sure to be code. */
+    struct range go_table;     /* It names only what is already known. */
+};
+
+static void note_pointer(struct image *image, struct places places, uint64_t place, uint64_t value) {
+    if (lies_in(places.go_table, place)) return;
+    note(image, lies_in(places.initializers, place) ? &image->entries : &image->pointers, value);
 }
 
-/* Notes a pointer, which is sure to be code if it lies in a list of constructors or destructors. */
-static void note_pointer(struct image *image, struct range initializers, uint64_t place, uint64_t value) {
-    note(image, initializers.start <= place && place < initializers.end ? &image->entries : &image->pointers, value);
-}
-
-static void read_packed_relocations(struct image *image, struct range initializers, const file_word *words,
+static void read_packed_relocations(struct image *image, struct places places, const file_word *words,
                                     size_t count) {
     uint64_t place = 0;
     for (size_t i = 0; i < count; i++) {
@@ -87,13 +93,13 @@ static void read_packed_relocations(struct image *image, struct range initialize
         if (!is_bitmap) place = words[i];
         for (int bit = 0; bit < (is_bitmap ? 63 : 1); bit++) {
             if (!is_bitmap || words[i] >> (bit + 1) & 1)
-                note_pointer(image, initializers, place, word_at(image, place));
+                note_pointer(image, places, place, number_at(image, place, 8));
             place += 8;
         }
     }
 }
 
-static void read_addresses(struct image *image, struct range initializers, const section_header *section,
+static void read_addresses(struct image *image, struct places places, const Elf64_Shdr *section,
                            const void *data) {
     size_t size = section->sh_size;
     if (section->sh_type == SHT_SYMTAB || section->sh_type == SHT_DYNSYM) {
@@ -109,39 +115,118 @@ static void read_addresses(struct image *image, struct range initializers, const
         for (const relocation *entry = data, *end = entry + size / sizeof *entry; entry < end; entry++) {
             if (ELF64_R_TYPE(entry->r_info) == R_X86_64_IRELATIVE) note(image, &image->entries, entry->r_addend);
             if (ELF64_R_TYPE(entry->r_info) == R_X86_64_RELATIVE)
-                note_pointer(image, initializers, entry->r_offset, entry->r_addend);
+                note_pointer(image, places, entry->r_offset, entry->r_addend);
         }
     } else if (section->sh_type == RELR_SECTION) {
-        read_packed_relocations(image, initializers, data, size / 8);
+        read_packed_relocations(image, places, data, size / 8);
     } else if (image->has_fixed_address && (section->sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC) {
         /* Such a file has no relocations, so any word may be a pointer. */
         for (uint64_t at = -section->sh_addr % 8; at + 8 <= size; at += 8)
-            note_pointer(image, initializers, section->sh_addr + at, word_at(image, section->sh_addr + at));
+            note_pointer(image, places, section->sh_addr + at, number_at(image, section->sh_addr + at, 8));
     }
 }
 
-static bool read_sections(struct image *image, struct contents file, const Elf64_Ehdr *header) {
+/* The file's own sections, or those that its segments imply. */
+struct sections {
+    LIST(Elf64_Shdr) all;
+    struct contents names;
+};
+
+static const char *name_of(const struct sections *sections, const Elf64_Shdr *section) {
+    return section->sh_name < sections->names.size ? (const char *)sections->names.bytes + section->sh_name : "";
+}
+
+static bool read_sections(struct sections *sections, struct contents file, const Elf64_Ehdr *header) {
     if (header->e_shstrndx >= header->e_shnum) return false;
     if (!holds(file, header->e_shoff, header->e_shnum * sizeof(section_header))) return false;
-    const section_header *sections = (const void *)(file.bytes + header->e_shoff), *end = sections + header->e_shnum;
-    const section_header *names = sections + header->e_shstrndx;
+    const section_header *table = (const void *)(file.bytes + header->e_shoff), *names = table + header->e_shstrndx;
     if (!names->sh_size || !holds(file, names->sh_offset, names->sh_size) ||
         file.bytes[names->sh_offset + names->sh_size - 1])
         return false;
+    sections->names = (struct contents){file.bytes + names->sh_offset, names->sh_size};
+    for (int i = 0; i < header->e_shnum; i++) APPEND(sections->all, table[i]);
+    return true;
+}
 
+/* Each segment stands for a section, and so does each table of relocations that the loader is told of. */
+static void infer_sections(struct sections *sections, const struct headers *headers) {
+    static const struct {
+        uint32_t type, address_tag, size_tag;
+    } TABLES[] = {{SHT_RELA, DT_RELA, DT_RELASZ}, {RELR_SECTION, RELR_TAG, RELR_SIZE_TAG}};
+    EACH_SEGMENT(s, headers) {
+        uint64_t flags = SHF_ALLOC | (s->p_flags & PF_X ? SHF_EXECINSTR : 0);
+        if (s->p_type == PT_LOAD && s->p_filesz)
+            APPEND(sections->all, (Elf64_Shdr){0, SHT_PROGBITS, flags, s->p_vaddr, s->p_offset, s->p_filesz});
+    }
+    for (size_t i = 0; i < sizeof TABLES / sizeof *TABLES; i++) {
+        uint64_t address = dynamic_value(headers, TABLES[i].address_tag);
+        uint64_t size = dynamic_value(headers, TABLES[i].size_tag);
+        EACH_SEGMENT(s, headers) {
+            uint64_t offset = address - s->p_vaddr + s->p_offset;
+            if (s->p_type == PT_LOAD && address - s->p_vaddr < s->p_filesz)
+                APPEND(sections->all, (Elf64_Shdr){0, TABLES[i].type, SHF_ALLOC, address, offset, size});
+        }
+    }
+}
+
+/* The range is empty unless the section lies in what the file fills of a segment. */
+static struct range range_of(const struct image *image, const Elf64_Shdr *section) {
+    EACH(range, image->filled)
+        if (lies_in(*range, section->sh_addr) && section->sh_size <= range->end - section->sh_addr)
+            return (struct range){section->sh_addr, section->sh_addr + section->sh_size};
+    return (struct range){0};
+}
+
+static struct range section_named(const struct image *image, const struct sections *sections, const char *name) {
+    EACH(s, sections->all)
+        if (!strcmp(name_of(sections, s), name)) return range_of(image, s);
+    return (struct range){0};
+}
+
+/* Fills in the pointers of the image's writable data, as the loader would at address 0. */
+static void relocate(struct image *image, const struct sections *sections, struct contents file) {
+    EACH(section, sections->all) {
+        if (section->sh_type != SHT_RELA || !(section->sh_flags & SHF_ALLOC)) continue;
+        if (!holds(file, section->sh_offset, section->sh_size)) continue;
+        const relocation *entry = (const void *)(file.bytes + section->sh_offset);
+        for (const relocation *end = entry + section->sh_size / sizeof *entry; entry < end; entry++) {
+            if (ELF64_R_TYPE(entry->r_info) != R_X86_64_RELATIVE) continue;
+            EACH(range, image->writable)
+                if (lies_in(*range, entry->r_offset) && lies_in(*range, entry->r_offset + 7))
+                    *(file_word *)(image->bytes + entry->r_offset) = entry->r_addend;
+        }
+    }
+}
+
+/* Returns where Go's table lies, if there is one. Every Go program has a section named .noptrdata. */
+static struct range find_functions(struct image *image, const struct headers *headers, const struct sections *sections,
+                                   struct contents file) {
+    const Elf64_Phdr *index = segment_of_type(headers, PT_GNU_EH_FRAME);
+    uint64_t entry = headers->file.e_entry;
+    struct range go_table = {0};
+    if (index && index->p_vaddr < image->size) read_indexed_frames(image, index->p_vaddr);
+    if (!image->functions.count) search_for_frames(image, section_named(image, sections, ".eh_frame"), 0);
+    if (!image->functions.count && !sections->names.size && entry)
+        EACH(s, sections->all)
+            if (s->sh_type == SHT_PROGBITS) search_for_frames(image, range_of(image, s), entry);
+    if (!sections->names.size || section_named(image, sections, ".noptrdata").end) {
+        relocate(image, sections, file);
+        go_table = read_go_functions(image);
+        spare_checked_go_code(image, section_named(image, sections, ".go.buildinfo"),
+                              section_named(image, sections, ".go.fipsinfo").start);
+    }
+    order_functions(image);
+    return go_table;
+}
+
+static struct range find_initializers(const struct sections *sections) {
     struct range initializers = {UINT32_MAX, 0};
-    for (const section_header *s = sections; s < end; s++) {
-        const char *name = s->sh_name < names->sh_size ? (char *)file.bytes + names->sh_offset + s->sh_name : "";
-        classify_section(image, s, name);
-        if (!strcmp(name, ".init") || !strcmp(name, ".fini")) note(image, &image->entries, s->sh_addr);
+    EACH(s, sections->all) {
         if (s->sh_type != SHT_INIT_ARRAY && s->sh_type != SHT_FINI_ARRAY) continue;
         if (s->sh_addr < initializers.start) initializers.start = s->sh_addr;
         if (s->sh_addr + s->sh_size > initializers.end) initializers.end = s->sh_addr + s->sh_size;
     }
-    for (const section_header *s = sections; s < end; s++)
-        if (s->sh_type != SHT_NOBITS && holds(file, s->sh_offset, s->sh_size))
-            read_addresses(image, initializers, s, file.bytes + s->sh_offset);
-    return true;
+    return initializers;
 }
 
 bool load_image(struct image *image, int fd, struct contents file) {
@@ -151,14 +236,20 @@ bool load_image(struct image *image, int fd, struct contents file) {
     image->has_fixed_address = header->e_type == ET_EXEC;
     if (!map_segments(image, &headers, file)) return false;
 
-    if (!read_sections(image, file, header))
-        EACH(s, image->code_segments) APPEND(image->code, (struct range){s->p_vaddr, s->p_vaddr + s->p_filesz});
+    struct sections sections = {0};
+    if (!read_sections(&sections, file, header)) infer_sections(&sections, &headers);
+    EACH(s, sections.all) classify_section(image, s, name_of(&sections, s));
     EACH(s, image->code_segments)
         if (s->p_offset == 0 && header->e_phoff == sizeof *header)
             APPEND(image->inert, (struct range){s->p_vaddr, s->p_vaddr + sizeof *header + header->e_phnum * sizeof *s});
+    struct places places = {find_initializers(&sections), find_functions(image, &headers, &sections, file)};
+    EACH(s, sections.all)
+        if (s->sh_type != SHT_NOBITS && holds(file, s->sh_offset, s->sh_size))
+            read_addresses(image, places, s, file.bytes + s->sh_offset);
     note(image, &image->entries, header->e_entry);
-    EACH_SEGMENT(s, &headers)
-        if (s->p_type == PT_GNU_EH_FRAME && s->p_vaddr < image->size) read_functions(image, s->p_vaddr);
+    note(image, &image->entries, section_named(image, &sections, ".init").start);
+    note(image, &image->entries, section_named(image, &sections, ".fini").start);
+    free(sections.all.items);
     return true;
 }
 
@@ -167,6 +258,8 @@ void free_image(struct image *image) {
     free(image->code_segments.items);
     free(image->code.items);
     free(image->inert.items);
+    free(image->filled.items);
+    free(image->writable.items);
     free(image->functions.items);
     free(image->entries.items);
     free(image->pointers.items);

@@ -47,10 +47,18 @@ struct instruction {
     int64_t immediate; /* For a direct branch, the distance from the next instruction. */
 };
 
-/* A range of code that the unwind table describes. Addresses are the file's own virtual addresses. */
+/* What the table that lists a function promises about its bytes. */
+enum content {
+    STARTS_WITH_CODE,
+    ONLY_CODE, /* It is one row of instructions. */
+    ANYTHING,  /* It is data if its address is taken. */
+};
+
+/* A range of code that the unwind table or Go's table describes. Addresses are the file's own virtual addresses. */
 struct function {
     uint32_t start, end;
     uint32_t landing_pads; /* The address of its exception table, or 0. */
+    uint8_t content;
     bool jumps_indirectly;
     bool computes_jumps; /* It also takes the address of one of its own labels. */
     bool may_hold_data; /* Something refers to its body, so no byte of it may be changed. */
@@ -70,7 +78,8 @@ struct image {
     bool has_fixed_address;
     LIST(Elf64_Phdr) code_segments;
     LIST(struct range) code;  /* Executable sections. */
-    LIST(struct range) inert; /* The linker's own tables, which may share a page with code but never run. */
+    LIST(struct range) inert; /* The linker's tables and Go's markers, which lie among code but never run. */
+    LIST(struct range) filled, writable; /* What the file fills of each segment, and of each with writable data. */
     LIST(struct function) functions; /* In order. */
     address_list entries;  /* Addresses that the file declares to be code. */
     address_list pointers; /* Addresses in code that the file's data holds. They may be code or data. */
@@ -210,10 +219,32 @@ struct instruction decode(const uint8_t *code);
 static inline bool is_direct(enum flow flow) { return flow >= JUMP && flow <= CALL; }
 static inline bool needs_patch(enum action action) { return action != RUN && action != INVALID; }
 
-/* unwind.c */
-void read_functions(struct image *image, uint32_t table_header);
-void read_landing_pads(const struct image *image, const struct function *function, address_list *pads);
+/* functions.c. A reader is a position in an image. Whatever lies outside the image reads as zero, and so do its
+ * gaps, which may be vast. So a table ends at an entry of zeros, whatever size it claims. */
+struct reader {
+    const struct image *image;
+    uint64_t at;
+};
+static inline uint64_t number_at(const struct image *image, uint64_t address, unsigned size) {
+    uint64_t value = 0;
+    if (address < image->size) memcpy(&value, image->bytes + address, sizeof value);
+    return size < sizeof value ? value & ((1ULL << 8 * size) - 1) : value;
+}
+uint64_t read_fixed(struct reader *reader, unsigned size);
+uint64_t read_varying(struct reader *reader);
+void add_function(struct image *image, uint64_t start, uint64_t end, uint64_t landing_pads, enum content content);
+void order_functions(struct image *image);
 struct function *function_at(const struct image *image, uint32_t address);
+
+/* unwind.c */
+void read_indexed_frames(struct image *image, uint32_t table_header);
+void search_for_frames(struct image *image, struct range range, uint64_t witness);
+void read_landing_pads(const struct image *image, const struct function *function, address_list *pads);
+
+/* go.c */
+struct range read_go_functions(struct image *image);
+void spare_checked_go_code(struct image *image, struct range build_information, uint64_t fips_information);
+const char *before_new_environment(int memory, uint64_t variables);
 
 /* image.c */
 bool load_image(struct image *image, int fd, struct contents file);
@@ -268,6 +299,10 @@ const char *trust_jvm_if_ready(struct thread *thread, uint64_t entry);
 bool load_cpuid_table(const char *path);
 void model_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);
 bool answer_instruction(const uint8_t *code, struct user_regs_struct *regs);
+
+/* kernel.c */
+bool filter_cpu_calls(void);
+const char *answer_cpu_call(const struct thread *thread, struct user_regs_struct *regs);
 
 /* program.c */
 const char *mask_new_program(struct thread *thread);

@@ -7,7 +7,8 @@
  *
  * To find where instructions start, each function of the unwind table is first decoded from start to end.
  * That alone proves nothing, since it may hold data. An instruction counts only when control flow leads to
- * it: from the function's start, an exception handler, a jump table or a declared entry point.
+ * it: from the function's start, an exception handler, a jump table or a declared entry point. Go's table
+ * says more: of most functions, that they hold nothing but instructions.
  */
 #include "native.h"
 
@@ -20,6 +21,7 @@ enum {
     SHAPE_LENGTH = 15, SHAPE_ACTION_SHIFT = 4, SHAPE_TURNS = 128,
     /* `facts` holds its certainty and these flags. */
     CERTAINTY = 3, IN_CODE = 4, IN_FUNCTION = 8, STARTS_FUNCTION = 16, REFERENCED = 32,
+    IN_ONLY_CODE = 64, IN_ANYTHING = 128, /* The content of its function. */
 };
 
 /* How sure it is that an instruction starts at an address. */
@@ -70,8 +72,9 @@ static void note_reference(struct worker *worker, uint64_t address, enum use use
     if (address >= analysis->image.size) return;
     if (!(analysis->facts[address] & REFERENCED)) analysis->facts[address] |= REFERENCED;
     if (!has_fact(analysis, address, IN_CODE)) return;
-    if (has_fact(analysis, address, STARTS_FUNCTION) && use != ACCESSED) return;
-    if (has_fact(analysis, address, IN_FUNCTION)) function_at(&analysis->image, address)->may_hold_data = true;
+    if ((analysis->facts[address] & (STARTS_FUNCTION | IN_ANYTHING)) == STARTS_FUNCTION && use != ACCESSED) return;
+    if (has_fact(analysis, address, IN_FUNCTION) && (use == ACCESSED || !has_fact(analysis, address, IN_ONLY_CODE)))
+        function_at(&analysis->image, address)->may_hold_data = true;
     if (use == TAKEN || (use == AS_NUMBER && !has_fact(analysis, address, IN_FUNCTION)))
         APPEND(worker->roots[POSSIBLE], address);
 }
@@ -173,7 +176,8 @@ static bool continues_after(const struct analysis *analysis, uint32_t address, c
     if (flow == JUMP || flow == INDIRECT_JUMP || flow == RETURN || flow == STOP) return false;
     if (flow != CALL && flow != INDIRECT_CALL && flow != KERNEL) return true;
     if (!has_fact(analysis, address, IN_FUNCTION)) return analysis->image.bytes[address] != BREAKPOINT;
-    if (flow == CALL && has_fact(analysis, target, IN_FUNCTION) && !has_fact(analysis, target, STARTS_FUNCTION)) {
+    bool enters_body = has_fact(analysis, target, IN_FUNCTION) && !has_fact(analysis, target, STARTS_FUNCTION);
+    if (flow == CALL && enters_body && !has_fact(analysis, address, IN_ONLY_CODE)) {
         function_at(&analysis->image, address)->may_hold_data = true;
         return false;
     }
@@ -209,6 +213,10 @@ static void follow_function(struct worker *worker, struct function *function) {
     while (worker->tables.count) read_table(worker, worker->tables.items[--worker->tables.count]);
     APPEND(worker->roots[CERTAIN], function->start);
     read_landing_pads(&worker->analysis->image, function, &worker->roots[CERTAIN]);
+    const uint8_t *shapes = worker->analysis->shapes;
+    if (function->content == ONLY_CODE && !function->may_hold_data)
+        for (uint32_t at = function->start, next; (next = at + (shapes[at] & SHAPE_LENGTH)) < function->end; at = next)
+            if (shapes[at] & SHAPE_TURNS) APPEND(worker->roots[CERTAIN], next);
     follow(worker, CERTAIN);
 }
 
@@ -267,7 +275,8 @@ static void mark_ranges(struct worker *worker) {
             APPEND(worker->roots[LIKELY], at);
     }
     EACH(function, analysis->image.functions) {
-        memset(analysis->facts + function->start, IN_CODE | IN_FUNCTION, function->end - function->start);
+        int content = function->content == ONLY_CODE ? IN_ONLY_CODE : function->content == ANYTHING ? IN_ANYTHING : 0;
+        memset(analysis->facts + function->start, IN_CODE | IN_FUNCTION | content, function->end - function->start);
         /* Hand-written code may open its unwind entry before the padding that aligns it. */
         struct instruction first = {.is_padding = true};
         for (uint32_t at = function->start; first.is_padding && at < function->end; at += first.length) {
@@ -315,9 +324,9 @@ static uint8_t shape_at(const struct analysis *analysis, uint32_t address) {
     return shape_of(&instruction);
 }
 
-/* Returns how many bytes from here on cannot be anything but filler or the linker's own tables. */
+/* Returns how many bytes from here on cannot be anything but filler, or tables and markers that never run. */
 static uint32_t harmless_bytes(const struct analysis *analysis, uint32_t address) {
-    if (!(analysis->facts[address] & IN_CODE))
+    if (!(analysis->facts[address] & IN_CODE) || analysis->facts[address] & IN_ANYTHING)
         EACH(range, analysis->image.inert)
             if (range->start <= address && address < range->end) return range->end - address;
     struct instruction instruction = decode(analysis->image.bytes + address);

@@ -3,27 +3,7 @@
 
 /* DWARF's pointer encodings. */
 enum { ULEB128 = 1, SIGNED = 8, SIGNED_32 = 0x0b, PC_RELATIVE = 0x10, DATA_RELATIVE = 0x30, OMITTED = 0xff };
-
-/* A position in the image. Whatever lies outside the image reads as zero, and so do its gaps, which may be
- * vast. So a table ends at an entry of zeros, whatever size it claims. */
-struct reader {
-    const struct image *image;
-    uint64_t at;
-};
-
-static uint64_t read_fixed(struct reader *reader, unsigned size) {
-    uint64_t value = 0;
-    if (reader->at < reader->image->size) memcpy(&value, reader->image->bytes + reader->at, size);
-    reader->at += size;
-    return value;
-}
-
-static uint64_t read_varying(struct reader *reader) {
-    uint64_t value = 0, byte = 0x80;
-    for (unsigned shift = 0; byte & 0x80 && shift < 64; shift += 7)
-        value |= ((byte = read_fixed(reader, 1)) & 0x7f) << shift;
-    return value;
-}
+enum { MAX_COMMON_ENTRY = 256 };
 
 static uint64_t read_encoded(struct reader *reader, unsigned encoding) {
     static const unsigned sizes[8] = {8, 0, 2, 4, 8, 8, 8, 8};
@@ -65,17 +45,11 @@ static void read_function(struct image *image, uint64_t description) {
     if (conventions.table_encoding != OMITTED && read_varying(&reader))
         table = read_encoded(&reader, conventions.table_encoding);
     start += conventions.is_signal_frame; /* glibc starts such an entry one byte before the code. */
-
-    size_t count = image->functions.count;
-    if (start >= end || (count && start < image->functions.items[count - 1].end)) return;
-    EACH(range, image->code)
-        if (range->start <= start && end <= range->end && !range->is_stubs) {
-            APPEND(image->functions, (struct function){start, end, table < image->size ? table : 0});
-            return;
-        }
+    add_function(image, start, end, table, STARTS_WITH_CODE);
 }
 
-void read_functions(struct image *image, uint32_t table_header) {
+/* Reads the entries that .eh_frame_hdr lists. */
+void read_indexed_frames(struct image *image, uint32_t table_header) {
     struct reader reader = {image, table_header};
     unsigned version = read_fixed(&reader, 1), frames_encoding = read_fixed(&reader, 1);
     unsigned count_encoding = read_fixed(&reader, 1), entry_encoding = read_fixed(&reader, 1);
@@ -86,6 +60,35 @@ void read_functions(struct image *image, uint32_t table_header) {
         uint64_t distance = read_encoded(&reader, SIGNED_32);
         if (!distance) return;
         read_function(image, table_header + distance);
+    }
+}
+
+/* Tells whether a common information entry starts here: after its length, the id 0, the version 1, and "z". */
+static bool is_common_entry(const struct image *image, uint64_t address) {
+    return number_at(image, address + 4, 6) == ((uint64_t)'z' << 40 | 1ULL << 32);
+}
+
+/* Reads one entry after another, as a static program's own unwinder does. Returns where they end. */
+static uint64_t read_row_of_frames(struct image *image, uint64_t at, uint64_t end) {
+    for (uint64_t length; (length = number_at(image, at, 4)) && at + 4 + length <= end; at += 4 + length) {
+        uint64_t distance = number_at(image, at + 4, 4);
+        if (!is_common_entry(image, distance ? at + 4 - distance : at)) break;
+        if (distance) read_function(image, at);
+    }
+    return at;
+}
+
+/* Reads the entries that lie anywhere in a range, for a file with no index of them. If `witness` is not 0, a row
+ * of entries counts only if it describes that address. Others may belong to a file that this one holds as data. */
+void search_for_frames(struct image *image, struct range range, uint64_t witness) {
+    for (uint64_t at = range.start & -4; at < range.end; at += 4) {
+        if (!is_common_entry(image, at) || number_at(image, at, 4) > MAX_COMMON_ENTRY) continue;
+        size_t first = image->functions.count;
+        at = read_row_of_frames(image, at, range.end) & -4;
+        bool counts = !witness;
+        for (size_t i = first; i < image->functions.count; i++)
+            counts |= image->functions.items[i].start == witness;
+        if (!counts) image->functions.count = first;
     }
 }
 
@@ -102,18 +105,4 @@ void read_landing_pads(const struct image *image, const struct function *functio
         if (!(calls_start | calls_size | pad) || pad >= function->end - function->start) return;
         if (pad) APPEND(*pads, function->start + pad);
     }
-}
-
-struct function *function_at(const struct image *image, uint32_t address) {
-    size_t low = 0, high = image->functions.count;
-    while (low < high) {
-        struct function *middle = image->functions.items + (low + high) / 2;
-        if (address < middle->start)
-            high = middle - image->functions.items;
-        else if (address >= middle->end)
-            low = middle - image->functions.items + 1;
-        else
-            return middle;
-    }
-    return NULL;
 }

@@ -1,0 +1,5 @@
+//go:build !hostile
+
+package assembly
+
+var Cases map[string]func()
