@@ -18,6 +18,11 @@ THROWS = r"""
 
     extern char __executable_start[], etext[];
 
+    // A switch whose first case cannot happen, as GCC writes it. Only its table leads to the pages of AVX.
+    __asm__(".text; .cfi_startproc; lea 3f(%rip), %rdx; movslq (%rdx,%rdi,4), %rax; add %rdx, %rax\n"
+            "jmp *%rax; 1: .rept 4096; vpxor %xmm0, %xmm0, %xmm0; .endr; ret; .cfi_endproc; 2: nop\n"
+            ".section .rodata; .balign 4; 3: .long 2b - 3b, 1b - 3b, 0; .text");
+
     int main(int argc, char **argv) {
         int caught = 0;
         for (int i = 0; i < 1000; i++) try {

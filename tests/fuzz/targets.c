@@ -23,7 +23,7 @@ static void check_scan(const struct scan *scan, size_t file_size) {
 /* The input is an ELF file. It is read as the record reads it, and then scanned. */
 static void fuzz_elf(struct contents input) {
     int fd = memfd_create("input", 0);
-    assert(write_at(fd, 0, input.bytes, input.size));
+    assert(write(fd, input.bytes, input.size) == (ssize_t)input.size);
     struct headers headers;
     uint64_t word;
     if (read_headers(fd, &headers)) read_address(&headers, last_filled_word(&headers), &word, sizeof word);

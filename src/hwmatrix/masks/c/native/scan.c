@@ -95,7 +95,8 @@ static uint64_t note_references(struct worker *worker, uint32_t address, const s
     return is_lea && target < image->size ? target : 0;
 }
 
-/* A table ends where the next referenced object begins, or at an entry that leads to no instruction. */
+/* A table ends where the next referenced object begins, or at an entry that leads to no instruction. But a
+ * compiler may point the cases that cannot happen at an empty label between functions. */
 static void read_table(struct worker *worker, struct table table) {
     const struct analysis *analysis = worker->analysis;
     bool from_label = table.base != table.address;
@@ -104,7 +105,10 @@ static void read_table(struct worker *worker, struct table table) {
         int32_t distance;
         memcpy(&distance, analysis->image.bytes + place, 4);
         uint64_t target = (uint64_t)table.base + distance;
-        if (!has_fact(analysis, target, IN_FUNCTION)) return;
+        if (!has_fact(analysis, target, IN_FUNCTION)) {
+            if (from_label || !(has_fact(analysis, target, IN_CODE) || has_fact(analysis, target - 1, IN_CODE))) return;
+            continue;
+        }
         if (!analysis->shapes[target]) {
             if (!from_label) APPEND(worker->roots[POSSIBLE], target);
             return;
@@ -184,6 +188,19 @@ static bool continues_after(const struct analysis *analysis, uint32_t address, c
     return has_fact(analysis, next, IN_FUNCTION) && !has_fact(analysis, next, STARTS_FUNCTION);
 }
 
+/* Gives what `follow` needs of an instruction. The usual branches are not decoded a second time. */
+static struct instruction recall(const uint8_t *code, uint8_t shape) {
+    static const uint8_t SHORT[256] = {[0x70 ... 0x7f] = BRANCH, [0xeb] = JUMP};
+    static const uint8_t NEAR[256] = {[0xe8] = CALL, [0xe9] = JUMP};
+    uint8_t length = shape & SHAPE_LENGTH;
+    if (length == 2 && SHORT[*code]) return (struct instruction){2, .flow = SHORT[*code], .immediate = (int8_t)code[1]};
+    enum flow flow = length == 5 ? NEAR[*code] : length == 6 && *code == 0x0f && code[1] >> 4 == 8 ? BRANCH : NEXT;
+    if (flow == NEXT) return decode(code);
+    int32_t distance;
+    memcpy(&distance, code + length - sizeof distance, sizeof distance);
+    return (struct instruction){length, .flow = flow, .immediate = distance};
+}
+
 static void follow(struct worker *worker, enum certainty certainty) {
     struct analysis *analysis = worker->analysis;
     address_list *roots = &worker->roots[certainty];
@@ -200,7 +217,7 @@ static void follow(struct worker *worker, enum certainty certainty) {
                 address += shape & SHAPE_LENGTH;
                 continue;
             }
-            struct instruction instruction = decode(analysis->image.bytes + address);
+            struct instruction instruction = recall(analysis->image.bytes + address, shape);
             if (!shape && certainty == LIKELY) note_references(worker, address, &instruction);
             uint32_t next = address + instruction.length;
             if (is_direct(instruction.flow)) APPEND(*roots, next + instruction.immediate);
