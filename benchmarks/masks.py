@@ -162,7 +162,7 @@ def matrix(folder: Path) -> Row:
         if contender == FIRST_SIGHT:
             without_scans.mkdir()
             for entry in cache_folder().iterdir():
-                if entry.name not in ("scans", "runs"):
+                if entry.name not in ("scans", "runs", "runs.lock"):
                     (without_scans / entry.name).symlink_to(entry)
         cache = without_scans if contender == FIRST_SIGHT else cache_folder()
         command = [sys.executable, "-m", "hwmatrix", "run", "--engine=sandbox", "--no-cache"]
