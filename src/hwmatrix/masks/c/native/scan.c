@@ -7,7 +7,8 @@
  *
  * To find where instructions start, each function of the unwind table is first decoded from start to end.
  * That alone proves nothing, since it may hold data. An instruction counts only when control flow leads to
- * it: from the function's start, an exception handler, a jump table or a declared entry point.
+ * it: from the function's start, an exception handler, a jump table or a declared entry point. Go's table
+ * says more: of most functions, that they hold nothing but instructions.
  */
 #include "native.h"
 
@@ -20,6 +21,7 @@ enum {
     SHAPE_LENGTH = 15, SHAPE_ACTION_SHIFT = 4, SHAPE_TURNS = 128,
     /* `facts` holds its certainty and these flags. */
     CERTAINTY = 3, IN_CODE = 4, IN_FUNCTION = 8, STARTS_FUNCTION = 16, REFERENCED = 32,
+    IN_ONLY_CODE = 64, IN_ANYTHING = 128, /* The content of its function. */
 };
 
 /* How sure it is that an instruction starts at an address. */
@@ -70,8 +72,9 @@ static void note_reference(struct worker *worker, uint64_t address, enum use use
     if (address >= analysis->image.size) return;
     if (!(analysis->facts[address] & REFERENCED)) analysis->facts[address] |= REFERENCED;
     if (!has_fact(analysis, address, IN_CODE)) return;
-    if (has_fact(analysis, address, STARTS_FUNCTION) && use != ACCESSED) return;
-    if (has_fact(analysis, address, IN_FUNCTION)) function_at(&analysis->image, address)->may_hold_data = true;
+    if ((analysis->facts[address] & (STARTS_FUNCTION | IN_ANYTHING)) == STARTS_FUNCTION && use != ACCESSED) return;
+    if (has_fact(analysis, address, IN_FUNCTION) && (use == ACCESSED || !has_fact(analysis, address, IN_ONLY_CODE)))
+        function_at(&analysis->image, address)->may_hold_data = true;
     if (use == TAKEN || (use == AS_NUMBER && !has_fact(analysis, address, IN_FUNCTION)))
         APPEND(worker->roots[POSSIBLE], address);
 }
@@ -92,7 +95,8 @@ static uint64_t note_references(struct worker *worker, uint32_t address, const s
     return is_lea && target < image->size ? target : 0;
 }
 
-/* A table ends where the next referenced object begins, or at an entry that leads to no instruction. */
+/* A table ends where the next referenced object begins, or at an entry that leads to no instruction. But a
+ * compiler may point the cases that cannot happen at an empty label between functions. */
 static void read_table(struct worker *worker, struct table table) {
     const struct analysis *analysis = worker->analysis;
     bool from_label = table.base != table.address;
@@ -101,7 +105,10 @@ static void read_table(struct worker *worker, struct table table) {
         int32_t distance;
         memcpy(&distance, analysis->image.bytes + place, 4);
         uint64_t target = (uint64_t)table.base + distance;
-        if (!has_fact(analysis, target, IN_FUNCTION)) return;
+        if (!has_fact(analysis, target, IN_FUNCTION)) {
+            if (from_label || !(has_fact(analysis, target, IN_CODE) || has_fact(analysis, target - 1, IN_CODE))) return;
+            continue;
+        }
         if (!analysis->shapes[target]) {
             if (!from_label) APPEND(worker->roots[POSSIBLE], target);
             return;
@@ -173,11 +180,25 @@ static bool continues_after(const struct analysis *analysis, uint32_t address, c
     if (flow == JUMP || flow == INDIRECT_JUMP || flow == RETURN || flow == STOP) return false;
     if (flow != CALL && flow != INDIRECT_CALL && flow != KERNEL) return true;
     if (!has_fact(analysis, address, IN_FUNCTION)) return analysis->image.bytes[address] != BREAKPOINT;
-    if (flow == CALL && has_fact(analysis, target, IN_FUNCTION) && !has_fact(analysis, target, STARTS_FUNCTION)) {
+    bool enters_body = has_fact(analysis, target, IN_FUNCTION) && !has_fact(analysis, target, STARTS_FUNCTION);
+    if (flow == CALL && enters_body && !has_fact(analysis, address, IN_ONLY_CODE)) {
         function_at(&analysis->image, address)->may_hold_data = true;
         return false;
     }
     return has_fact(analysis, next, IN_FUNCTION) && !has_fact(analysis, next, STARTS_FUNCTION);
+}
+
+/* Gives what `follow` needs of an instruction. The usual branches are not decoded a second time. */
+static struct instruction recall(const uint8_t *code, uint8_t shape) {
+    static const uint8_t SHORT[256] = {[0x70 ... 0x7f] = BRANCH, [0xeb] = JUMP};
+    static const uint8_t NEAR[256] = {[0xe8] = CALL, [0xe9] = JUMP};
+    uint8_t length = shape & SHAPE_LENGTH;
+    if (length == 2 && SHORT[*code]) return (struct instruction){2, .flow = SHORT[*code], .immediate = (int8_t)code[1]};
+    enum flow flow = length == 5 ? NEAR[*code] : length == 6 && *code == 0x0f && code[1] >> 4 == 8 ? BRANCH : NEXT;
+    if (flow == NEXT) return decode(code);
+    int32_t distance;
+    memcpy(&distance, code + length - sizeof distance, sizeof distance);
+    return (struct instruction){length, .flow = flow, .immediate = distance};
 }
 
 static void follow(struct worker *worker, enum certainty certainty) {
@@ -196,7 +217,7 @@ static void follow(struct worker *worker, enum certainty certainty) {
                 address += shape & SHAPE_LENGTH;
                 continue;
             }
-            struct instruction instruction = decode(analysis->image.bytes + address);
+            struct instruction instruction = recall(analysis->image.bytes + address, shape);
             if (!shape && certainty == LIKELY) note_references(worker, address, &instruction);
             uint32_t next = address + instruction.length;
             if (is_direct(instruction.flow)) APPEND(*roots, next + instruction.immediate);
@@ -209,6 +230,10 @@ static void follow_function(struct worker *worker, struct function *function) {
     while (worker->tables.count) read_table(worker, worker->tables.items[--worker->tables.count]);
     APPEND(worker->roots[CERTAIN], function->start);
     read_landing_pads(&worker->analysis->image, function, &worker->roots[CERTAIN]);
+    const uint8_t *shapes = worker->analysis->shapes;
+    if (function->content == ONLY_CODE && !function->may_hold_data)
+        for (uint32_t at = function->start, next; (next = at + (shapes[at] & SHAPE_LENGTH)) < function->end; at = next)
+            if (shapes[at] & SHAPE_TURNS) APPEND(worker->roots[CERTAIN], next);
     follow(worker, CERTAIN);
 }
 
@@ -267,7 +292,8 @@ static void mark_ranges(struct worker *worker) {
             APPEND(worker->roots[LIKELY], at);
     }
     EACH(function, analysis->image.functions) {
-        memset(analysis->facts + function->start, IN_CODE | IN_FUNCTION, function->end - function->start);
+        int content = function->content == ONLY_CODE ? IN_ONLY_CODE : function->content == ANYTHING ? IN_ANYTHING : 0;
+        memset(analysis->facts + function->start, IN_CODE | IN_FUNCTION | content, function->end - function->start);
         /* Hand-written code may open its unwind entry before the padding that aligns it. */
         struct instruction first = {.is_padding = true};
         for (uint32_t at = function->start; first.is_padding && at < function->end; at += first.length) {
@@ -315,9 +341,9 @@ static uint8_t shape_at(const struct analysis *analysis, uint32_t address) {
     return shape_of(&instruction);
 }
 
-/* Returns how many bytes from here on cannot be anything but filler or the linker's own tables. */
+/* Returns how many bytes from here on cannot be anything but filler, or tables and markers that never run. */
 static uint32_t harmless_bytes(const struct analysis *analysis, uint32_t address) {
-    if (!(analysis->facts[address] & IN_CODE))
+    if (!(analysis->facts[address] & IN_CODE) || analysis->facts[address] & IN_ANYTHING)
         EACH(range, analysis->image.inert)
             if (range->start <= address && address < range->end) return range->end - address;
     struct instruction instruction = decode(analysis->image.bytes + address);
