@@ -1,6 +1,6 @@
 """Times the same work on the host, under the native mask and under QEMU.
 
-    nox -s bench_masks [-- bitarray|go|node|wasm|nanotime|matrix|first-sight ...]
+    nox -s bench_masks [-- bitarray|go|node|wasm|version|nanotime|matrix|first-sight ...]
 
 It prints one table of wall seconds on the sandbox engine, with all layers present. On "first sight" the
 native mask has no stored scans. The host and the native mask take turns for ROUNDS rounds, and get their
@@ -149,6 +149,10 @@ def wasm(folder: Path) -> Row:
     return time_node("Node 20: WebAssembly", folder, "web_assembly.js")
 
 
+def version(folder: Path) -> Row:
+    return time_program("`node --version`", folder, NODE, ["python", "-c", START_NODE, "--version"], None)
+
+
 def nanotime(folder: Path) -> Row:
     title, program = "JDK 11 on `glibc-2.17`: `System.nanoTime()`", PROGRAMS / "NanoTime.java"
     return time_program(title, folder, {"maven": []}, program.name, program, jdk=11, os="glibc-2.17")
@@ -192,7 +196,7 @@ def worst_first_sight(folder: Path, earlier: list[Row]) -> Row:
 
 def main(names: list[str]) -> None:
     rows: list[Row] = []
-    benchmarks = {each.__name__: each for each in (bitarray, go, node, wasm, nanotime, matrix)}
+    benchmarks = {each.__name__: each for each in (bitarray, go, node, wasm, version, nanotime, matrix)}
     benchmarks["first-sight"] = lambda folder: worst_first_sight(folder, rows)
     if unknown := set(names) - set(benchmarks):
         sys.exit(f"There is no benchmark {', '.join(sorted(unknown))}. Choose from {', '.join(benchmarks)}.")

@@ -281,6 +281,16 @@ def test_a_large_library_is_scanned_only_when_its_code_runs(cache, files, tmp_pa
     assert seen == [("native", None, 0), ("native", "SIGILL", 1)]
 
 
+def test_a_missing_instruction_is_caught_in_a_library_that_is_too_large_to_scan_yet(cache, tmp_path):
+    filler = '__asm__(".text\\n.fill 100 << 20, 1, 0x90");'
+    source = f"{LIBRARY} int main(void) {{ use_avx(); }} {filler}"
+    program = compile_c(source, tmp_path / "large", "-Wl,--no-gc-sections")
+    write_project(tmp_path, {"large": {"run": ["./it"], "files": {"it": program}}}, cpu="Nehalem")
+    (cell,) = run(tmp_path, "sandbox", "--mask", "native").cells
+    assert program.stat().st_size > 100 << 20
+    assert (cell["signal"], cell["diagnosis"]["instruction"]) == ("SIGILL", "vpxor xmm0, xmm0, xmm0")
+
+
 def test_tables_that_trap_nothing_fail_the_proof(auto, tmp_path):
     cache = link_cache(tmp_path / "cache", copy="tables-*")
     for table in cache.glob("layers/tables-*/files/instructions"):

@@ -98,11 +98,10 @@ const char *before_system_call(struct thread *thread) {
         return NULL;
     }
     case SYS_arch_prctl: /* A translation cannot go on without its GS. */
-        if (leave_copy(thread, &regs)) ptrace(PTRACE_SETREGS, thread->tid, 0, &regs);
-        return NULL;
+        if ((int)regs.rdi == SET_GS && leave_copy(thread, &regs)) ptrace(PTRACE_SETREGS, thread->tid, 0, &regs);
+        return answer_cpu_call(thread, &regs);
     case SYS_open: return before_open(thread, regs.rdi);
     case SYS_openat: return before_open(thread, regs.rsi);
-    case SYS_arch_prctl: return answer_cpu_call(thread, &regs);
     case SYS_execve: return before_new_environment(thread->space->memory, regs.rdx);
     case SYS_execveat: return before_new_environment(thread->space->memory, regs.r10);
     case SYS_shmat: return "it attaches shared memory as code";

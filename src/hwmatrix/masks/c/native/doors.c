@@ -137,8 +137,8 @@ void let_out(struct doors *doors, struct door *door) { lead_to(code_of(doors, do
 
 bool keeps_threads(const struct doors *doors) { return doors->keeps_threads; }
 
-void keep_threads(struct doors *doors) {
-    doors->keeps_threads = true;
+void set_keeping(struct doors *doors, bool keeps_threads) {
+    doors->keeps_threads = keeps_threads;
     for (struct door *door = doors->all + 1; door < doors->all + doors->count; door++)
         if (!door->is_open) close_door(doors, door);
 }

@@ -32,7 +32,7 @@ static void count_needless_entry(const struct thread *thread) {
     struct space *space = thread->space;
     if (keeps_threads(space->doors) || space->needless_entries++ % ENTRIES_PER_CHECK) return;
     uint64_t ticks = ticks_of(thread);
-    if (space->needless_entries > 1 && ticks - space->checked_at_tick < TICKS_TO_KEEP) keep_threads(space->doors);
+    if (space->needless_entries > 1 && ticks - space->checked_at_tick < TICKS_TO_KEEP) set_keeping(space->doors, true);
     space->checked_at_tick = ticks;
 }
 
@@ -48,7 +48,7 @@ static bool is_steady(struct thread *thread, uint64_t page) {
     struct space *space = thread->space;
     const struct region *region = region_at(space, page);
     uint64_t bits = 0;
-    if (!region || region->is_jvm_code || region->awaits_scan) return false;
+    if (!region || region->is_jvm_code) return false;
     if (region->library || region->kind == VDSO) return true;
     if (region->kind != GUARDED) return false;
     if (!space->page_map) space->page_map = open_file(PATH("/proc/%d/pagemap", thread->tid));
@@ -197,6 +197,21 @@ static const char *enter_for_one_store(struct thread *thread, struct user_regs_s
     return problem;
 }
 
+/* Scans the library at an address if it waits for that, and the time has come. If it has run from
+ * translations, threads are no longer kept in them, since that may have been only for want of the scan. */
+const char *scan_if_due(struct thread *thread, uint64_t address, bool *has_scanned) {
+    struct space *space = thread->space;
+    const struct region *region = region_at(space, address);
+    if (!region || !region->awaits_scan) return NULL;
+    if (!region->library->scan && !can_afford_scan(region->end - region->start)) return NULL;
+    *has_scanned = true;
+    if (!scan_library(region->library)) return "a file was rewritten while it was mapped as code";
+    uint64_t withdrawals = space->withdrawals;
+    withdraw_translations(space, region->start, region->end);
+    if (space->withdrawals > withdrawals) set_keeping(space->doors, false);
+    return admit_mapping(thread, *region);
+}
+
 /* Leaves `entered` unset if the instruction does not lie wholly in executable memory. */
 const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered) {
     if (!prepare_doors(thread)) return NO_ROOM;
@@ -215,14 +230,16 @@ const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *reg
     if ((translation && !translation->withdrawn_at) || !find_origin(space, regs->rip, &origin)) return NULL;
     thread->seen_withdrawals = space->withdrawals;
     *is_own = leave_copy(thread, regs);
+    bool has_scanned = false, entered = false;
+    const char *problem = scan_if_due(thread, regs->rip, &has_scanned);
+    if (has_scanned) return problem;
     if (!prepare_doors(thread)) return NO_ROOM;
 
     struct door *door = door_for(space->doors, regs->rip);
     const struct region *region = region_at(space, regs->rip);
     if (origin.stage == LOOKING_UP) list_door(space->doors, door);
     bool is_wanted = region && region->kind != OWN && (region->kind == GUARDED || keeps_threads(space->doors));
-    bool entered = false;
-    const char *problem = is_wanted && provide_scratch(thread, regs) ? enter(thread, regs, true, &entered) : NULL;
+    if (is_wanted && provide_scratch(thread, regs)) problem = enter(thread, regs, true, &entered);
     if (!entered && !door->is_open) let_out(space->doors, door);
     return problem;
 }

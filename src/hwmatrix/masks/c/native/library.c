@@ -5,10 +5,19 @@
 
 /* A small file can be rewritten within one tick of the clock, so its bytes are compared as well. */
 enum { SMALL_FILE = 1 << 20 };
-/* A large file is scanned only once its code runs, which spares the cost where a cell ends before that. */
-enum { LARGE_FILE = 16 << 20 };
+/* A large file runs from translations at first, which spares its scan where little of it runs. */
+enum { LARGE_FILE = 4 << 20 };
+/* Scans may take this many times as long as all else has taken so far, where QEMU takes about ten times. */
+enum { SCAN_SHARE = 3, FREE_SCAN_US = 30000, SCANNED_BYTES_PER_US = 120 };
 
 static LIST(struct library *) libraries;
+static uint64_t first_use_us, scanning_us;
+
+/* Tells whether the cell has run for long enough to afford the scan of so much code. */
+bool can_afford_scan(uint64_t code_size) {
+    uint64_t other_us = now_us() - first_use_us - scanning_us;
+    return scanning_us + code_size / SCANNED_BYTES_PER_US <= FREE_SCAN_US + SCAN_SHARE * other_us;
+}
 
 static bool has_digest(struct contents contents, struct digest expected) {
     struct digest digest = digest_of(contents);
@@ -67,11 +76,13 @@ static const struct scan *known_scan(const struct library *library) {
 /* A file that has changed since it was mapped is not scanned, since the scan would get the wrong name. */
 bool scan_library(struct library *library) {
     if (library->scan) return true;
+    uint64_t started = now_us();
     struct contents file = map_file(library->fd);
     struct scan *scan =
         !library->is_writable || has_digest(file, library->digest) ? scan_file(library->fd, file) : NULL;
     unmap_file(file);
     if (scan && mask.new_scans) write_scan(library, scan);
+    scanning_us += now_us() - started;
     return (library->scan = scan);
 }
 
@@ -103,7 +114,10 @@ static struct library *find_or_add(int fd) {
 
 /* Takes over the descriptor. Returns NULL unless it is that of a regular file. */
 struct library *library_for(int fd) {
+    uint64_t started = now_us(), earlier_us = scanning_us;
+    if (!first_use_us) first_use_us = started;
     struct library *library = find_or_add(fd);
+    scanning_us = earlier_us + now_us() - started; /* The digest counts as a part of the scan. */
     if (!library || library->fd != fd) close(fd);
     return library;
 }

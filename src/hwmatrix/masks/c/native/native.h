@@ -296,6 +296,7 @@ struct scan *scan_file(int fd, struct contents file);
 
 /* library.c */
 struct library *library_for(int fd);
+bool can_afford_scan(uint64_t code_size);
 bool scan_library(struct library *library);
 bool library_has_changed(const struct library *library);
 
@@ -326,7 +327,7 @@ void open_door(struct doors *doors, struct door *door);
 void close_door(struct doors *doors, struct door *door);
 void let_out(struct doors *doors, struct door *door);
 bool keeps_threads(const struct doors *doors);
-void keep_threads(struct doors *doors);
+void set_keeping(struct doors *doors, bool keeps_threads);
 uint32_t table_place(const struct doors *doors);
 uint32_t slot_place(const struct doors *doors, const struct door *door);
 uint32_t address_place(const struct doors *doors, const struct door *door);
@@ -359,6 +360,7 @@ const char *guard(struct thread *thread, uint64_t start, uint64_t end, int prote
 
 /* guarded.c */
 bool set_locked(struct thread *thread, uint64_t page, bool is_locked);
+const char *scan_if_due(struct thread *thread, uint64_t address, bool *has_scanned);
 const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered);
 const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *regs, bool *is_own);
 

@@ -65,7 +65,8 @@ const char *admit_mapping(struct thread *thread, struct region mapping) {
         struct region cleared = part_of(mapping, start, end);
         cleared.kind = IN_PLACE;
         if (!write_pages(thread, cleared, true)) return "its code cannot be patched";
-        if (!protect(thread, start, end, mapping.protection)) return OUT_OF_REACH;
+        /* A kernel with protection keys would make code unreadable that is only to be executed. */
+        if (!protect(thread, start, end, mapping.protection | PROT_READ)) return OUT_OF_REACH;
         set_region(thread->space, cleared);
     }
     return NULL;

@@ -55,13 +55,10 @@ static const char *on_access_fault(struct thread *thread, uint64_t address, stru
     const struct region *region = region_at(space, address), *running = region_at(space, regs->rip);
     if (!region || region->kind == OWN) return NULL;
     bool is_fetch = running && running->kind != OWN && address - regs->rip < MAX_LENGTH;
-    if (is_fetch && region->awaits_scan) {
-        *is_own = true;
-        if (!scan_library(region->library)) return "a file was rewritten while it was mapped as code";
-        return admit_mapping(thread, *region);
-    }
+    const char *problem = is_fetch ? scan_if_due(thread, address, is_own) : NULL;
+    if (*is_own) return problem;
     if (is_fetch && region->is_jvm_code) {
-        const char *problem = space->trusts_jvm ? NULL : trust_jvm_if_ready(thread, regs->rip);
+        problem = space->trusts_jvm ? NULL : trust_jvm_if_ready(thread, regs->rip);
         *is_own = problem || region->kind == TRUSTED;
         if (*is_own) return problem;
     }

@@ -186,6 +186,7 @@ extern int report_folder; /* The harness holds a lock on it for as long as it li
     (dprintf(events, format "\n", __VA_ARGS__) < 0 ? die("cannot write an event") : (void)0)
 
 void die(const char *what);
+uint64_t now_us(void);
 long long test_position(void);
 bool replace_control_characters(char *text);
 
