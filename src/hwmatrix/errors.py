@@ -26,6 +26,14 @@ class CellError(HwmatrixError):
     """The harness could not set up, run or prove a cell. Other cells go on."""
 
 
+class UnmaskableError(CellError):
+    """The mask stopped a program that it could not check."""
+
+
+class UncheckedError(CellError):
+    """A program's own check cannot run in a cell, under any mask."""
+
+
 class NotPublishedError(CellError):
     """A registry answered, but it has no package that fits."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from hwmatrix.analysis.overview import reasons_for_qemu
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
 from hwmatrix.errors import HwmatrixError, InputError
@@ -34,6 +35,7 @@ class Cells:
         self._out = here / option.hwmatrix_out
         self._allow_unavailable = option.hwmatrix_allow_unavailable
         self._outcomes: set[str] = set()
+        self._handed_to_qemu: list[CellResult] = []
         self._resources = ExitStack()
         selection = Selection(
             profile=option.hwmatrix_profile, scenarios=option.hwmatrix_scenario, only=option.hwmatrix_only
@@ -70,6 +72,8 @@ class Cells:
         if self._earlier_verdicts.get(cell.id) not in (None, result.verdict):
             withdraw_reports(self._out)
         result.rerun = rerun_command(self._runner, cell.id, self._out, self.plan.mask)
+        if result.mask_reason:
+            self._handed_to_qemu.append(result)
         return result
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -89,6 +93,8 @@ class Cells:
             session.exitstatus = HwmatrixError.exit_code
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for line in reasons_for_qemu(self._handed_to_qemu):
+            terminalreporter.write_line(terminal_text(line).plain)
         if self._has_untested_cells:
             message = "Some cells are unavailable. To accept that, give --hwmatrix-allow-unavailable."
             terminalreporter.write_line(message, red=True)

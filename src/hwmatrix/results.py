@@ -28,6 +28,7 @@ OBSERVED = WORKED | BROKE
 
 MaskSetting = Literal["qemu", "native", "auto"]
 """Which mask a user asks for."""
+DEFAULT_MASK: MaskSetting = "auto"
 
 
 class Kind(StrEnum):
@@ -130,7 +131,7 @@ class CellResult(PlannedCell):
     mask: str | None = None
     """The mask that it ran under: `native` or `qemu`. It is None on `host`, and if the cell did not run."""
     mask_reason: str | None = None
-    """Why it ran under QEMU though the native mask was asked for."""
+    """Why it ran under QEMU though the native mask was allowed."""
     proof: dict[str, JsonValue] = {}
     resolved: dict[str, Package] = {}
     loaded: list[LoadedFile] | None = None

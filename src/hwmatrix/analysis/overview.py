@@ -22,6 +22,8 @@ MISSING = "missing"
 
 Tone = Literal["good", "partial", "bad"]
 _MAX_SEPARATIONS, _MAX_NOTES, _MAX_REASONS = 8, 10, 5
+_MASKS_IN_WORDS = {"qemu": ("QEMU", "auto"), "native": ("the native mask", "qemu")}
+"""For each mask, its name in a sentence, and the setting that tries the other one."""
 _OF_THE_CPU = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
 
 
@@ -145,28 +147,35 @@ class Overview:
 
 
 def mask_caveats(cells: Sequence[CellResult]) -> list[str]:
-    """Say how many cells ran natively, why others did not, and where QEMU itself may be at fault."""
+    """Say how many cells ran natively, why others did not, and where a mask itself may be at fault."""
     caveats = []
     if native := sum(cell.mask == "native" for cell in cells):
         caveats.append(f"{count(native, 'cell')} ran on the real CPU, under the native mask.")
+    caveats += reasons_for_qemu(cells)
+    for mask, (name, other) in _MASKS_IN_WORDS.items():
+        if suspects := list(_failing_only_under(mask, cells)):
+            caveats.append(
+                f"{name_cells(suspects)} failed under {name}, as the tested model nearest to the host, but"
+                " passed on `host`. A mask makes some sound code fail: see the lists in docs/limits.md, or"
+                f" try `--mask {other}`."
+            )
+    return caveats
+
+
+def reasons_for_qemu(cells: Sequence[CellResult]) -> list[str]:
+    """Give one line for each reason why QEMU ran in place of the native mask, the commonest first."""
     by_reason = defaultdict(list)
     for cell in cells:
         if cell.mask_reason:
             by_reason[cell.mask_reason].append(cell)
-    reasons = [f"QEMU ran {name_cells(each)}: {clip(reason, 600)}" for reason, each in by_reason.items()]
-    caveats += first_lines(reasons, _MAX_REASONS)
-    if suspects := list(_failing_only_under_qemu(cells)):
-        caveats.append(
-            f"{name_cells(suspects)} failed under QEMU, as the tested model nearest to the host, but"
-            " passed on `host`. QEMU itself makes some sound code fail: see the list in docs/limits.md, or"
-            " try `--mask auto`."
-        )
-    return caveats
+    ordered = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    lines = [f"QEMU ran {name_cells(each)}: {clip(reason, 600)}" for reason, each in ordered]
+    return first_lines(lines, _MAX_REASONS)
 
 
-def _failing_only_under_qemu(cells: Sequence[CellResult]) -> Iterator[CellResult]:
-    """Find cells that pass on the host, but fail under QEMU as the tested model that is nearest to it."""
-    failed = {cell.scenario for cell in cells if cell.mask == "qemu" and cell.verdict is Verdict.FAIL}
+def _failing_only_under(mask: str, cells: Sequence[CellResult]) -> Iterator[CellResult]:
+    """Find cells that pass on the host, but fail under a mask as the tested model that is nearest to it."""
+    failed = {cell.scenario for cell in cells if cell.mask == mask and cell.verdict is Verdict.FAIL}
     siblings = defaultdict(list)
     for cell in cells:
         if cell.scenario in failed:
@@ -177,9 +186,9 @@ def _failing_only_under_qemu(cells: Sequence[CellResult]) -> Iterator[CellResult
             continue
         shared = {cell.id: len(_features(cell) & _features(host)) for cell in group if cell is not host}
         nearest = max((cell for cell in group if cell is not host), key=lambda c: shared[c.id], default=host)
-        is_emulated = nearest.mask == "qemu" and not nearest.mask_reason and "sse2" in _features(nearest)
+        had_a_choice = nearest.mask == mask and not nearest.mask_reason and "sse2" in _features(nearest)
         blames_cpu = nearest.diagnosis is not None and nearest.diagnosis.kind in _OF_THE_CPU
-        if is_emulated and nearest.verdict is Verdict.FAIL and not blames_cpu:
+        if had_a_choice and nearest.verdict is Verdict.FAIL and not blames_cpu:
             yield nearest
 
 

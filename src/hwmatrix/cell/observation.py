@@ -75,3 +75,9 @@ class Observation:
     """Each start of a test runner that was started again after a crash. The other fields join them."""
     gave_up: str | None = None
     """Why the test runner was not started again after its last crash."""
+    mask_seconds: float = 0
+    """How much of `seconds` went to the native mask. The time-out does not count it."""
+
+    @property
+    def own_seconds(self) -> float:
+        return self.seconds - self.mask_seconds

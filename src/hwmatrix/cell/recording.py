@@ -29,6 +29,8 @@ class Recording:
     """Why the observation says nothing about the reproducer, if it does not."""
     leak: str | None = None
     """Why a pass would prove nothing, if the program got away with what its machine would have refused."""
+    is_unmaskable: bool = False
+    """Whether the trouble is that the mask stopped a program which it could not check."""
 
 
 def read_recording(
@@ -52,12 +54,25 @@ def read_recording(
     suite = read_suite_record(_read(report / RECORD_FILE) if (report / RECORD_FILE).exists() else "")
     loaded = [_seen_file(report, *event[1:]) for event in happened if event[0] == "loaded"]
     code = None if limit else int(exit_code)
-    observation = Observation(code, output, deaths, limit, crash_files, seconds, cpu.arch.name, suite, loaded)
+    mask_seconds = sum(int(event[1]) for event in happened if event[0] == "mask-time") / 1000
+    observation = Observation(
+        code,
+        output,
+        deaths,
+        limit,
+        crash_files,
+        seconds,
+        cpu.arch.name,
+        suite,
+        loaded,
+        mask_seconds=mask_seconds,
+    )
     return Recording(
         _read(report / "proof"),
         observation,
         _trouble(events, program, cpu, output) or _full_disk(report, output),
         _leak(happened),
+        any(event[0] == "unmaskable" for event in happened),
     )
 
 
@@ -113,6 +128,11 @@ def _trouble(events: list[list[str]], program: str, cpu: Cpu, output: str) -> st
     for event in events:
         if event[0] == "unmaskable":
             return f"{event[1]} cannot run under the CPU mask, because {event[2]}; the cell was stopped"
+        if event[0] == "mask-timeout":
+            return (
+                f"the mask slowed {program} until it met its time-out, which is not the program's failure;"
+                " a higher `timeout` may let it finish natively"
+            )
         if event[0] == "unstartable":
             return f"cannot start {program} in the cell: {event[1]}"
         if event[0] == "qemu-crash":

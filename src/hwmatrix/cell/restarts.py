@@ -56,7 +56,7 @@ def run_to_the_end(
         proof.prove_launch(job.stack, later.probe)
     whole = replace(_join([each.observation for each in recordings]), gave_up=gave_up)
     leak = next((each.leak for each in recordings if each.leak), None)
-    return Recording(recordings[0].probe, whole, recordings[-1].trouble, leak)
+    return replace(recordings[-1], probe=recordings[0].probe, observation=whole, leak=leak)
 
 
 def _may_go_on(last: Observation, is_known_limit: Callable[[Observation], bool]) -> bool:
@@ -78,8 +78,8 @@ def _reason_to_give_up(job: Job, processes: Sequence[Observation]) -> str | None
         timeouts = sum(each.limit == "timeout" for each in processes)
         return f"it met its time-out {timeouts} times" if timeouts > MAX_TIMEOUTS else None
     # Being stopped at the time-out would hide that the suite does nothing but crash.
-    time_needed = 0 if last.suite.names("passed") else 2 * last.seconds
-    if job.timeout - last.seconds <= time_needed:
+    time_needed = 0 if last.suite.names("passed") else 2 * last.own_seconds
+    if job.timeout - last.own_seconds <= time_needed:
         return "the scenario's `timeout` leaves no time for another start"
     return None
 
@@ -91,7 +91,7 @@ def _job_after(job: Job, last: Observation) -> Job:
     return replace(
         job,
         tests=ChosenTests(done=(*job.tests.done, *done), crashed=(*job.tests.crashed, *crashed)),
-        timeout=job.timeout - last.seconds,
+        timeout=job.timeout - last.own_seconds,
         limits=job.limits.model_copy(update={"output": output_left}),
     )
 

@@ -20,7 +20,7 @@ from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.machine import Machine
 from hwmatrix.quirks.registry import NO_QUIRK
-from hwmatrix.results import MaskSetting, Package
+from hwmatrix.results import DEFAULT_MASK, MaskSetting, Package
 from hwmatrix.runtimes.label import require_labelled_version
 
 
@@ -57,28 +57,40 @@ class LayerStack:
         return replace(self, machine=replace(self.machine, quirk=NO_QUIRK), mounted=mounted)
 
 
+def machine_root(
+    layers: LayerStore, machine: Machine, project_folder: Path, apt: Sequence[str] = (), framework: str = ""
+) -> Root:
+    """Build a machine's system and runtime, with the system packages, `apt`, that a framework adds."""
+    arch, runtime, version = machine.cpu.arch, machine.runtime, machine.runtime_version
+    involving = partial(_suggesting_exclude, machine, {"framework": framework, **machine.axes})
+    with involving("os", *["framework"] * bool(apt)):
+        named = machine.system.with_packages(apt) if apt else machine.system
+        system = system_layer(layers, named, arch, project_folder)
+    with involving(runtime.name, "os", *["framework"] * bool(apt)):
+        own = runtime.systems_own(layers, version, system, arch)
+    with involving(runtime.name):
+        return Root(system, own.layer if own else runtime.layer(layers, version, arch), runtime.name)
+
+
 def machine_stack(
     layers: LayerStore,
     machine: Machine,
     project_folder: Path,
-    setting: MaskSetting = "qemu",
+    setting: MaskSetting = DEFAULT_MASK,
     apt: Sequence[str] = (),
     framework: str = "",
+    native_trouble: str | None = None,
 ) -> LayerStack:
-    """Build the layers of a machine, with the system packages, `apt`, that a framework adds to it."""
-    cpu, cuda, runtime, version = machine.cpu, machine.cuda, machine.runtime, machine.runtime_version
-    mask, mask_reason = choose_mask(cpu, setting, objection=machine.quirk.refusal)
+    """Build the layers of a machine: its root, its mask and its CUDA libraries."""
+    cpu, cuda = machine.cpu, machine.cuda
+    mask, mask_reason = choose_mask(
+        cpu, setting, objection=machine.quirk.refusal, native_trouble=native_trouble
+    )
     mask = machine.quirk.adapt(mask)
     if cuda.driver == "gpu":
         require_gpu(cpu)
-    involving = partial(_suggesting_exclude, machine, {"framework": framework, **machine.axes})
-    with involving("os", *["framework"] * bool(apt)):
-        named = machine.system.with_packages(apt) if apt else machine.system
-        system = system_layer(layers, named, cpu.arch, project_folder)
-    with involving(runtime.name, "os", *["framework"] * bool(apt)):
-        own = runtime.systems_own(layers, version, system, cpu.arch)
-    with involving(runtime.name):
-        root = Root(system, own.layer if own else runtime.layer(layers, version, cpu.arch), runtime.name)
+    root = machine_root(layers, machine, project_folder, apt, framework)
+    system, involving = root.system, partial(_suggesting_exclude, machine, machine.axes)
     mounted = {paths.HELPERS: helpers_layer(layers)} | mask.layers(layers, cpu)
     if cuda.parts and cuda.driver != "simulated":
         with involving("cuda", "os"):
@@ -90,14 +102,16 @@ def machine_stack(
     return LayerStack(machine, root, mask, mounted, devices, mask_reason)
 
 
-def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
+def cell_stack(
+    layers: LayerStore, project: Project, cell: Cell, native_trouble: str | None = None
+) -> LayerStack:
     """Build all the layers of a cell."""
     name, machine = cell.framework, cell.machine
     runtime, arch = machine.runtime, machine.cpu.arch
     involving = partial(_suggesting_exclude, machine, cell.axes)
     with involving("framework"):
         recipe = project.matrix.recipe_for(name, arch, cell.own_values)
-    base = machine_stack(layers, machine, project.folder, cell.mask, recipe.apt, name)
+    base = machine_stack(layers, machine, project.folder, cell.mask, recipe.apt, name, native_trouble)
     in_recipe = [axis for axis in project.matrix.own_axes_of(name) if axis in cell.own_values]
     with involving("framework", *runtime.framework_depends_on, *in_recipe):
         framework = recipe.layer(
@@ -106,7 +120,7 @@ def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     if recipe.apt and not framework.manifest.packages:
         require_labelled_version(name, base.root.system.manifest)
 
-    own, on_host = {paths.FRAMEWORK: framework}, host_version(layers, base)
+    own, on_host = {paths.FRAMEWORK: framework}, host_version(layers, machine, base.root)
     if cell.scenario.is_run_by(runtime) and (
         built := runtime.reproducer_layer(layers, cell.scenario.reproducer, on_host, framework)
     ):
@@ -118,10 +132,9 @@ def cell_stack(layers: LayerStore, project: Project, cell: Cell) -> LayerStack:
     return replace(base, mounted=own | base.mounted)
 
 
-def host_version(layers: LayerStore, stack: LayerStack) -> str:
+def host_version(layers: LayerStore, machine: Machine, root: Root) -> str:
     """Return the version of the runtime that compiles for a machine on the host. It is never `system`."""
-    machine = stack.machine
-    own = machine.runtime.systems_own(layers, machine.runtime_version, stack.root.system, machine.cpu.arch)
+    own = machine.runtime.systems_own(layers, machine.runtime_version, root.system, machine.cpu.arch)
     return own.stand_in if own else machine.runtime_version
 
 

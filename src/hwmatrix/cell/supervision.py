@@ -15,9 +15,12 @@ from hwmatrix.cell.suite import ChosenTests
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import Limits
 from hwmatrix.engines.base import Engine, Launch, Mount
+from hwmatrix.errors import UnmaskableError
 from hwmatrix.layers import paths
 
 _ENGINE_GRACE = 90
+_LONGEST_RUN = 2
+"""As a multiple of the time-out, which leaves out the time that the native mask takes."""
 _SHELL_TIMEOUT = 24 * 3600
 
 
@@ -48,7 +51,8 @@ def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     if quirk.probe_subject:
         options += ["-a", quirk.probe_subject]
     with workspace.scratch() as scratch, quirk.supervisor_arguments() as for_quirk:
-        launch = _launch(engine, workspace, scratch, job, for_quirk + options, job.timeout + _ENGINE_GRACE)
+        longest = _LONGEST_RUN * job.timeout + _ENGINE_GRACE
+        launch = _launch(engine, workspace, scratch, job, for_quirk + options, longest)
         shipped = read_crash_files(scratch).values()  # A scenario may keep its report's own.
         folder = setup.on_host(scratch, paths.REPORT)
         job.tests.write(folder)
@@ -63,8 +67,15 @@ def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
 
 
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
+    """Run a job on the terminal, and return its exit code. Raise UnmaskableError if the mask stops it."""
+    stopped = f"{paths.REPORT}/stopped"
     with workspace.scratch() as scratch, job.stack.machine.quirk.supervisor_arguments() as for_quirk:
-        return engine.attach(_launch(engine, workspace, scratch, job, for_quirk, _SHELL_TIMEOUT))
+        launch = _launch(engine, workspace, scratch, job, [*for_quirk, "-u", stopped], _SHELL_TIMEOUT)
+        code = engine.attach(launch)
+        job.stack.mask.keep_work(workspace, setup.on_host(scratch, paths.REPORT))
+        if setup.on_host(scratch, stopped).exists():
+            raise UnmaskableError("a program cannot run under the CPU mask, so the cell was stopped")
+        return code
 
 
 def _launch(

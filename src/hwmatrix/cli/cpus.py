@@ -36,7 +36,7 @@ def command(as_json: bool) -> int:
         features = (
             " ".join(name for name in cpu.arch.notable_features if name in cpu.features) or "the baseline"
         )
-        remark = "  (unavailable)" if NATIVE.refusal(cpu) else "  (unavailable under QEMU; use --mask auto)"
+        remark = "  (unavailable)" if NATIVE.refusal(cpu) else "  (native mask only)"
         click.echo(f"{cpu.name:15}{year}  {where:36}{features}{remark if cpu.missing else ''}")
     click.echo("\nx86-64-v1 to x86-64-v4 have exactly the features of those levels.")
     click.echo('Switch x86 features with "Haswell,-avx2". --json has every feature.')

@@ -11,7 +11,7 @@ _STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 @click.command("doctor")
 @options.engine
 def command(engine: str | None) -> int:
-    """Check the prerequisites, and what this QEMU really traps."""
+    """Check the prerequisites, and what each mask really traps."""
     from hwmatrix.commands.doctor import examine
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.progress import show_progress

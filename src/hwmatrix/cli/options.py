@@ -32,7 +32,7 @@ jobs = click.option(
 mask = click.option(
     "--mask",
     type=click.Choice(["qemu", "native", "auto"]),
-    help="Emulate each CPU, run it on the real one, or run it there where possible. Default: qemu.",
+    help="Emulate each CPU, run it on the real one, or (the default) run it there where possible.",
 )
 allow_unavailable = click.option(
     "--allow-unavailable", is_flag=True, help="Do not exit with 3 because some cells are unavailable."

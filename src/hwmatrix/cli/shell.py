@@ -1,7 +1,5 @@
 """hwmatrix shell"""
 
-import dataclasses
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +21,6 @@ def command(
     cell_id: str, arguments: tuple[str, ...], matrix: Path, engine: str | None, mask: "MaskSetting | None"
 ) -> int:
     """Open a shell inside a cell, under its CPU mask. CELL is an id from `plan`."""
-    from hwmatrix.cell.supervision import open_shell
     from hwmatrix.config.project import load_project
     from hwmatrix.plan.planner import make_plan
     from hwmatrix.reports.terminal.console import make_console, terminal_text
@@ -35,10 +32,5 @@ def command(
     (cell,) = plan.cells
     console = make_console(stderr=True)
     with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:
-        job = runner.job(cell, runner.prepare(cell))
-        runner.prove_software(cell, job.stack)
-        runner.prove_quirk(job)
-        progress.end()
-        console.print(terminal_text(f"In {cell.id}. The reproducer is: {shlex.join(job.command)}"))
-        shell = dataclasses.replace(job, command=arguments or ["/bin/bash", "--norc"])
-        return open_shell(runner.engine, runner.workspace, shell)
+        words = arguments or ["/bin/bash", "--norc"]
+        return runner.open_shell(cell, words, lambda line: console.print(terminal_text(line)))

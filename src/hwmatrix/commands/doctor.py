@@ -63,8 +63,8 @@ def examine(engine_name: str | None, progress: Progress) -> Iterator[Finding]:
                 usable += 1
                 yield Finding("ok", f"{name} engine: {engine.version}")
                 if usable == 1:  # This is the engine that `run` chooses.
-                    yield from _try_masks(engine, layers, _MODELS)
                     yield _try_native_mask(engine, layers, _MODELS[1])
+                    yield from _try_qemu(engine, layers, _MODELS)
         if not usable:
             yield Finding("problem", "no engine can run a cell")
         yield from (Finding("note", f"QEMU: {text}") for text in _BLIND_SPOTS if usable)
@@ -85,11 +85,11 @@ def _try_native_mask(engine: Engine, layers: LayerStore, model: str) -> Finding:
     try:
         _, traps = _run_probe(engine, layers, model, "native")
     except (CellError, UnavailableError) as error:
-        return Finding("note", f"  no native mask, so `--mask auto` uses QEMU: {error}")
+        return Finding("note", f"  no native mask, so cells run under QEMU: {error}")
     return Finding("ok", f"  the native mask as {model} traps {traps}")
 
 
-def _try_masks(engine: Engine, layers: LayerStore, models: Sequence[str]) -> Iterator[Finding]:
+def _try_qemu(engine: Engine, layers: LayerStore, models: Sequence[str]) -> Iterator[Finding]:
     for model in models:
         try:
             stack, traps = _run_probe(engine, layers, model, "qemu")

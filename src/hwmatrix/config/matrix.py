@@ -25,7 +25,7 @@ from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
-from hwmatrix.results import MaskSetting
+from hwmatrix.results import DEFAULT_MASK, MaskSetting
 
 MAX_OWN_AXES = 16
 
@@ -134,13 +134,8 @@ class Matrix(Section, frozen=True):
     axes: _OwnAxes = []
     frameworks: dict[Annotated[str, AfterValidator(_check_framework_name)], OneOrMany[Recipe]]
     matrix: Axes
-    mask: MaskSetting = "qemu"
+    mask: MaskSetting = DEFAULT_MASK
     profiles: dict[str, Profile] = {}
-
-    @property
-    def asked_mask(self) -> MaskSetting | None:
-        """Return the mask that the file names, or None if it leaves the choice to hwmatrix."""
-        return self.mask if "mask" in self.model_fields_set else None
 
     @property
     def cpus(self) -> list[str]:

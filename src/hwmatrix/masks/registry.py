@@ -8,7 +8,7 @@ from hwmatrix.isa.arch import Cpu
 from hwmatrix.masks.mask import Mask
 from hwmatrix.masks.native.mask import NativeMask
 from hwmatrix.masks.qemu import QemuMask
-from hwmatrix.results import MaskSetting
+from hwmatrix.results import DEFAULT_MASK, MaskSetting
 
 NO_MASK = Mask()
 QEMU = QemuMask()
@@ -23,17 +23,19 @@ class Choice(NamedTuple):
 
 def choose_mask(
     cpu: Cpu,
-    setting: MaskSetting = "qemu",
+    setting: MaskSetting = DEFAULT_MASK,
     native: Mask = NATIVE,
     objection: Callable[[Cpu, Mask], str | None] = lambda cpu, mask: None,
+    native_trouble: str | None = None,
 ) -> Choice:
     """Choose the mask that provides a CPU. Raise UnavailableError if none that the setting allows can.
 
     `objection` says why something else in the cell, such as its quirk, rules a mask out.
+    `native_trouble` says why the native mask does not start on this host, if it does not.
     """
 
     def refusal_of(mask: Mask) -> str | None:
-        return mask.refusal(cpu) or objection(cpu, mask)
+        return mask.refusal(cpu) or objection(cpu, mask) or (native_trouble if mask is native else None)
 
     if not cpu.qemu_argument:
         if refusal := refusal_of(NO_MASK):

@@ -13,7 +13,7 @@ from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import KnownFailure
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.plan.machine import Machine
-from hwmatrix.results import MaskSetting, PlannedCell
+from hwmatrix.results import DEFAULT_MASK, MaskSetting, PlannedCell
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Cell:
     machine: Machine
     own_values: Mapping[str, str] = field(default_factory=dict)
     """Its values on the user's own axes."""
-    mask: MaskSetting = "qemu"
+    mask: MaskSetting = DEFAULT_MASK
     described: DescribedCpu | None = None
     """Its CPU, if that is a machine file's and beyond QEMU. `machine` may then have the stand-in instead."""
 
@@ -46,9 +46,7 @@ class Cell:
     def on_cpu(self, name: str) -> "Cell":
         return replace(self, machine=replace(self.machine, cpu=parse_cpu(name)))
 
-    def with_mask(self, asked: MaskSetting | None) -> "Cell":
-        """Apply the mask that the user asked for. By default it is QEMU, unless a machine file needs more."""
-        mask = asked or ("auto" if self.described else "qemu")
+    def with_mask(self, mask: MaskSetting) -> "Cell":
         return self if mask == self.mask else replace(self, mask=mask)
 
     def planned(self) -> PlannedCell:

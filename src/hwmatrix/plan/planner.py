@@ -17,7 +17,7 @@ from hwmatrix.plan.expansion import Combination, Expansion
 from hwmatrix.plan.flags import parse_flags
 from hwmatrix.plan.machine import parse_machine
 from hwmatrix.plan.shards import expected_milliseconds, take_shard
-from hwmatrix.results import MaskSetting, Selection
+from hwmatrix.results import DEFAULT_MASK, MaskSetting, Selection
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class Plan:
     selection: Selection
     cells: list[Cell]
     unsharded: list[Cell]
-    mask: MaskSetting | None = None
-    """The mask that the user asked for, if any."""
+    mask: MaskSetting = DEFAULT_MASK
     durations_hash: str | None = None
     """A hash of the durations that its shards are balanced by, if they are."""
 
@@ -46,7 +45,7 @@ def make_plan(
     if selection.profile is None and not selection.cells and "default" in project.matrix.profiles:
         selection = selection.model_copy(update={"profile": "default"})
     cells = select_cells(project, selection)
-    mask = mask or _profile(project, selection.profile).mask or project.matrix.asked_mask
+    mask = mask or _profile(project, selection.profile).mask or project.matrix.mask
     cells = [cell.with_mask(mask) for cell in cells]
     if selection.shard is None:
         return Plan(project, selection, cells, cells, mask)

@@ -10,7 +10,7 @@ from hwmatrix.results import MaskSetting
 
 
 def reference_cell(project: Project, cell: Cell) -> Cell:
-    """Return the same cell on the scenario's reference CPU: by default its most capable emulated one.
+    """Return the same cell on the scenario's reference CPU: by default its most capable masked one.
 
     It is chosen from the whole matrix, so a cell has the same verdict in any selection and any shard.
     It has no quirk, or else an answer that a quirk makes wrong would agree with itself.
@@ -22,7 +22,7 @@ def reference_cell(project: Project, cell: Cell) -> Cell:
 
     def on(cpu: str) -> Cell:
         own = described.get(cpu)
-        return replace(ordinary.on_cpu(cpu), mask="auto" if own else mask, described=own)
+        return replace(ordinary.on_cpu(cpu), mask="auto" if own else mask, described=own)  # QEMU lacks it.
 
     if agree and agree.reference:
         return on(agree.reference)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,27 +18,31 @@ from hwmatrix.cell.observation import Observation
 from hwmatrix.cell.questions import run_in_system
 from hwmatrix.cell.restarts import run_to_the_end
 from hwmatrix.cell.setup import reproducer_command, scenario_environment
-from hwmatrix.cell.stack import LayerStack, cell_stack
-from hwmatrix.cell.supervision import Job, supervise
+from hwmatrix.cell.stack import LayerStack, cell_stack, machine_root
+from hwmatrix.cell.supervision import Job, open_shell, supervise
 from hwmatrix.cell.watching import LIVE_LOG, Watcher
 from hwmatrix.config.project import Project
 from hwmatrix.config.scenario import Agreement
 from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
-from hwmatrix.errors import CellError, UnavailableError
+from hwmatrix.errors import CellError, UnavailableError, UnmaskableError
 from hwmatrix.layers.lock import Lock, lock_path, read_lock
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.masks.registry import NATIVE
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
-from hwmatrix.runner.fallback import note_failures_so_far, replay_with_fallback
+from hwmatrix.runner.fallback import has_qemu, note_failures_so_far, replay_with_fallback, why_not_native
+from hwmatrix.runner.give_ups import GiveUps
+from hwmatrix.runner.native_trial import why_native_cannot_start
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.stored_results import StoredResults, cell_key
 from hwmatrix.verdict.agreement import Answer, Comparison, answer_in
 from hwmatrix.verdict.evidence import Evidence
 from hwmatrix.verdict.judge import Attempt, is_known_limit, judge_attempt, judge_cell
 from hwmatrix.verdict.key_lines import add_excerpt
+from hwmatrix.verdict.leak_check import with_leak_check_explained
 from hwmatrix.verdict.matching import Output
 
 _logger = logging.getLogger(__name__)
@@ -60,11 +65,26 @@ class CellRunner:
 
         def build() -> LayerStack:
             build_own_files(self.layers, self.project, cell)
-            stack = cell_stack(self.layers, self.project, cell)
+            stack = cell_stack(self.layers, self.project, cell, self.native_trouble(cell))
             self.engine.prepare(stack.root)
             return stack
 
         return self.layers.once(("stack", self.project, cell.id, cell.mask), build)
+
+    def native_trouble(self, cell: Cell) -> str | None:
+        """Say why the native mask does not start on this host, if `auto` would choose it for the cell.
+
+        It is tried once in a run.
+        """
+        machine, cpu = cell.machine, cell.machine.cpu
+        if cell.mask != "auto" or not cpu.qemu_argument or NATIVE.refusal(cpu):
+            return None
+        with suppress(CellError, OSError):  # The cell meets the same error, and reports it.
+            apt = self.project.matrix.recipe_for(cell.framework, cpu.arch, cell.own_values).apt
+            root = machine_root(self.layers, machine, self.project.folder, apt, cell.framework)
+            trial = partial(why_native_cannot_start, self.engine, self.layers, machine, root)
+            return self.layers.once("native trial", trial)
+        return None
 
     def job(self, cell: Cell, stack: LayerStack) -> Job:
         spec = cell.scenario.spec
@@ -84,11 +104,31 @@ class CellRunner:
             ("proof", cell.machine.cpu.name, *(layer.digest for layer in bare.layers)), prove
         )
 
-    def prove_quirk(self, job: Job) -> None:
-        """Prove the quirk in a launch of its own, for a command that will run without a record."""
-        if job.stack.machine.quirk.expected:
+    def open_shell(self, cell: Cell, command: Sequence[str], say: Callable[[str], None]) -> int:
+        """Run a command in the cell, on the terminal. QEMU takes over where it would in a run."""
+        give_ups = self._give_ups(cell)
+        reason = give_ups.recall() if give_ups else None
+        if not reason:
+            try:
+                return self._attach(cell, command, say)
+            except CellError as error:
+                if not give_ups:
+                    raise
+                reason = why_not_native(error)
+        say(f"QEMU is used: {reason}")
+        return self._attach(cell.with_mask("qemu"), command, say)
+
+    def _attach(self, cell: Cell, command: Sequence[str], say: Callable[[str], None]) -> int:
+        job = self.job(cell, self.prepare(cell))
+        self.prove_software(cell, job.stack)
+        if job.stack.machine.quirk.expected:  # The command runs without a record, and so without a probe.
             idle = dataclasses.replace(job, command=["/bin/sh", "-c", ":"])
             proof.prove_launch(job.stack, supervise(self.engine, self.workspace, idle).probe)
+        self.layers.progress.end()
+        if job.stack.mask_reason:
+            say(f"QEMU is used: {job.stack.mask_reason}")
+        say(f"In {cell.id}. The reproducer is: {shlex.join(job.command)}")
+        return open_shell(self.engine, self.workspace, dataclasses.replace(job, command=command))
 
     def run(self, cell: Cell, folder: Path) -> CellResult:
         """Run the cell or reuse its stored result, and leave its output and crash files in `folder`."""
@@ -111,7 +151,8 @@ class CellRunner:
             if stored := self._stored_result(cell, key, folder):
                 return _unless_outdated(stored, stack)
             with self.layers.progress.running(cell.id):
-                replay_with_fallback(cell, folder, result, lambda each: self._replay(each, folder, result))
+                replay = partial(self._replay, folder=folder, result=result)
+                replay_with_fallback(cell, self._give_ups(cell), folder, result, replay)
             if key and key == self._key(cell):  # The keys differ if the scenario was edited meanwhile.
                 self._stored.keep(key, result, folder)
         except UnavailableError as error:
@@ -146,6 +187,12 @@ class CellRunner:
             engine += cell_key(reference, self.prepare(reference), engine)
         return cell_key(cell, stack, engine)
 
+    def _give_ups(self, cell: Cell) -> GiveUps | None:
+        """Return what is remembered of the cell's work, or None unless QEMU can take over from its mask."""
+        stack = self.prepare(cell)
+        can_fall_back = stack.mask is NATIVE and cell.mask == "auto" and has_qemu(cell)
+        return GiveUps(self.workspace, cell, stack) if can_fall_back else None
+
     def _replay(self, cell: Cell, folder: Path, result: CellResult) -> None:
         stack = self.prepare(cell)
         result.mask, result.mask_reason, result.resolved = stack.mask.name, stack.mask_reason, stack.packages
@@ -167,9 +214,11 @@ class CellRunner:
             result.proof = proof.prove_launch(stack, recording.probe) | software
             leak = leak or recording.leak or proof.known_leak(stack, recording.probe)
             if recording.trouble:
-                note_failures_so_far(result, attempts, Evidence(observation, spec))
-                raise CellError(recording.trouble)
-            attempts.append(judge_attempt(observation, spec, known, self._comparison(cell)))
+                note_failures_so_far(result, Evidence(observation, spec))
+                raise (UnmaskableError if recording.is_unmaskable else CellError)(recording.trouble)
+            attempt = judge_attempt(observation, spec, known, self._comparison(cell))
+            attempts.append(with_leak_check_explained(attempt, Evidence(observation, spec)))
+            result.repeats.append(attempt.verdict)
             observations.append(
                 dataclasses.replace(observation, output=result.output, crash_files={}, starts=())
             )
@@ -182,7 +231,6 @@ class CellRunner:
         result.verdict, result.reason = verdict, reason
         result.tests = list(attempts[shown].tests)
         result.notes += attempts[shown].notes
-        result.repeats = [attempt.verdict for attempt in attempts]
         result.signal, result.diagnosis = attempts[shown].findings.signal, attempts[shown].findings.diagnosis
         result.exit_code, result.output = observations[shown].exit_code, observations[shown].output
         add_origin(result, observations[shown], stack, cell.scenario.folder)
@@ -204,11 +252,24 @@ class CellRunner:
         return Comparison(agree, cell.machine.cpu.name, None if reference.id == cell.id else answer)
 
     def _answer_of(self, reference: Cell, agree: Agreement) -> Answer:
+        """Run the reference, and hand it to QEMU as any cell if the native mask cannot run it."""
+        give_ups = self._give_ups(reference)
+        if not (give_ups and give_ups.recall()):
+            try:
+                return self._run_reference(reference, agree)
+            except CellError:
+                if not give_ups:
+                    raise
+        return self._run_reference(reference.with_mask("qemu"), agree)
+
+    def _run_reference(self, reference: Cell, agree: Agreement) -> Answer:
         stack = self.prepare(reference)
         self.prove_software(reference, stack)
         job = self.job(reference, stack)
         recording = supervise(self.engine, self.workspace, job)
         proof.prove_launch(stack, recording.probe)
+        if recording.trouble and self._give_ups(reference):
+            raise CellError(recording.trouble)
         attempt = judge_attempt(recording.observation, reference.scenario.spec, reference.known_failures)
         if recording.trouble or attempt.verdict is Verdict.FAIL or not attempt.reached_its_end:
             why = recording.trouble or attempt.reason

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from hwmatrix.base.files import file_hash, files_under, write_atomically
-from hwmatrix.cell.stack import host_version, machine_stack
+from hwmatrix.cell.stack import host_version, machine_root
 from hwmatrix.config.project import Project
 from hwmatrix.config.project_files import files_digest
 from hwmatrix.config.recipe import Recipe
@@ -80,8 +80,8 @@ def _record_of(layers: LayerStore, file: Path) -> Path:
 def _version_to_build_with(layers: LayerStore, project: Project, cell: Cell, recipe: Recipe) -> str:
     if cell.machine.runtime_version != SYSTEM:
         return cell.machine.runtime_version
-    stack = machine_stack(layers, cell.machine, project.folder, cell.mask, recipe.apt, cell.framework)
-    return host_version(layers, stack)
+    root = machine_root(layers, cell.machine, project.folder, recipe.apt, cell.framework)
+    return host_version(layers, cell.machine, root)
 
 
 def _build_in_a_copy(

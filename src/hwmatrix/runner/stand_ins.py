@@ -3,7 +3,6 @@
 A run on a stand-in can show that a program fails, but never that it works on the machine.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 from hwmatrix.errors import UnavailableError
@@ -13,32 +12,33 @@ from hwmatrix.results import BROKE, WORKED, CellResult, Kind, Verdict
 from hwmatrix.runner.cell_runner import CellRunner
 
 
-def as_provided(cell: Cell) -> Cell:
+def as_provided(cell: Cell, native_trouble: str | None = None) -> Cell:
     """Return the cell itself, or the same cell on its stand-in if this host cannot provide its CPU."""
-    if cell.described and cell.mask != "native" and _refusal(cell):
-        return replace(cell.on_cpu(cell.described.stand_in), mask="qemu")
+    if cell.described and cell.mask != "native" and _refusal(cell, native_trouble):
+        return cell.on_cpu(cell.described.stand_in)
     return cell
 
 
 def run_as_provided(runner: CellRunner, cell: Cell, folder: Path) -> CellResult:
     """Run a cell. If it takes a stand-in, only a failure that is not the stand-in's doing stands."""
-    provided = as_provided(cell)
+    trouble = runner.native_trouble(cell)
+    provided = as_provided(cell, trouble)
     result = runner.run(provided, folder)
     if provided is not cell:
-        _judge_stand_in(cell, provided.machine.cpu.name, result)
+        _judge_stand_in(cell, provided.machine.cpu.name, _refusal(cell, trouble), result)
     elif result.verdict in BROKE and (reason := _why_it_failed_in_vain(runner, cell, result)):
         result.verdict, result.reason = Verdict.UNAVAILABLE, reason
     return result
 
 
-def _judge_stand_in(cell: Cell, stand_in: str, result: CellResult) -> None:
+def _judge_stand_in(cell: Cell, stand_in: str, refusal: str | None, result: CellResult) -> None:
     lacking = cell.machine.cpu.missing
     difference = f"{stand_in}, which lacks the machine's {' '.join(sorted(lacking))}"
     result.axes = cell.axes
     if result.verdict in (*WORKED, Verdict.KNOWN) or fails_for_lack_of(lacking, result):
         result.reason = (
             f"its verdict was `{result.verdict}` on {difference}, so that proves nothing."
-            f" The machine's own CPU is not to be had: {_refusal(cell)}"
+            f" The machine's own CPU is not to be had: {refusal}"
         )
         result.verdict = Verdict.UNAVAILABLE
     elif result.mask:
@@ -72,9 +72,10 @@ def fails_for_lack_of(features: frozenset[str], result: CellResult) -> bool:
     )
 
 
-def _refusal(cell: Cell) -> str | None:
+def _refusal(cell: Cell, native_trouble: str | None) -> str | None:
+    cpu, quirk = cell.machine.cpu, cell.machine.quirk
     try:
-        choose_mask(cell.machine.cpu, cell.mask, objection=cell.machine.quirk.refusal)
+        choose_mask(cpu, cell.mask, objection=quirk.refusal, native_trouble=native_trouble)
     except UnavailableError as error:
         return str(error)
     return None

@@ -13,6 +13,7 @@ from pathlib import Path
 from hwmatrix.base.files import files_under, remove_tree, tree_hash
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell.stack import LayerStack
+from hwmatrix.config.project import Scenario
 from hwmatrix.layers.store import digest
 from hwmatrix.plan.cell import Cell
 from hwmatrix.results import CellResult, Verdict
@@ -45,14 +46,21 @@ def cell_key(cell: Cell, stack: LayerStack, engine: str) -> str:
         [
             [own_code, engine, platform.release(), len(os.sched_getaffinity(0))],
             [cell.id, cell.axes, cell.mask, stack.mask.name, None if stack.mask.emulates else _host_cpu()],
-            [tree_hash(cell.scenario.folder), cell.scenario.document.data],
-            [tree_hash(path) for path in cell.scenario.suite_paths.values()],
-            list(cell.scenario.layout.other_digests().values()) if cell.scenario.layout else None,
+            scenario_inputs(cell.scenario),
             [entry in cell.known_failures for entry in cell.scenario.spec.known],
             [layer.digest for layer in stack.layers],
         ]
     )
     return _key_prefix(cell) + inputs[_PREFIX_CHARACTERS:]
+
+
+def scenario_inputs(scenario: Scenario) -> list[object]:
+    """Return the settings of a scenario, and a digest of each file or folder that it reads."""
+    return [
+        [tree_hash(scenario.folder), scenario.document.data],
+        [tree_hash(path) for path in scenario.suite_paths.values()],
+        list(scenario.layout.other_digests().values()) if scenario.layout else None,
+    ]
 
 
 def _key_prefix(cell: Cell) -> str:

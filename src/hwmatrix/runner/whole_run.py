@@ -21,7 +21,7 @@ from hwmatrix.errors import CellError, InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
 from hwmatrix.reports.files import as_json, write_reports, writing_to
 from hwmatrix.reports.withdrawal import own_paths, remove_leftovers, withdraw_reports
-from hwmatrix.results import CellResult, MaskSetting, Results, ScenarioInfo, Selection, Verdict
+from hwmatrix.results import DEFAULT_MASK, CellResult, MaskSetting, Results, ScenarioInfo, Selection, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.schedule import default_jobs, run_cells
@@ -140,7 +140,7 @@ def plan_of_failed_cells(plan: Plan, out: Path, allow_unavailable: bool = False)
     return Plan(plan.project, Selection(cells=tuple(cell.id for cell in cells)), cells, cells, plan.mask)
 
 
-def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting | None) -> str:
+def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting) -> str:
     """Write the command that runs one cell afresh, and puts its reports apart from those in `out`.
 
     The nox sessions set HWMATRIX_RERUN to what their user typed.
@@ -148,7 +148,7 @@ def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting
     path = runner.project.document.path
     file = [] if path == Path("matrix.yaml") else ["-f", str(path)]
     apart = ["--no-cache", "--out", str(out / "rerun")]
-    own_mask = [] if mask is None or mask == runner.project.matrix.asked_mask else ["--mask", mask]
+    own_mask = [] if mask == runner.project.matrix.mask == DEFAULT_MASK else ["--mask", mask]
     arguments = shlex.join([*file, "--engine", runner.engine.name, *own_mask, "--cell", cell_id, *apart])
     return f"{os.environ.get('HWMATRIX_RERUN', 'hwmatrix run')} {arguments}"
 

@@ -17,7 +17,7 @@ from hwmatrix.engines.choice import open_engine
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.machine import parse_machine
-from hwmatrix.results import CellResult, MaskSetting, Verdict
+from hwmatrix.results import DEFAULT_MASK, CellResult, MaskSetting, Verdict
 from hwmatrix.runner.cell_runner import CellRunner, open_store
 from hwmatrix.runner.schedule import default_jobs
 from hwmatrix.runner.stand_ins import run_as_provided
@@ -37,7 +37,7 @@ class Harness:
     """How many cells run at a time."""
     cell_threads: ThreadPoolExecutor
     """Whatever runs several cells shares these threads, which keeps to `jobs`."""
-    mask: MaskSetting | None = None
+    mask: MaskSetting = DEFAULT_MASK
 
     def temporary_folder(self) -> Path:
         """Make a temporary folder that is deleted with the workspace."""
@@ -70,7 +70,7 @@ def open_harness(
         closing(open_engine(engine, layers, Path.cwd())) as opened,
         _threads(layers, jobs) as cell_threads,
     ):
-        yield Harness(layers, opened, jobs, cell_threads, mask)
+        yield Harness(layers, opened, jobs, cell_threads, mask or DEFAULT_MASK)
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,12 @@ class CellTemplate:
         return cell.with_mask(self.harness.mask)
 
     def run(self, machine: Mapping[str, str], described: DescribedCpu | None = None) -> CellResult:
-        folder = self.harness.temporary_folder()
-        result = run_as_provided(self.runner, self.cell(machine, described), folder)
-        self.harness.layers.progress.finished(result)
+        layers, cell = self.harness.layers, self.cell(machine, described)
+        result = run_as_provided(self.runner, cell, self.harness.temporary_folder())
+        if result.mask_reason and cell.machine.cpu.arch.is_host:
+            line = f"QEMU is used: {result.mask_reason}"
+            layers.once(line, lambda: layers.progress.note(line))
+        layers.progress.finished(result)
         return result
 
     def run_all(self, machines: Sequence[Mapping[str, str]]) -> list[CellResult]:

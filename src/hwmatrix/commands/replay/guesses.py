@@ -11,7 +11,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
-from hwmatrix.masks.registry import NO_MASK, QEMU
+from hwmatrix.masks.registry import NATIVE, NO_MASK, QEMU
 from hwmatrix.plan.machine import parse_machine
 from hwmatrix.results import Kind
 from hwmatrix.runtimes.registry import PLAIN_RUNTIME
@@ -33,11 +33,12 @@ class Guesses:
         machine = parse_machine(PLAIN_RUNTIME, self.values)
         quirk, named = machine.quirk, machine.cpu
         for cpu in (named, *map(parse_cpu, (*reversed(named.arch.generations), "host"))):
-            if not quirk.refusal(cpu, QEMU if cpu.qemu_argument else NO_MASK):
+            masks = (NATIVE, QEMU) if cpu.qemu_argument else (NO_MASK,)
+            if any(not (mask.refusal(cpu) or quirk.refusal(cpu, mask)) for mask in masks):
                 if cpu.name != named.name:
                     self.values["cpu"] = cpu.name
                     self.notes.append(
-                        f"The CPU is {cpu.name}, since QEMU cannot give {named.name} this quirk."
+                        f"The CPU is {cpu.name}, since no mask can give {named.name} this quirk."
                     )
                 return
 

@@ -2,18 +2,19 @@
  *
  *   supervisor [-q QEMU -c MODEL [-f] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
  *              [-1 CORE | -e ERRNO | -g PAGE_SIZE]
- *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES] -- COMMAND...
+ *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES | -u FILE] -- COMMAND...
  *
  * -q chooses the QEMU mask, and -n the native one.
  * -f says that the cell is of a foreign architecture.
  * -1, -e and -g apply a quirk, as `struct quirk` describes. -a is the argument that has PROBE look at one.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
  * beside `events`: a line an event, fields apart by tabs. cell/recording.py reads them.
- * Without -r, COMMAND keeps the terminal.
+ * Without -r, COMMAND keeps the terminal, and FILE is created if the mask stops it.
  */
 #include "supervisor.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -21,11 +22,39 @@
 #include <time.h>
 
 enum { TICK_MS = 40, PROBE_TIMEOUT_MS = 60000, OPEN_FILES = 65536 };
+enum { ROUND_TRIP_US = 20, BUSY_SHARE = 5 }; /* A mask is busy if it takes over a fifth of the time. */
 
-static unsigned long long now_ms(void) {
+static uint64_t now_us(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
+    return now.tv_sec * 1000000ULL + now.tv_nsec / 1000;
+}
+
+/* Where the time of a run has gone, in microseconds. */
+struct times {
+    uint64_t elapsed, in_mask;
+};
+
+/* Handles one stop, if there is one, and counts it against the native mask. The kernel's work on the way here
+ * and back cannot be timed, so the time since the last stop counts too, up to ROUND_TRIP_US. */
+static bool handle_timed(struct times *times, uint64_t started) {
+    uint64_t before = now_us() - started;
+    if (handle_next(WNOHANG) <= 0) return false;
+    uint64_t gap = before - times->elapsed;
+    times->elapsed = now_us() - started;
+    if (mask.tables) times->in_mask += times->elapsed - before + (gap < ROUND_TRIP_US ? gap : ROUND_TRIP_US);
+    return true;
+}
+
+/* Ends a run whose time is up. If the mask has been busy since `late`, when three quarters of it had gone,
+ * then it is the mask's time-out. Otherwise the program first gets back the time that the mask has taken. */
+static void check_time(struct times now, struct times late, uint64_t limit) {
+    if (now.elapsed <= limit || current.ending) return;
+    if ((now.in_mask - late.in_mask) * BUSY_SHARE > now.elapsed - late.elapsed) {
+        report("mask-timeout\t%llu", (unsigned long long)now.in_mask / 1000);
+        stop_at_limit("timeout");
+    } else if (now.elapsed - now.in_mask > limit)
+        stop_at_limit("timeout");
 }
 
 /* The tree writes to a pipe, because `> /dev/stdout` would truncate a file. */
@@ -39,6 +68,12 @@ static bool copy_output(int from, int to) {
 }
 
 static bool run_hook(bool (*hook)(void)) { return !hook || hook(); }
+
+/* A child that cannot be traced would run outside the native mask. QEMU refuses it too. LeakSanitizer asks for one. */
+static bool refuse_untraced_children(void) {
+    return !mask.tables || INSTALL(UNLESS_64_BIT(ALLOW), IF(BPF_JEQ, SYS_clone, 3), LOAD(args[0]),
+                                   IF(BPF_JSET, CLONE_UNTRACED, 1), RETURN(SECCOMP_RET_ERRNO | EINVAL));
+}
 
 static pid_t start(char **command, int output) {
     int gate[2];
@@ -62,7 +97,7 @@ static pid_t start(char **command, int output) {
             report("no-quirk\t%s", strerror(errno));
             _exit(127);
         }
-        if (enter_record() && run_hook(mask.hooks->enter)) execvp(command[0], command);
+        if (enter_record() && refuse_untraced_children() && run_hook(mask.hooks->enter)) execvp(command[0], command);
         report("unstartable\t%s", strerror(errno));
         _exit(127);
     }
@@ -92,23 +127,37 @@ static void run_recorded(char **command, int log, unsigned long long millisecond
     if (changes < 0 || pipe2(output, O_CLOEXEC) || fcntl(output[0], F_SETFL, O_NONBLOCK)) die("pipe");
 
     current = (struct run){.main = start(command, output[1])};
-    unsigned long long started = now_ms(), next_tick = started + TICK_MS;
+    uint64_t started = now_us(), next_tick = TICK_MS * 1000, limit = milliseconds * 1000;
+    struct times at_last_stop = {0}, late = {0};
     for (bool busy = false; !current.ending;) {
         struct signalfd_siginfo unused;
         if (!busy) poll((struct pollfd[]){{changes, POLLIN}, {output[0], POLLIN}}, 2, TICK_MS);
         if (!busy && read(changes, &unused, sizeof unused) < 0 && errno != EAGAIN) die("signalfd");
-        busy = handle_next(WNOHANG) > 0;
+        busy = handle_timed(&at_last_stop, started);
         copy_output(output[0], log);
-        if (now_ms() < next_tick) continue;
+        struct times now = {now_us() - started, at_last_stop.in_mask};
+        if (now.elapsed < limit / 4 * 3) late = now;
+        if (now.elapsed < next_tick) continue;
         if (flock(report_folder, LOCK_SH | LOCK_NB) == 0) exit(125);
-        if (now_ms() - started > milliseconds) stop_at_limit("timeout");
+        check_time(now, late, limit);
         if (tasks_exceed_memory(limits.memory)) stop_at_limit("memory");
-        next_tick = now_ms() + TICK_MS;
+        next_tick = now_us() - started + TICK_MS * 1000;
     }
     while (handle_next(0) > 0) continue;
     while (copy_output(output[0], log)) continue;
+    if (mask.tables) report("mask-time\t%llu", (unsigned long long)at_last_stop.in_mask / 1000);
     report("end\t%d\t%d\t%d", current.main, exit_code(),
            WIFSIGNALED(current.status) ? WTERMSIG(current.status) : 0);
+}
+
+/* Only the mask ends such a run before its main process has ended. */
+static int run_on_terminal(char **command, const char *stop_file) {
+    current.main = start(command, -1);
+    while (!current.ending && handle_next(0) > 0) continue;
+    bool was_stopped = current.ending && !kill(current.main, 0);
+    while (handle_next(0) > 0) continue;
+    if (was_stopped && stop_file && creat(stop_file, 0644) < 0) die(stop_file);
+    return exit_code();
 }
 
 static int create(const char *folder, const char *name) {
@@ -127,8 +176,8 @@ static void set_resource_limits(void) {
 }
 
 int main(int argc, char **argv) {
-    char *folder = NULL, *probe[] = {NULL, NULL, NULL};
-    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:f1:e:g:r:P:a:t:m:p:o:")) != -1;) switch (option) {
+    char *folder = NULL, *stop_file = NULL, *probe[] = {NULL, NULL, NULL};
+    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:f1:e:g:r:P:a:t:m:p:o:u:")) != -1;) switch (option) {
         case 'n': mask.tables = optarg; break;
         case 's': mask.stored_scans = optarg; break;
         case 'S': mask.new_scans = optarg; break;
@@ -145,6 +194,7 @@ int main(int argc, char **argv) {
         case 'm': limits.memory = strtoull(optarg, NULL, 10); break;
         case 'p': limits.tasks = strtoull(optarg, NULL, 10); break;
         case 'o': limits.output = strtoull(optarg, NULL, 10); break;
+        case 'u': stop_file = optarg; break;
         default: return 125;
     }
     static const struct hooks none;
@@ -152,11 +202,7 @@ int main(int argc, char **argv) {
     quirk.hooks = quirk.refusal ? &refusal_quirk : quirk.core >= 0 ? &one_core_quirk : &none;
     set_resource_limits();
     if (!run_hook(mask.hooks->prepare)) die("cannot read the native mask's tables");
-    if (!folder) {
-        current.main = start(argv + optind, -1);
-        while (handle_next(0) > 0) continue;
-        return exit_code();
-    }
+    if (!folder) return run_on_terminal(argv + optind, stop_file);
     report_folder = open_file(folder);
     events = create(folder, "events");
     run_recorded(probe, create(folder, "proof"), PROBE_TIMEOUT_MS);
