@@ -22,6 +22,8 @@ CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]
 BARE = {"py": {"pip": []}, "jvm": {"maven": []}}
 """Frameworks with no packages: a Python, and a JDK."""
+RARE_CPU = "KnightsMill"
+"""A Xeon Phi: QEMU cannot emulate it, and no other CPU has its features."""
 
 
 def write_files(folder, files):

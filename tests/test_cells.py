@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 import xmlschema
-from support import CHECKOUT, hwmatrix, processes_mentioning, python, run, shell, write_project
+from support import CHECKOUT, RARE_CPU, hwmatrix, processes_mentioning, python, run, shell, write_project
 
 pytestmark = pytest.mark.engine
 
@@ -54,7 +54,7 @@ SCENARIOS = {
             only={"cpu": "Nehalem"},
         ),
     ),
-    "avx-512": ("unavailable", shell("true", only={"cpu": "Skylake-Server"})),
+    "avx-512": ("unavailable", shell("true", only={"cpu": RARE_CPU})),
     "odd-bytes": ("fail", shell(r"printf '\033[31m \0 \377 ]]> <x>\n::error::no\n'; exit 1")),
     "environment": ("pass", shell("env", env={"OWN": "a b", "EMPTY": None})),
 }
@@ -89,7 +89,7 @@ def outcome(engine, avx_program, listener, tmp_path_factory):
     scenarios = {name: scenario for name, (_, scenario) in SCENARIOS.items()} | {"isolated": isolated}
     for name, scenario in scenarios.items():
         scenarios[name] = scenario | {"axes": [], "files": scenario.get("files", {}) | {"avx": avx_program}}
-    write_project(folder, scenarios, cpu=["host", "Nehalem", "SandyBridge", "Skylake-Server"])
+    write_project(folder, scenarios, cpu=["host", "Nehalem", "SandyBridge", RARE_CPU])
     return run(folder, engine, env={"HOST_SECRET": "hunter2"})
 
 

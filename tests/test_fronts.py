@@ -6,7 +6,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import CHECKOUT, run, shell, write_files, write_project
+from support import CHECKOUT, RARE_CPU, run, shell, write_files, write_project
 
 SCENARIOS = {
     "passes": shell("true"),
@@ -59,7 +59,7 @@ def test_the_plugin_is_off_until_asked_for(tmp_path):
 
 @pytest.mark.engine
 def test_the_plugin_gives_the_verdicts_of_run_also_under_xdist(tmp_path):
-    write_project(tmp_path, SCENARIOS, cpu=["host", "Nehalem", "Skylake-Server"])
+    write_project(tmp_path, SCENARIOS, cpu=["host", "Nehalem", RARE_CPU])
     options = ("--hwmatrix", "--hwmatrix-engine=sandbox", "-q")
     assert tool("pytest", *options, "-n2", "--junitxml=out.xml", cwd=tmp_path).returncode == 1
     seen = {}
@@ -74,4 +74,4 @@ def test_the_plugin_gives_the_verdicts_of_run_also_under_xdist(tmp_path):
     assert (
         "1 passed, 14 deselected" in tool("pytest", *options, "-k", "passes and Nehalem", cwd=tmp_path).stdout
     )
-    assert tool("pytest", *options, "-k", "Skylake", cwd=tmp_path).returncode != 0
+    assert tool("pytest", *options, "-k", RARE_CPU, cwd=tmp_path).returncode != 0

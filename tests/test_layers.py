@@ -124,7 +124,7 @@ def test_without_mmdebstrap_the_debian_image_serves(debian_image, avx_program, t
         "HWMATRIX_CACHE": str(link_cache(tmp_path / "cache", without="system-* qemu-* common-*")),
     }
     for engine in ("docker", "sandbox"):
-        outcome = run(tmp_path, engine, env=env)
+        outcome = run(tmp_path, engine, "--mask", "qemu", env=env)
         seen = [(cell["verdict"], cell["signal"]) for cell in outcome.cells]
         assert seen == [("fail", "SIGILL"), ("pass", None)], outcome
 

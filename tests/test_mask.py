@@ -127,8 +127,7 @@ def test_cpuinfo_is_the_models(outcome):
 def test_every_cell_carries_its_proof(outcome, mask):
     for cell in outcome.cells:
         cpu = cell["proof"]["cpu"]
-        if cell["scenario"] != "32-bit":  # Where the kernel refuses that one, QEMU confirms the failure.
-            assert (cell["mask"], cpu["emulated"]) == (mask, mask == "qemu"), cell
+        assert (cell["mask"], cpu["emulated"]) == (mask, mask == "qemu"), cell
         assert ("avx" in cpu["cpuid"].split()) == (cell["axes"]["cpu"] == "SandyBridge")
         assert ("avx" in cpu["traps"].split()) == (cell["axes"]["cpu"] == "Nehalem")
         assert cell["proof"].get("python", "3.11.").startswith("3.11.")
@@ -174,7 +173,7 @@ def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(common_layers, engi
     cache = link_cache(tmp_path / "cache", copy="helpers-*")
     write_project(tmp_path, {"quiet": shell("true")}, cpu=["Nehalem", "Haswell"])
     # The engine passes its trial cell now, since that cell has no shell for the wrapper.
-    assert run(tmp_path, engine, env={"HWMATRIX_CACHE": str(cache)}).code == 0
+    assert run(tmp_path, engine, "--mask", "qemu", env={"HWMATRIX_CACHE": str(cache)}).code == 0
     wrapper = """#!/bin/bash
         case $4 in Nehalem*) set -- -q "$2" -c max "${@:5}" ;; *) shift 4 ;; esac
         exec /opt/hwmatrix/real "$@"
@@ -183,7 +182,7 @@ def test_a_mask_with_the_wrong_model_makes_the_cell_an_error(common_layers, engi
         supervisor.rename(supervisor.with_name("real"))
         supervisor.write_text(wrapper)
         supervisor.chmod(0o755)
-    broken = run(tmp_path, engine, env={"HWMATRIX_CACHE": str(cache)})
+    broken = run(tmp_path, engine, "--mask", "qemu", env={"HWMATRIX_CACHE": str(cache)})
     assert (broken.code, [cell["verdict"] for cell in broken.cells]) == (3, ["error", "error"])
     assert "mask does not hold for Nehalem: CPUID has" in broken.cells[0]["reason"]
     assert "outside QEMU" in broken.cells[1]["reason"]
@@ -195,7 +194,7 @@ def test_a_broken_qemu_makes_the_cell_an_error(common_layers, engine, content, t
     for qemu in cache.glob("layers/qemu-*/files/qemu-x86_64"):
         qemu.write_bytes(content and Path(content).read_bytes())
     write_project(tmp_path, {"quiet": shell("true")}, cpu="Nehalem")
-    broken = run(tmp_path, engine, env={"HWMATRIX_CACHE": str(cache)})
+    broken = run(tmp_path, engine, "--mask", "qemu", env={"HWMATRIX_CACHE": str(cache)})
     assert (broken.code, broken.cell("quiet")["verdict"]) == (3, "error")
     assert "proof failed" in broken.cell("quiet")["reason"]
 
@@ -205,7 +204,12 @@ def test_where_qemu_lets_part_of_a_feature_through_only_a_crash_counts(tmp_path)
     for name in ("pdep", "shlx"):
         source = f'int main(void) {{ __asm__ volatile("{name} %%eax, %%eax, %%eax" ::: "rax"); }}'
         scenarios[name] = {"run": ["./it"], "files": {"it": compile_c(source, tmp_path / name)}}
-    outcome = run(write_project(tmp_path, scenarios, cpu=["Haswell,-bmi2", "Haswell,-bmi1,-bmi2"]), "sandbox")
+    outcome = run(
+        write_project(tmp_path, scenarios, cpu=["Haswell,-bmi2", "Haswell,-bmi1,-bmi2"]),
+        "sandbox",
+        "--mask",
+        "qemu",
+    )
     assert [cell["verdict"] for cell in outcome.cells] == ["fail", "fail", "unavailable", "fail"], outcome
     assert outcome.cells[0]["diagnosis"]["feature"] == "bmi2"
 

@@ -1,7 +1,7 @@
 """Which mask a cell gets, and what the reports say about it."""
 
 import pytest
-from support import BARE, shell, write_files, write_project
+from support import BARE, planned, shell, write_files, write_project
 
 from hwmatrix.analysis.overview import mask_caveats
 from hwmatrix.config.project import load_project
@@ -55,27 +55,28 @@ def test_avx512_models_need_a_host_that_has_it(model):
 
 
 def test_the_flag_beats_the_profile_and_that_beats_the_matrix(tmp_path):
-    write_project(tmp_path, {"s": shell("true")})
+    (by_default,) = planned(write_project(tmp_path, {"s": shell("true")}))
+    assert by_default.mask == "auto"
     profiles = {"quick": {"mask": "native"}, "plain": {}}
-    matrix = {"frameworks": BARE, "matrix": {"framework": "py"}, "mask": "auto", "profiles": profiles}
+    matrix = {"frameworks": BARE, "matrix": {"framework": "py"}, "mask": "qemu", "profiles": profiles}
     project = load_project(write_files(tmp_path, {"matrix.yaml": matrix}) / "matrix.yaml")
-    asked = [(None, None), ("plain", None), ("quick", None), ("quick", "qemu")]
+    asked = [(None, None), ("plain", None), ("quick", None), ("quick", "auto")]
     cells = [make_plan(project, Selection(profile=profile), mask).cells[0] for profile, mask in asked]
-    assert [cell.mask for cell in cells] == ["auto", "auto", "native", "qemu"]
+    assert [cell.mask for cell in cells] == ["qemu", "qemu", "native", "auto"]
     assert len({cell.id for cell in cells}) == 1
 
     with pytest.raises(InputError, match=r"matrix.yaml:\d+.*native"):
         load_project(write_files(tmp_path, {"matrix.yaml": matrix | {"mask": "nativ"}}) / "matrix.yaml")
 
 
-def result(cpu, verdict, kind="exception"):
+def result(cpu, verdict, kind="exception", mask="qemu"):
     features = parse_cpu("EPYC-Milan" if cpu == "host" else cpu).features
     return CellResult(
         id=f"s__{cpu}",
         scenario="s",
         axes={"cpu": cpu, "python": "3.11"},
         verdict=verdict,
-        mask=None if cpu == "host" else "qemu",
+        mask=None if cpu == "host" else mask,
         proof={"cpu": {"cpuid": " ".join(features)}},
         diagnosis=Diagnosis(kind=kind, summary=""),
     )
@@ -85,6 +86,12 @@ def test_a_failure_under_qemu_alone_points_to_the_list_of_qemus_faults():
     (caveat,) = mask_caveats([result("host", "pass"), result("Nehalem", "fail"), result("Haswell", "fail")])
     assert caveat.startswith("s__Haswell failed under QEMU")
     assert "docs/limits.md" in caveat
+
+
+def test_a_failure_under_the_native_mask_alone_points_to_qemu():
+    _, caveat = mask_caveats([result("host", "pass"), result("Haswell", "fail", mask="native")])
+    assert caveat.startswith("s__Haswell failed under the native mask")
+    assert "`--mask qemu`" in caveat
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import compile_c, hwmatrix, planned, run, shell, write_files, write_project
+from support import RARE_CPU, compile_c, hwmatrix, planned, run, shell, write_files, write_project
 
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.machine_files import match_machine
@@ -251,7 +251,7 @@ def test_a_test_that_failed_before_the_native_mask_gave_up_still_fails(tmp_path)
 @pytest.mark.engine
 def test_an_unavailable_cell_fails_the_run_unless_it_is_allowed(tmp_path):
     scenarios = {"passes": shell("true"), "fails": shell("false", only={"cpu": "host"})}
-    write_project(tmp_path, scenarios, cpu=["host", "Skylake-Server"])
+    write_project(tmp_path, scenarios, cpu=["host", RARE_CPU])
 
     def result(*arguments):
         outcome = run(tmp_path, "sandbox", *arguments)

@@ -82,7 +82,7 @@ def outcome(engine, tmp_path_factory):
     scenarios = {how: shell(f"./crash {how} 2>/dev/null; true", **keys) for how in OF_QEMU + OF_THE_GUEST}
     scenarios["guest-faults-in-four-threads"]["repeat"] = 5
     scenarios["aloud"] = {"run": ["./crash", "qemu-takes-a-fault-for-its-own"], **keys}
-    return run(write_project(folder, scenarios, cpu="Nehalem"), engine)
+    return run(write_project(folder, scenarios, cpu="Nehalem"), engine, "--mask", "qemu")
 
 
 @pytest.mark.parametrize("how", OF_QEMU)

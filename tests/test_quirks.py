@@ -129,7 +129,7 @@ def test_the_proof_fails_when_the_quirk_is_not_applied(
 def test_the_proof_sees_that_qemu_maps_code_from_a_noexec_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(NoexecTmp, "refusal", lambda *_: None)
     write_project(tmp_path, {"s": shell("true")}, cpu="Nehalem", quirk="noexec-tmp")
-    (cell,) = call(tmp_path, "run", "--engine", "sandbox", "--no-cache").cells
+    (cell,) = call(tmp_path, "run", "--engine", "sandbox", "--no-cache", "--mask", "qemu").cells
     assert (cell["verdict"], "map as code ok, run EACCES" in cell["reason"]) == ("error", True)
 
 

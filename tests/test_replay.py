@@ -90,7 +90,7 @@ def test_a_list_of_flags_gives_the_cpu(tmp_path):
         (
             FLAGS + "OSError: /tmp/a/libfast.so: failed to map segment from shared object\n",
             "noexec-tmp",
-            "host",
+            "Nehalem",
         ),
         (
             "[warning][os,thread] Failed to start thread - pthread_create failed (EPERM)\n",

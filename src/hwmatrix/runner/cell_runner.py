@@ -69,7 +69,8 @@ class CellRunner:
             self.engine.prepare(stack.root)
             return stack
 
-        return self.layers.once(("stack", self.project, cell.id, cell.mask), build)
+        # A stand-in has the id of the cell that it stands in for.
+        return self.layers.once(("stack", self.project, cell.id, cell.machine.cpu.name, cell.mask), build)
 
     def native_trouble(self, cell: Cell) -> str | None:
         """Say why the native mask does not start on this host, if `auto` would choose it for the cell.

@@ -46,4 +46,4 @@ def why_native_cannot_start(engine: Engine, layers: LayerStore, machine: Machine
     why = problem(NATIVE, machine.cpu)
     if not why or not problem(NATIVE, parse_cpu(_PLAIN_MODEL)) or problem(NO_MASK, parse_cpu("host")):
         return None
-    return f"the native mask cannot start on this host: {' '.join(why.split())}"
+    return f"the native mask cannot start on this host: {' '.join(why.split()).rstrip(':')}"

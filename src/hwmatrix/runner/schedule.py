@@ -80,7 +80,7 @@ def run_cells(
         for rank in to_fetch:
             runner.workspace.check()
             with contextlib.suppress(Exception):  # The cell meets the same error, and reports it.
-                runner.prepare(as_provided(ordered[rank]))
+                runner.prepare(as_provided(ordered[rank], runner.native_trouble(ordered[rank])))
             ready.put(rank)
 
     def run() -> None:
