@@ -1,6 +1,7 @@
 """By default a cell runs natively, and QEMU takes it only if the native mask cannot. It hides no failure."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -15,6 +16,13 @@ UNDER_QEMU = "test -e /opt/qemu/qemu-x86_64"
 WHICH_MASK = f"if {UNDER_QEMU}; then echo qemu; else echo native; fi"
 BEYOND_THE_MASK = ": 3<> /proc/self/mem"
 CANNOT_START = "the native mask cannot start on this host"
+DIES_NATIVELY = """
+    #include <string.h>
+    #include <unistd.h>
+    int main(int count, char **words) {
+        return strcmp(words[1], "-n") ? execv("/opt/hwmatrix/real", words) : 125;
+    }
+"""
 
 
 def ran_natively(outcome, cell):
@@ -48,10 +56,10 @@ def test_where_the_native_mask_cannot_start_qemu_gives_the_verdicts(
     write_files(tmp_path, {"m.txt": parse_cpu("Skylake-Server").cpuinfo(1)})
     write_project(tmp_path, scenarios, cpu=["Nehalem", "SandyBridge", "m.txt"])
     assert hwmatrix("run", "--engine", "sandbox", "--only", "cpu=SandyBridge", cwd=tmp_path).code == 0
+    wrapper = compile_c(DIES_NATIVELY, tmp_path / "wrapper", "-static", target="x86_64-linux-musl")
     for supervisor in cache.glob("layers/helpers-*/files/supervisor"):
         supervisor.rename(supervisor.with_name("real"))
-        supervisor.write_text('#!/bin/sh\ntest "$1" = -n && exit 125\nexec /opt/hwmatrix/real "$@"\n')
-        supervisor.chmod(0o755)
+        shutil.copy(wrapper, supervisor)
 
     outcome = hwmatrix("run", "--engine", "sandbox", "--verbose", cwd=tmp_path)
     assert {(cell["mask"], cell["cached"]) for cell in outcome.cells} == {("qemu", False)}
