@@ -26,7 +26,6 @@ _MODELS = ("qemu64", "Nehalem", "SandyBridge", "Haswell")
 _LOW_DISK = 5 << 30
 _BLIND_SPOTS = (
     "LZCNT and TZCNT never trap, as on hardware: they give other answers",
-    "register-source VBROADCASTSS (AVX2) runs on SandyBridge",
     "AVX-512, AVX-VNNI, GFNI and VPCLMULQDQ cannot be emulated, so such cells need the native mask",
 )
 
