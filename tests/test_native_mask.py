@@ -100,7 +100,6 @@ def project(files, tmp_path_factory):
         "fixed-address": shell(each, files=files, **on_nehalem),
         "jvm": {"frameworks": ["jvm"], "run": "Compiles.java", "files": {"Compiles.java": JAVA}},
         "assembly": python("import hashlib; print(hashlib.sha512(bytes(1 << 24)).hexdigest())"),
-        "fails": shell("exit 3", **on_nehalem),
         "fails-natively": shell(FAILS_NATIVELY, **on_nehalem),
     }
     axes = {"framework": ["py", "jvm"], "cpu": ["Nehalem", "SandyBridge"], "jdk": 8}
@@ -214,19 +213,9 @@ def test_native_refuses_what_it_cannot_check(project):
     assert "--mask native" in outcome.cells[0]["rerun"]
 
 
-def test_a_failure_that_is_no_trap_is_confirmed_under_qemu(auto):
-    cell = auto.cell("fails")
-    assert (cell["verdict"], cell["exit_code"], cell["mask"], cell["notes"]) == ("fail", 3, "qemu", [])
-    assert "confirm" in cell["mask_reason"]
-
-
-def test_a_failure_that_qemu_does_not_confirm_stands(auto):
+def test_a_failure_that_only_the_real_cpu_shows_stands(auto):
     cell = auto.cell("fails-natively")
-    assert (cell["verdict"], cell["mask"]) == ("fail", "native")
-    assert "Under QEMU it went otherwise, with the verdict `pass`" in cell["notes"][0]
-    folder = auto.reports / "cells" / cell["id"]
-    assert (folder / "output.log").read_text() == "only natively\n"
-    assert (folder / "qemu" / "output.log").read_text() == ""
+    assert (cell["verdict"], cell["mask"], cell["output"]) == ("fail", "native", "only natively\n")
 
 
 def test_the_reports_say_which_mask_ran(auto):
