@@ -27,6 +27,7 @@ frameworks:
     maven:
       - org.tensorflow:tensorflow-core-api:{version}
       - org.tensorflow:tensorflow-core-native:{version}:linux-x86_64-gpu
+    javacpp_cache: true
   tf-java-gpu-redist: # The same, with the 1.9 GB jar that is meant to bring CUDA along.
     maven:
       - org.tensorflow:tensorflow-core-api:{version}
