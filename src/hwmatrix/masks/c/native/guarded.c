@@ -9,7 +9,7 @@
 /* An entry is repeated if it is not the first to a linked translation. A tick is a hundredth of a second of a
  * process's own work. From the first rate on its threads are kept in translations, and beyond the second QEMU is
  * the faster way. */
-enum { ENTRIES_PER_CHECK = 512, TICKS_TO_KEEP = 3, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
+enum { ENTRIES_PER_CHECK = 2048, TICKS_TO_KEEP = 12, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
 static const uint64_t PAGE_IS_PRESENT_OR_SWAPPED = 3ULL << 62, PAGE_IS_SHARED = 1ULL << 61;
 static const char NO_ROOM[] = "there is no room for a checked copy of its generated code";
 

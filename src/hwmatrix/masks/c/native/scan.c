@@ -142,35 +142,47 @@ static void sort_pointers(struct worker *worker) {
 
 /* Second: finding where instructions start, and how sure that is. */
 
-enum { MAX_THREADS = 8, BATCH = 256, MIN_RUNGS = 8, RUNG_ALIGNMENT = 16 };
+enum { MAX_THREADS = 8, BATCH = 256, MIN_RUNGS = 8, RUNG_ALIGNMENT = 16, MAX_BASES = 4 };
+static const uint8_t UD2[] = {0x0f, 0x0b};
 
 static uint8_t shape_of(const struct instruction *instruction) {
     return instruction->length | instruction->action << SHAPE_ACTION_SHIFT | (instruction->flow ? SHAPE_TURNS : 0);
 }
 
+static void add_label(uint32_t labels[MAX_BASES], uint32_t *count, uint32_t label) {
+    for (uint32_t i = 0; i < *count; i++)
+        if (labels[i] == label) return;
+    if (*count < MAX_BASES) labels[(*count)++] = label;
+}
+
 static void decode_function(struct worker *worker, struct function *function) {
     struct analysis *analysis = worker->analysis;
     size_t first_table = worker->tables.count;
-    uint32_t label = 0;
+    uint32_t labels[MAX_BASES], label_count = 0;
     for (uint32_t address = function->start; address < function->end;) {
         struct instruction instruction = decode(analysis->image.bytes + address);
         analysis->shapes[address] = shape_of(&instruction);
         uint64_t loaded = note_references(worker, address, &instruction);
         if (loaded > function->start && loaded < function->end)
-            label = loaded;
+            add_label(labels, &label_count, loaded);
         else if (loaded && loaded % 4 == 0 && !has_fact(analysis, loaded, IN_CODE))
             APPEND(worker->tables, (struct table){loaded, loaded});
         function->jumps_indirectly |= instruction.flow == INDIRECT_JUMP;
         address += instruction.length;
+        /* Hand-written code has UD2 after a computed jump only to stop the CPU from running ahead into more code. */
+        if (instruction.flow == INDIRECT_JUMP && address + sizeof UD2 < function->end &&
+            !memcmp(analysis->image.bytes + address, UD2, sizeof UD2))
+            APPEND(worker->roots[LIKELY], address + sizeof UD2);
         if (instruction.action == INVALID || address > function->end) function->may_hold_data = true;
     }
-    function->computes_jumps = function->jumps_indirectly && label;
+    function->computes_jumps = function->jumps_indirectly && label_count;
     if (!function->jumps_indirectly) worker->tables.count = first_table;
     /* A table may also hold distances from a label, as those of glibc's printf do. */
-    for (size_t i = first_table, end = worker->tables.count; label && i < end; i++) {
-        struct table table = {worker->tables.items[i].address, label};
-        APPEND(worker->tables, table);
-    }
+    for (size_t i = first_table, end = worker->tables.count; i < end; i++)
+        for (uint32_t base = 0; base < label_count; base++) {
+            struct table table = {worker->tables.items[i].address, labels[base]};
+            APPEND(worker->tables, table);
+        }
 }
 
 /* What follows a call may be data: the callee may never return, or may only want its return address. */
@@ -181,7 +193,9 @@ static bool continues_after(const struct analysis *analysis, uint32_t address, c
     if (flow != CALL && flow != INDIRECT_CALL && flow != KERNEL) return true;
     if (!has_fact(analysis, address, IN_FUNCTION)) return analysis->image.bytes[address] != BREAKPOINT;
     bool enters_body = has_fact(analysis, target, IN_FUNCTION) && !has_fact(analysis, target, STARTS_FUNCTION);
-    if (flow == CALL && enters_body && !has_fact(analysis, address, IN_ONLY_CODE)) {
+    /* The body of another function is no such sign: older glibc has two ways into each system call. */
+    if (flow == CALL && enters_body && !has_fact(analysis, address, IN_ONLY_CODE) &&
+        function_at(&analysis->image, target) == function_at(&analysis->image, address)) {
         function_at(&analysis->image, address)->may_hold_data = true;
         return false;
     }
