@@ -1,6 +1,6 @@
 """Times the same work on the host, under the native mask and under QEMU.
 
-    nox -s bench_masks [-- bitarray|go|node|wasm|version|nanotime|matrix|first-sight ...]
+    nox -s bench_masks [-- bitarray|go|node|wasm|version|nanotime|matrix|masked|first-sight ...]
 
 It prints one table of wall seconds on the sandbox engine, with all layers present. On "first sight" the
 native mask has no stored scans. The host and the native mask take turns for ROUNDS rounds, and get their
@@ -158,7 +158,7 @@ def nanotime(folder: Path) -> Row:
     return time_program(title, folder, {"maven": []}, program.name, program, jdk=11, os="glibc-2.17")
 
 
-def matrix(folder: Path) -> Row:
+def time_matrix(title: str, folder: Path, *selection: str) -> Row:
     """Time the whole of `hwmatrix run`. First sight has a cache that shares all but the scans."""
     without_scans = folder / "cache"
 
@@ -171,12 +171,20 @@ def matrix(folder: Path) -> Row:
         cache = without_scans if contender == FIRST_SIGHT else cache_folder()
         command = [sys.executable, "-m", "hwmatrix", "run", "--engine=sandbox", "--no-cache"]
         command += [f"--mask={'qemu' if contender == QEMU else 'auto'}", f"--out={folder / 'reports'}"]
+        command += selection
         env = {**os.environ, "HWMATRIX_CACHE": str(cache)}
         done = subprocess.run(command, cwd=CHECKOUT, env=env, capture_output=True, text=True, timeout=3600)
         assert not done.returncode, done.stdout + done.stderr
 
-    title = "The default matrix"
     return Row(title, take_turns(title, (NATIVE, FIRST_SIGHT, QEMU), run), is_one_cell=False)
+
+
+def matrix(folder: Path) -> Row:
+    return time_matrix("The default matrix", folder)
+
+
+def masked(folder: Path) -> Row:
+    return time_matrix("Its cells that have a mask", folder, "--only=cpu=Nehalem", "--only=cpu=SandyBridge")
 
 
 def worst_first_sight(folder: Path, earlier: list[Row]) -> Row:
@@ -196,7 +204,9 @@ def worst_first_sight(folder: Path, earlier: list[Row]) -> Row:
 
 def main(names: list[str]) -> None:
     rows: list[Row] = []
-    benchmarks = {each.__name__: each for each in (bitarray, go, node, wasm, version, nanotime, matrix)}
+    benchmarks = {
+        each.__name__: each for each in (bitarray, go, node, wasm, version, nanotime, matrix, masked)
+    }
     benchmarks["first-sight"] = lambda folder: worst_first_sight(folder, rows)
     if unknown := set(names) - set(benchmarks):
         sys.exit(f"There is no benchmark {', '.join(sorted(unknown))}. Choose from {', '.join(benchmarks)}.")

@@ -77,7 +77,7 @@ def tensorflow(folder: Path) -> None:
     loop, floor = [], []
     with open_cell_runner(plan.project, "docker", Progress()) as runner:
         for number, cell in enumerate(plan.cells):
-            stack = runner.prepare(cell)
+            stack = runner.prepare(cell.with_mask("qemu"))
             qemu, framework = stack.mounted[paths.QEMU].files, stack.mounted[paths.FRAMEWORK]
             class_path = [entry for layer in stack.layers for entry in layer.manifest.class_path]
             mask = ["-cpu", f"{cell.axes['cpu']},check=off"]
@@ -116,7 +116,7 @@ def tensorflow(folder: Path) -> None:
             libraries = f"LD_LIBRARY_PATH={framework.files / LIBRARY_PATH}"
             floor.append(shlex.join(["env", libraries, "timeout", "300", *java, "Repro"]))
 
-    selection = ["--no-cache", *(f"--only={each}" for each in TWELVE)]
+    selection = ["--no-cache", "--mask=qemu", *(f"--only={each}" for each in TWELVE)]
     seconds = medians(
         {
             "shell loop over `docker run`": lambda: xargs(loop, 1, folder, 6),

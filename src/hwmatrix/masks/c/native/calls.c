@@ -1,6 +1,7 @@
 /* Stops the system calls that could create, change or remove code, and keeps the map of it up to date. */
 #include "native.h"
 
+#include <sched.h>
 #include <sys/personality.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
@@ -11,9 +12,15 @@ enum { SET_GS = 0x1001 };
 #define CALL(...) WATCH(FOR_THE_MASK, __VA_ARGS__)
 #define CALL_IF(...) WATCH_IF(FOR_THE_MASK, __VA_ARGS__)
 
+/* A child that cannot be traced would run outside the mask. QEMU refuses it too. LeakSanitizer asks for one. */
+static bool refuse_untraced_children(void) {
+    return INSTALL(UNLESS_64_BIT(ALLOW), IF(BPF_JEQ, SYS_clone, 3), LOAD(args[0]), IF(BPF_JSET, CLONE_UNTRACED, 1),
+                   RETURN(SECCOMP_RET_ERRNO | EINVAL));
+}
+
 /* A process that has shaken off the supervisor gets ENOSYS from these calls, which is why execve is one. */
 bool trace_code_changes(void) {
-    return filter_cpu_calls() && INSTALL(
+    return filter_cpu_calls() && refuse_untraced_children() && INSTALL(
         UNLESS_64_BIT(STOP(OTHER_CONVENTION)), IF(BPF_JSET, X32_CALLS, 1), STOP(OTHER_CONVENTION),
         CALL(mprotect), CALL(pkey_mprotect), CALL(munmap), CALL(mremap), CALL(execve), CALL(execveat),
         CALL_IF(mmap, 2, BPF_JSET, PROT_EXEC), CALL_IF(mmap, 3, BPF_JSET, MAP_FIXED),

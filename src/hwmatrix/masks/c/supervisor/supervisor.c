@@ -14,7 +14,6 @@
 #include "supervisor.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -62,12 +61,6 @@ static bool copy_output(int from, int to) {
 
 static bool run_hook(bool (*hook)(void)) { return !hook || hook(); }
 
-/* A child that cannot be traced would run outside the native mask. QEMU refuses it too. LeakSanitizer asks for one. */
-static bool refuse_untraced_children(void) {
-    return !mask.tables || INSTALL(UNLESS_64_BIT(ALLOW), IF(BPF_JEQ, SYS_clone, 3), LOAD(args[0]),
-                                   IF(BPF_JSET, CLONE_UNTRACED, 1), RETURN(SECCOMP_RET_ERRNO | EINVAL));
-}
-
 static pid_t start(char **command, int output) {
     int gate[2];
     if (pipe2(gate, O_CLOEXEC)) die("pipe");
@@ -90,7 +83,7 @@ static pid_t start(char **command, int output) {
             report("no-quirk\t%s", strerror(errno));
             _exit(127);
         }
-        if (enter_record() && refuse_untraced_children() && run_hook(mask.hooks->enter)) execvp(command[0], command);
+        if (enter_record() && run_hook(mask.hooks->enter)) execvp(command[0], command);
         report("unstartable\t%s", strerror(errno));
         _exit(127);
     }
