@@ -79,9 +79,9 @@ static void read_window(struct thread *thread, uint64_t entry, bool is_linked, s
         size = read_code(space, page_of(entry), window->bytes, end - page_of(entry) + MAX_LENGTH);
         start = page_of(entry);
     }
+    memset(window->bytes + size, 0, 2 * DECODER_REACH);
     for (uint64_t page = page_of(entry); is_linked && page < start + size; page += PAGE)
         if (!is_steady(thread, page)) size = page - start;
-    memset(window->bytes + size, 0, 2 * DECODER_REACH);
     window->start = start;
     window->readable_end = start + size;
     window->end = end < window->readable_end ? end : window->readable_end;

@@ -82,10 +82,11 @@ static const char *reveal_instruction(struct thread *thread, uint64_t address) {
     for (uint64_t page = page_of(address - SHOWN_CODE); page < address + SHOWN_CODE; page += PAGE) {
         const struct region *region = region_at(thread->space, page);
         if (!region || region->kind != IN_PLACE) continue;
-        int protection = region->protection;
-        if (!protect(thread, page, page + PAGE, guarded_protection(protection))) return "its code cannot be restored";
-        const char *problem = guard(thread, page, page + PAGE, protection);
+        struct region revealed = part_of(*region, page, page + PAGE);
+        const char *problem = guard(thread, page, page + PAGE, revealed.protection);
         if (problem) return problem;
+        revealed.kind = GUARDED;
+        set_region(thread->space, revealed); /* It still holds its library's bytes. */
     }
     return NULL;
 }
