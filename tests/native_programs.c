@@ -58,6 +58,11 @@ PIECE(keeps_state, "mov $5, %eax; mov $6, %ecx; movq $7, -128(%rsp); lea 1f(%rip
                    "jmp *-8(%rsp)\n1: mov -128(%rsp), %rdx; lea 2f(%rip), %r11; push %rax; push %rax; call *%r11\n"
                    "adc %ecx, %eax; add %edx, %eax; cmp $19, %eax; sete %al; ret\n2: ret $16\n" TABLE);
 PIECE(calls_through_null, "xor %eax, %eax; mov $6, %ecx; mov %rsp, %rdx; call *8(%rax)\n" TABLE);
+/* Returns 1 if its RIP-relative operands work, whichever registers it names. It can be copied anywhere. */
+PIECE(uses_operands, "push %rbp; mov $1, %ebp; mov $2, %esi; mov $3, %edi; add 2f(%rip), %rbp; add 2f(%rip), %rsi\n"
+                     ".byte 0x49, 0x03, 0x3d\n.long 2f - . - 4\nmovq 2f(%rip), %xmm5; movq %xmm5, %rax\n"
+                     "lea 1f(%rip), %rdx; add %rbp, %rax; add %rsi, %rax; add %rdi, %rax; pop %rbp; jmp *%rdx\n"
+                     "1: cmp $46, %rax; sete %al; ret\n2: .quad 10\n" TABLE);
 PIECE(reads_gs, "mov %gs:0, %rax; ret\n" TABLE);
 
 static void call(const void *code) { ((void (*)(void))code)(); }
@@ -112,12 +117,14 @@ static void patches_its_text(void) {
     call(table_after);
 }
 
-static void far_from_free_memory(void) {
-    const size_t half = 2UL << 30;
+static unsigned char *far_page_with(const void *code, size_t size) {
+    const size_t half = 3UL << 30;
     char *reserved = mmap(NULL, 2 * half, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     mprotect(reserved + half, 4096, RWX);
-    call(memcpy(reserved + half, AVX, sizeof AVX));
+    return memcpy(reserved + half, code, size);
 }
+
+static void far_from_free_memory(void) { call(far_page_with(AVX, sizeof AVX)); }
 
 static void *run_generated(void *unused) {
     generated();
@@ -194,20 +201,36 @@ static void replaced_after_many_entries(void) {
     call(mmap(page, 4096, RX, MAP_PRIVATE | MAP_FIXED, file_with(AVX, sizeof AVX), 0));
 }
 
-static void *change_through_alias(int calls) {
-    int fd = file_with(HARMLESS, sizeof HARMLESS);
-    void *page = mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0), *alias = mmap(NULL, 4096, RW, MAP_SHARED, fd, 0);
+/* Returns code that can also be written, at `*alias`. It is mapped as data first, as some JIT compilers do. */
+static void *mapped_twice(const void *code, size_t size, unsigned char **alias) {
+    int fd = file_with(code, size);
+    void *page = mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0);
+    *alias = mmap(NULL, 4096, RW, MAP_SHARED, fd, 0);
     mprotect(page, 4096, RX);
-    call_often(keeps_state);
-    while (calls--) call(page);
-    memcpy(alias, AVX, sizeof AVX);
     return page;
 }
 
-static void rewritten_through_alias(void) { call(change_through_alias(10)); }
+static void rewritten_through_alias(void) { /* The change lies behind a branch. */
+    static const unsigned char code[] = {0x31, 0xc0, 0x74, 1, 0xcc, 0x90, 0x90, 0x90, 0x90, 0xc3};
+    unsigned char *alias, *page = mapped_twice(code, sizeof code, &alias);
+    call_often(page);
+    memcpy(alias + 5, AVX, sizeof AVX);
+    call(page);
+}
 
-static void enters_shared_code_too_often(void) {
-    change_through_alias(1000000);
+static void rewritten_after_many_stores(void) {
+    volatile unsigned char *page = page_with(HARMLESS, sizeof HARMLESS, RWX);
+    for (int i = 0; i < 100000; i++) {
+        page[2048]++;
+        call((void *)page);
+    }
+    call(memcpy((void *)page, AVX, sizeof AVX));
+}
+
+static void changes_its_code_too_often(void) {
+    static const unsigned char code[] = {0xb8, 0, 0, 0, 0, 0xc3};
+    unsigned char *page = page_with(code, sizeof code, RWX);
+    for (int i = 0; i < 100000; i++) call(memcpy(page + 1, &i, sizeof i) - 1);
     plain();
 }
 
@@ -301,24 +324,42 @@ static void print_sums(void) {
 }
 
 static volatile int interruptions, strange_places;
+static void *interrupted_code;
 
 static void look_at_place(int number, siginfo_t *info, void *context) {
     Dl_info file;
-    strange_places += !dladdr((void *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP], &file);
+    greg_t place = ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+    strange_places += !dladdr((void *)place, &file) && (place & -4096) != (greg_t)interrupted_code;
     interruptions++;
     call(keeps_state);
 }
 
-static void print_interrupted(void) { /* A signal may come at any step of a translation. */
+static void interrupt_often(void *code) { /* A signal may come at any step of a translation. */
     long wrong = 0;
+    interrupted_code = code;
     call_often(keeps_state);
     sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = look_at_place, .sa_flags = SA_SIGINFO}, NULL);
     while (interruptions < 1000) {
         int before = interruptions;
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 300}, NULL);
-        while (interruptions == before) wrong += ask(keeps_state) != 1;
+        while (interruptions == before) wrong += ask(code) != 1;
     }
     printf("%ld wrong, %d strange\n", wrong, strange_places);
+}
+
+static void print_interrupted(void) { interrupt_often(keeps_state); }
+static void print_interrupted_far(void) { interrupt_often(far_page_with(uses_operands, 256)); }
+static void print_interrupted_shared(void) { interrupt_often(mapped_twice(keeps_state, 256, &(unsigned char *){0})); }
+
+static void print_new_answers(void) { /* Each byte of the number that the code returns is changed in turn. */
+    static const unsigned char code[] = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xc3};
+    unsigned char *alias, *page = mapped_twice(code, sizeof code, &alias);
+    call_often(page);
+    for (int i = 0; i < 8; i++) {
+        alias[2 + i] = i + 1;
+        printf("%d", (int)(ask(page) >> 8 * i));
+    }
+    puts("");
 }
 
 static void print_registers(int number, siginfo_t *info, void *context) {
@@ -426,11 +467,13 @@ int main(int argc, char **argv) {
         CASE(mapped_file), CASE(patches_its_text), CASE(in_thread), CASE(after_fork), CASE(loaded),
         CASE(ignores_sigill), CASE(rewritten_by_thread), CASE(discards_its_text), CASE(writes_through_proc),
         CASE(far_from_free_memory), CASE(after_many_entries), CASE(rewritten_after_many_entries),
-        CASE(replaced_after_many_entries), CASE(rewritten_through_alias), CASE(enters_shared_code_too_often),
+        CASE(replaced_after_many_entries), CASE(rewritten_through_alias), CASE(rewritten_after_many_stores),
+        CASE(changes_its_code_too_often),
         CASE(forbids_the_masks_calls), CASE(crashes_despite_its_handler), CASE(overflows_its_stack),
         CASE(print_tables), CASE(print_traps), CASE(print_handled_fault), CASE(print_sums), CASE(print_machine),
         CASE(print_null_call), CASE(print_interrupted), CASE(print_fault_in_branch), CASE(print_offspring),
-        CASE(print_own_gs), CASE(print_recoveries), CASE(print_vdso),
+        CASE(print_own_gs), CASE(print_recoveries), CASE(print_vdso), CASE(print_interrupted_far),
+        CASE(print_interrupted_shared), CASE(print_new_answers),
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (!strcmp(argv[1], cases[i].name)) {

@@ -20,17 +20,20 @@ HIDING_PLACES = [
         "far_from_free_memory",
     ),
     *("after_many_entries", "rewritten_after_many_entries", "replaced_after_many_entries"),
-    "rewritten_through_alias",
+    *("rewritten_through_alias", "rewritten_after_many_stores"),
 ]
 BEYOND_THE_MASK = {
     "discards_its_text": "it discards pages of its code",
     "writes_through_proc": "it opens its own memory for writing",
-    "enters_shared_code_too_often": "it enters generated or unscannable code too often",
+    "changes_its_code_too_often": "it changes its generated code too often",
     "forbids_the_masks_calls": "its own seccomp filter forbids a call that the mask needs",
 }
 CRASHES = ["crashes_despite_its_handler", "overflows_its_stack"]
 TRANSLATED = {
     "print_interrupted": "0 wrong, 0 strange\n",
+    "print_interrupted_far": "0 wrong, 0 strange\n",
+    "print_interrupted_shared": "0 wrong, 0 strange\n",
+    "print_new_answers": "12345678\n",
     "print_fault_in_branch": "0x8 10 0 6 0\n",
     "print_offspring": "1 2 1000000 1000000 1000000\n",
     "print_own_gs": "41 1 41 42\n",
@@ -67,6 +70,18 @@ REFUSING = """
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
         return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter})
             || execv(argv[1], argv + 1);
+    }
+"""
+CALLS_THROUGH_LIBFFI = """
+    public class Calls {
+        static native int abs(int number);
+
+        public static void main(String[] args) {
+            com.sun.jna.Native.register(Calls.class, "c");
+            long sum = 0;
+            for (int i = 0; i < 2000000; i++) sum += abs(-i);
+            System.out.println(sum);
+        }
     }
 """
 FAILS_NATIVELY = "test -e /opt/qemu/qemu-x86_64 || { echo only natively; exit 4; }"
@@ -278,6 +293,14 @@ def test_a_missing_instruction_is_caught_in_a_library_that_is_too_large_to_scan_
     (cell,) = run(tmp_path, "sandbox", "--mask", "native").cells
     assert program.stat().st_size > 100 << 20
     assert (cell["signal"], cell["diagnosis"]["instruction"]) == ("SIGILL", "vpxor xmm0, xmm0, xmm0")
+
+
+def test_a_jvm_that_calls_generated_code_all_the_time_runs_natively(tmp_path):
+    scenario = {"frameworks": ["jna"], "run": "Calls.java", "files": {"Calls.java": CALLS_THROUGH_LIBFFI}}
+    frameworks = {"jna": {"maven": ["net.java.dev.jna:jna:5.15.0"]}}
+    write_project(tmp_path, {"calls": scenario}, frameworks=frameworks, framework="jna", cpu="Nehalem", jdk=8)
+    (cell,) = run(tmp_path, "sandbox", "--mask", "native").cells
+    assert (cell["verdict"], cell["output"]) == ("pass", f"{sum(range(2000000))}\n"), cell
 
 
 def test_tables_that_trap_nothing_fail_the_proof(auto, tmp_path):

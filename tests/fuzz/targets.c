@@ -96,7 +96,7 @@ static void fuzz_translate(struct contents input) {
     static const uint64_t starts[4] = {PAGE, 0x400000, 0x7f0000000000, 0xffffc000};
     static const int64_t distances[4] = {48 << 20, -(48 << 20), INT32_MAX - PAGE, 1LL << 40};
     struct {
-        uint8_t start : 2, distance : 2, one_instruction : 1, is_lone : 1, unused;
+        uint8_t start : 2, distance : 2, one_instruction : 1, is_lone : 1, is_shared : 1, unused;
         uint16_t entry;
     } choice;
     if (input.size <= sizeof choice || input.size > sizeof choice + WINDOW + MAX_LENGTH) return;
@@ -104,7 +104,7 @@ static void fuzz_translate(struct contents input) {
     size_t size = input.size - sizeof choice, own_size = size < WINDOW ? size : WINDOW;
     uint64_t start = starts[choice.start];
     struct window *window = allocate(sizeof *window);
-    *window = (struct window){start, start + page_end(own_size), start + size};
+    *window = (struct window){start, start + own_size, start + size, .can_change_unseen = choice.is_shared};
     memcpy(window->bytes, input.bytes + sizeof choice, size);
 
     static uint8_t code[MAX_TRANSLATION];

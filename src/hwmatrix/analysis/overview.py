@@ -149,7 +149,7 @@ class Overview:
 def mask_caveats(cells: Sequence[CellResult]) -> list[str]:
     """Say how many cells ran natively, why others did not, and where a mask itself may be at fault."""
     caveats = []
-    if native := sum(cell.mask == "native" for cell in cells):
+    if native := sum(cell.mask == "native" and cell.verdict is not Verdict.ERROR for cell in cells):
         caveats.append(f"{count(native, 'cell')} ran on the real CPU, under the native mask.")
     caveats += reasons_for_qemu(cells)
     for mask, (name, other) in _MASKS_IN_WORDS.items():

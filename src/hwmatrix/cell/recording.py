@@ -127,7 +127,7 @@ def _full_disk(report: Path, output: str) -> str | None:
 def _trouble(events: list[list[str]], program: str, cpu: Cpu, output: str) -> str | None:
     for event in events:
         if event[0] == "unmaskable":
-            return f"{event[1]} cannot run under the CPU mask, because {event[2]}; the cell was stopped"
+            return f"{event[1]} cannot run under the CPU mask, because {event[2]}"
         if event[0] == "mask-timeout":
             return (
                 f"the mask slowed {program} until it met its time-out, which is not the program's failure;"

@@ -74,7 +74,7 @@ def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:
         code = engine.attach(launch)
         job.stack.mask.keep_work(workspace, setup.on_host(scratch, paths.REPORT))
         if setup.on_host(scratch, stopped).exists():
-            raise UnmaskableError("a program cannot run under the CPU mask, so the cell was stopped")
+            raise UnmaskableError("the command was stopped, since a program cannot run under the CPU mask")
         return code
 
 

@@ -1,8 +1,8 @@
 /* Keeps the translations of a process: where they lie, what a thread in one stands for, and which may run.
  *
- * A translation is live while the code that it was made from cannot have changed. Before that code can, it is
- * withdrawn: its doors close, and each of its instructions becomes a HLT. Its memory is never used again, since
- * a thread may still be in it, and it comes back to life if the code turns out to be the same.
+ * A translation is live while the code that it was made from cannot change without its noticing. Before that code
+ * can, it is withdrawn: its doors close, and each of its instructions becomes a HLT. Its memory is never used
+ * again, since a thread may still be in it, and it comes back to life if the code turns out to be the same.
  */
 #include "native.h"
 
@@ -11,7 +11,7 @@ enum { ARENA = 8 << 20, MAX_ARENAS = 64, NEAR = 1 << 30, FIRST_DISTANCE = 48 << 
 static bool is_near(uint64_t a, uint64_t b) { return a - b + NEAR < 2ULL * NEAR; }
 
 /* A RIP-relative operand reaches 2 GiB, so the copy should lie near the original. Where all of that is taken,
- * a distant one still serves for code without such operands, and for an instruction that traps. */
+ * a distant one serves too, though more slowly. */
 static uint64_t map_near(struct thread *thread, int fd, uint64_t address) {
     for (int64_t distance = FIRST_DISTANCE; distance < NEAR - ARENA; distance += ARENA)
         for (int side = -1; side <= 1; side += 2) {
@@ -135,7 +135,8 @@ bool leave_copy(const struct thread *thread, struct user_regs_struct *regs) {
     struct origin origin;
     if (!find_origin(thread->space, regs->rip, &origin)) return false;
     regs->rip = origin.stage == LOOKING_UP ? regs->rax : origin.source;
-    if (origin.stage != AT_SOURCE && thread->scratch) restore_from_scratch(thread->space->doors, thread->scratch, regs);
+    if (origin.stage != AT_SOURCE && thread->scratch)
+        restore_from_scratch(thread->space->doors, thread->scratch, origin.stage, regs);
     return true;
 }
 

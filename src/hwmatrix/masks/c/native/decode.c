@@ -74,6 +74,8 @@ bool load_instruction_table(const char *path) {
     return file.size > sizeof *table;
 }
 
+bool is_prefix(uint8_t byte) { return ONE_BYTE[byte] == 'p'; }
+
 static const uint8_t *read_prefixes(const uint8_t *code, struct encoding *encoding, struct instruction *result) {
     for (const uint8_t *at = code;; at++) {
         bool is_rex = (*at & 0xf0) == 0x40;

@@ -178,8 +178,13 @@ void give_back_scratch(struct doors *doors, uint64_t scratch) {
     doors->is_scratch_taken[scratch_number(doors, scratch)] = false;
 }
 
-void restore_from_scratch(const struct doors *doors, uint64_t scratch, struct user_regs_struct *regs) {
+void restore_from_scratch(const struct doors *doors, uint64_t scratch, enum stage stage,
+                          struct user_regs_struct *regs) {
     const uint64_t *words = doors->view->scratch[scratch_number(doors, scratch)];
-    regs->rax = words[SAVED_RAX / 8];
-    regs->rcx = words[SAVED_RCX / 8];
+    if (stage >= WITHOUT_RBP) {
+        *(stage == WITHOUT_RBP ? &regs->rbp : stage == WITHOUT_RSI ? &regs->rsi : &regs->rdi) = words[SAVED_OTHER / 8];
+    } else {
+        regs->rax = words[SAVED_RAX / 8];
+        regs->rcx = words[SAVED_RCX / 8];
+    }
 }

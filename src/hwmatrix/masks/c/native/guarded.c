@@ -10,7 +10,9 @@
  * process's own work. From the first rate on its threads are kept in translations, and beyond the second QEMU is
  * the faster way. */
 enum { ENTRIES_PER_CHECK = 2048, TICKS_TO_KEEP = 12, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
+enum { MAX_UNLOCKINGS = 256 };
 static const uint64_t PAGE_IS_PRESENT_OR_SWAPPED = 3ULL << 62, PAGE_IS_SHARED = 1ULL << 61;
+static const char CHANGES_TOO_OFTEN[] = "it changes its generated code too often";
 static const char NO_ROOM[] = "there is no room for a checked copy of its generated code";
 
 static uint64_t ticks_of(const struct thread *thread) {
@@ -20,11 +22,18 @@ static uint64_t ticks_of(const struct thread *thread) {
     return fields[USER_TICKS];
 }
 
-/* Counts a repeated entry. Returns false if the process is over its budget. */
+/* Counts a repeated entry. Returns false if the process is over its budget. A JVM then gets a second one, with
+ * its compiled code translated too: that is slower, but a thread that leaves it for guarded code does not fault. */
 static bool is_within_budget(const struct thread *thread) {
-    uint64_t entries = ++thread->space->repeated_entries;
+    struct space *space = thread->space;
+    uint64_t entries = ++space->repeated_entries;
     if (entries < FREE_ENTRIES || entries % ENTRIES_PER_CHECK) return true;
-    return entries < FREE_ENTRIES + ENTRIES_PER_TICK * ticks_of(thread);
+    if (entries < FREE_ENTRIES + ENTRIES_PER_TICK * ticks_of(thread)) return true;
+    if (!space->trusts_jvm || space->translates_jvm) return false;
+    space->translates_jvm = true;
+    space->repeated_entries = 0;
+    set_keeping(space->doors, true);
+    return true;
 }
 
 /* Counts an entry through an open door's address, which a thread that had been kept would not have needed. */
@@ -39,51 +48,59 @@ static void count_needless_entry(const struct thread *thread) {
 /* Pages that run in place are copied too, or else a loop that crosses into one would fault on each round. */
 static bool may_be_copied(const struct space *space, uint64_t address) {
     const struct region *region = region_at(space, address);
-    return region && (region->kind == GUARDED || region->kind == IN_PLACE);
+    if (!region) return false;
+    return region->kind == GUARDED || region->kind == IN_PLACE || (region->kind == TRUSTED && space->translates_jvm);
 }
 
-/* Tells whether no change to a page can go unseen. A shared one can be changed through another mapping, and
- * jvm.c has to see each entry to a JVM's code. The page must have been read, or the kernel does not know it. */
-static bool is_steady(struct thread *thread, uint64_t page) {
+/* How a change to a page's code is noticed by a linked translation. */
+enum notice {
+    NO_LINKING,  /* It is not to have one. jvm.c, for example, has to see each entry to a JVM's code. */
+    BY_CHECKING, /* It can be changed through another mapping, or is written too often to be locked. */
+    BY_LOCKING,  /* The supervisor sees each change coming. */
+};
+
+/* The page must have been read, or the kernel does not know it. */
+static enum notice notice_of(struct thread *thread, uint64_t page) {
     struct space *space = thread->space;
     const struct region *region = region_at(space, page);
     uint64_t bits = 0;
-    if (!region || region->is_jvm_code) return false;
-    if (region->library || region->kind == VDSO) return true;
-    if (region->kind != GUARDED) return false;
+    if (region && region->kind == TRUSTED) return space->translates_jvm ? BY_CHECKING : NO_LINKING;
+    if (!region || region->is_jvm_code) return NO_LINKING;
+    if (region->library || region->kind == VDSO) return BY_LOCKING;
+    if (region->kind != GUARDED) return NO_LINKING;
+    if (region->unlockings >= MAX_UNLOCKINGS) return BY_CHECKING;
     if (!space->page_map) space->page_map = open_file(PATH("/proc/%d/pagemap", thread->tid));
     read_at(space->page_map, page / PAGE * sizeof bits, &bits, sizeof bits);
-    return bits & PAGE_IS_PRESENT_OR_SWAPPED && !(bits & PAGE_IS_SHARED);
+    return bits & PAGE_IS_PRESENT_OR_SWAPPED && !(bits & PAGE_IS_SHARED) ? BY_LOCKING : BY_CHECKING;
 }
 
-static bool are_steady(struct thread *thread, uint64_t start, uint64_t end) {
+/* Returns the start of the first page in a range that has less than this notice, or else the range's end. */
+static uint64_t end_of_notice(struct thread *thread, uint64_t start, uint64_t end, enum notice notice) {
     for (uint64_t page = page_of(start); page < end; page += PAGE)
-        if (!is_steady(thread, page)) return false;
-    return true;
+        if (notice_of(thread, page) < notice) return page;
+    return end;
 }
 
-/* For a linked translation, the window holds only steady pages. It is empty if the entry's own is not one. */
+/* For a linked translation, the window holds only pages that are as easy to watch as the entry's own. */
 static void read_window(struct thread *thread, uint64_t entry, bool is_linked, struct window *window) {
     const struct space *space = thread->space;
     const struct region *region = region_at(space, entry);
-    uint64_t start = page_of(entry), end = start + PAGE;
+    uint64_t page = page_of(entry), start = page, end = page + PAGE;
     window->is_vdso = region->kind == VDSO;
-    if (window->is_vdso && region->end - region->start <= WINDOW) {
-        start = region->start;
-        end = region->end;
-    }
-    while (!window->is_vdso && page_of(entry) - start < PAGE && may_be_copied(space, start - PAGE)) start -= PAGE;
+    if (!window->is_vdso && may_be_copied(space, page - PAGE)) start -= PAGE;
     while (!window->is_vdso && end - start < WINDOW && may_be_copied(space, end)) end += PAGE;
-    size_t size = read_code(space, start, window->bytes, end - start + (window->is_vdso ? 0 : MAX_LENGTH));
-    if (is_linked && !are_steady(thread, start, page_of(entry))) {
-        size = read_code(space, page_of(entry), window->bytes, end - page_of(entry) + MAX_LENGTH);
-        start = page_of(entry);
-    }
+    size_t size = read_code(space, start, window->bytes, end - start + MAX_LENGTH);
     memset(window->bytes + size, 0, 2 * DECODER_REACH);
-    for (uint64_t page = page_of(entry); is_linked && page < start + size; page += PAGE)
-        if (!is_steady(thread, page)) size = page - start;
-    window->start = start;
     window->readable_end = start + size;
+
+    enum notice notice = is_linked && notice_of(thread, page) == BY_LOCKING ? BY_LOCKING : BY_CHECKING;
+    window->can_change_unseen = notice == BY_CHECKING;
+    if (is_linked) window->readable_end = end_of_notice(thread, page, start + size, notice);
+    if (is_linked && end_of_notice(thread, start, page, notice) < page) {
+        memmove(window->bytes, window->bytes + PAGE, sizeof window->bytes - PAGE);
+        start = page;
+    }
+    window->start = start;
     window->end = end < window->readable_end ? end : window->readable_end;
 }
 
@@ -133,8 +150,9 @@ static const char *make_translation(struct thread *thread, struct door *door, bo
 static struct translation *known_translation(struct thread *thread, const struct door *door, bool is_linked) {
     struct translation *translation = is_linked ? door->linked : door->lone;
     if (!translation || (is_linked && translation->is_live)) return translation;
-    if (is_current(thread->space, translation) &&
-        (!is_linked || are_steady(thread, translation->source_start, translation->source_end)))
+    uint64_t start = translation->source_start, end = translation->source_end;
+    enum notice needed = !is_linked ? NO_LINKING : translation->checks_itself ? BY_CHECKING : BY_LOCKING;
+    if (is_current(thread->space, translation) && end_of_notice(thread, start, end, needed) == end)
         return translation;
     if (translation->is_live) withdraw_translations(thread->space, door->address, door->address + 1);
     return NULL;
@@ -144,6 +162,7 @@ static struct translation *known_translation(struct thread *thread, const struct
 bool set_locked(struct thread *thread, uint64_t page, bool is_locked) {
     struct region region = part_of(*region_at(thread->space, page), page, page + PAGE);
     region.is_locked = is_locked;
+    region.unlockings += !is_locked;
     if (!is_locked) withdraw_translations(thread->space, page, page + PAGE);
     set_region(thread->space, region);
     return protect(thread, page, page + PAGE, guarded_protection(region.protection) & ~(is_locked ? PROT_WRITE : 0));
@@ -173,11 +192,12 @@ static const char *enter(struct thread *thread, struct user_regs_struct *regs, b
     struct translation *translation = known_translation(thread, door, is_linked);
     if (is_linked && door->is_open) count_needless_entry(thread);
     if ((translation || !is_linked) && !is_within_budget(thread))
-        return "it enters generated or unscannable code too often";
+        return is_linked ? CHANGES_TOO_OFTEN : "it very often enters generated code while it uses the GS register";
     const char *problem = translation ? NULL : make_translation(thread, door, is_linked, &translation);
     if (!translation) return problem;
     bool was_open = false;
-    if (!lock_source(thread, translation, &was_open)) return "its generated code cannot be write-protected";
+    if (!translation->checks_itself && !lock_source(thread, translation, &was_open))
+        return "its generated code cannot be write-protected";
     *entered = true;
     /* If another thread wrote to the code just before the lock, this one faults again and gets a new copy. */
     if (was_open && !is_current(thread->space, translation)) return NULL;
@@ -189,7 +209,7 @@ static const char *enter(struct thread *thread, struct user_regs_struct *regs, b
 /* After a store to locked code has faulted, that one instruction is run by itself, with the page unlocked. */
 static const char *enter_for_one_store(struct thread *thread, struct user_regs_struct *regs, bool *entered) {
     struct translation *translation = NULL;
-    if (!is_within_budget(thread)) return "it changes its generated code too often";
+    if (!is_within_budget(thread)) return CHANGES_TOO_OFTEN;
     const char *problem = make_translation(thread, door_for(thread->space->doors, regs->rip), false, &translation);
     thread->writes_to_code = false;
     if (translation) regs->rip = translation->start;
@@ -220,14 +240,19 @@ const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *r
     return problem || *entered ? problem : enter(thread, regs, false, entered);
 }
 
-/* Handles a HLT at a closed door, at the end of a chain, or in a withdrawn translation. */
+/* Handles a HLT at a closed door, at the end of a chain, in a withdrawn translation, or in a failed check. */
 const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *regs, bool *is_own) {
     struct space *space = thread->space;
     const struct translation *translation = translation_at(space, regs->rip);
     struct origin origin;
+    if (!find_origin(space, regs->rip, &origin)) return NULL;
+    if (origin.stage == CHECKING && translation->is_live) {
+        if (!is_within_budget(thread)) return CHANGES_TOO_OFTEN;
+        withdraw_translations(space, origin.source, origin.source + 1);
+    }
     /* A translation may be live again by now. If the fault was the program's own after all, it comes again. */
     if (translation && translation->is_live && translation->withdrawn_at <= thread->seen_withdrawals) return NULL;
-    if ((translation && !translation->withdrawn_at) || !find_origin(space, regs->rip, &origin)) return NULL;
+    if (translation && !translation->withdrawn_at) return NULL;
     thread->seen_withdrawals = space->withdrawals;
     *is_own = leave_copy(thread, regs);
     bool has_scanned = false, entered = false;

@@ -132,6 +132,7 @@ struct region {
     struct library *library; /* Set while the memory is known to hold that file's bytes. */
     uint64_t offset;         /* In the library. */
     bool is_locked;          /* Writing is turned off, since some of it has been translated. */
+    uint32_t unlockings;     /* How often a store has made it writable again. */
     bool awaits_scan;        /* It is guarded only because its library had not been scanned. */
     bool is_jvm_code;
 };
@@ -170,7 +171,7 @@ struct space {
     uint64_t withdrawals; /* How many translations have been withdrawn. */
     uint64_t repeated_entries, needless_entries, checked_at_tick; /* guarded.c counts these. */
     uint64_t jvm_stub; /* Where the JVM's generated code was entered that first ran CPUID. */
-    bool trusts_jvm;
+    bool trusts_jvm, translates_jvm;
 };
 
 /* A signal's action, as the kernel takes it. */
@@ -212,8 +213,11 @@ struct thread {
 enum stage {
     AT_SOURCE,     /* It has not begun it. */
     TARGET_LOADED, /* As above, but its own RAX and RCX are in its scratch words. */
+    CHECKING,      /* The same, while it compares the original with what was translated. */
     LOOKING_UP,    /* It has done all but the jump to RAX, and its own RAX and RCX are in its scratch words. */
     UNSETTLED,     /* It is halfway, and has to go on. */
+    /* It has not begun it, and its own value of this register is in its scratch words. */
+    WITHOUT_RBP, WITHOUT_RSI, WITHOUT_RDI,
 };
 
 /* What the code of a translation stands for, from an offset on. */
@@ -232,7 +236,7 @@ struct door {
 };
 
 /* Checked code that does what the original from `entry` on would do. A linked one is entered and left through
- * doors. A lone one, for code that can change unseen, is entered only by the supervisor. */
+ * doors. A lone one needs no scratch words, and is entered only by the supervisor. */
 struct translation {
     uint64_t entry, start;
     uint8_t *code; /* Where the supervisor sees `start`. */
@@ -240,7 +244,7 @@ struct translation {
     uint8_t *source; /* The bytes that it was made from, unless a file has them. */
     LIST(struct origin) origins;
     LIST(struct door *) entrances;
-    bool is_live;
+    bool is_live, checks_itself;
     uint64_t withdrawn_at; /* The count of its space when it was last withdrawn, or 0. */
 };
 
@@ -250,12 +254,14 @@ struct window {
     uint64_t start, end;
     uint64_t readable_end; /* The last instruction may run on into the next page. */
     bool is_vdso;
+    bool can_change_unseen; /* Each block of a linked translation then first compares the original. */
     uint8_t bytes[WINDOW + MAX_LENGTH + 2 * DECODER_REACH];
 };
 
 /* decode.c. The digest of the loaded table is a part of the name of each stored scan. */
 extern uint64_t instruction_table_digest;
 bool load_instruction_table(const char *path);
+bool is_prefix(uint8_t byte);
 struct instruction decode(const uint8_t *code);
 static inline bool is_direct(enum flow flow) { return flow >= JUMP && flow <= CALL; }
 static inline bool needs_patch(enum action action) { return action != RUN && action != INVALID; }
@@ -315,8 +321,8 @@ enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they
 bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
 void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]);
 
-/* doors.c. A place is an address in the process. SAVED_RAX and SAVED_RCX are offsets into scratch words. */
-enum { DOORS_SIZE = 64 << 20, SAVED_RAX = 0, SAVED_RCX = 8, HALT = 0xf4 };
+/* doors.c. A place is an address in the process. Each SAVED_ is an offset into scratch words. */
+enum { DOORS_SIZE = 64 << 20, SAVED_RAX = 0, SAVED_RCX = 8, SAVED_OTHER = 16, HALT = 0xf4 };
 struct doors *new_doors(struct shared memory);
 void free_doors(struct doors *doors);
 bool has_room_for_doors(const struct doors *doors, size_t count);
@@ -334,11 +340,11 @@ uint32_t address_place(const struct doors *doors, const struct door *door);
 bool origin_in_doors(const struct doors *doors, uint64_t place, struct origin *origin);
 uint64_t take_scratch(struct doors *doors);
 void give_back_scratch(struct doors *doors, uint64_t scratch);
-void restore_from_scratch(const struct doors *doors, uint64_t scratch, struct user_regs_struct *regs);
+void restore_from_scratch(const struct doors *doors, uint64_t scratch, enum stage stage, struct user_regs_struct *regs);
 
 /* translate.c. An instruction yields at most MAX_EXPANSION bytes, with the exits that it leads to. Without doors,
  * the translation is a lone one. `allowance` is how many instructions it may copy. */
-enum { MAX_INSTRUCTIONS = 2048, MAX_EXPANSION = 128, MAX_TRANSLATION = MAX_INSTRUCTIONS * MAX_EXPANSION };
+enum { MAX_INSTRUCTIONS = 2048, MAX_EXPANSION = 256, MAX_TRANSLATION = MAX_INSTRUCTIONS * MAX_EXPANSION };
 bool changes_gs(const uint8_t *code, const struct instruction *instruction);
 void translate(struct translation *translation, const struct window *window, struct doors *doors, int allowance);
 

@@ -82,7 +82,7 @@ const char *guard(struct thread *thread, uint64_t start, uint64_t end, int prote
         if (!write_pages(thread, part, false) || !protect(thread, part.start, part.end, guarded_protection(protection)))
             return "its code cannot be restored";
     }
-    withdraw_translations(space, start, end);
+    if ((protection & (PROT_WRITE | PROT_EXEC)) != PROT_EXEC) withdraw_translations(space, start, end);
     clear_regions(space, start, end);
     if (protection & PROT_EXEC) set_region(space, (struct region){start, end, GUARDED, protection});
     return NULL;

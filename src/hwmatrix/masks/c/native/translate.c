@@ -4,11 +4,13 @@
  * instruction is copied as it is, or replaced as a patch would replace it. Direct branches stay within the
  * copy as far as they can. A linked translation leaves through the doors of doors.c. A lone one leaves for the
  * original address, where it faults again if that is guarded.
+ * Where the original can change unseen, as through a second mapping, each block of the copy first compares it.
  * Calls push the original return address, so the program never sees an address of the copy.
  */
 #include "native.h"
 
 enum { WORD = 8, HALF_WORD = 4, CALL_TO_PUSH = 0x20, REGISTER_FIELD = 0x38, REX_W = 0x48, REX_X_AND_B = 3 };
+enum { RAX, RCX, RBP = 5, RSI, RDI, MAX_BLOCK = 64 };
 
 /* A place in the copy. Code may refer to it before it has been placed. */
 typedef uint32_t label;
@@ -49,8 +51,14 @@ struct writer {
 
 #define JMP_TO_LOW_VALUE 0xff, 0x24, 0x25
 #define PUSH_LOW_VALUE 0xff, 0x34, 0x25
-#define SAVE_RAX 0x65, 0x48, 0x89, 0x04, 0x25, SAVED_RAX, 0, 0, 0     /* mov gs:[SAVED_RAX], rax */
-#define SAVE_RCX 0x65, 0x48, 0x89, 0x0c, 0x25, SAVED_RCX, 0, 0, 0     /* mov gs:[SAVED_RCX], rcx */
+#define SAVE(reg, word) 0x65, 0x48, 0x89, (reg) << 3 | 4, 0x25, word, 0, 0, 0    /* mov gs:[word], reg */
+#define RESTORE(reg, word) 0x65, 0x48, 0x8b, (reg) << 3 | 4, 0x25, word, 0, 0, 0 /* mov reg, gs:[word] */
+#define SET(reg) 0x48, 0xb8 | (reg)                                   /* mov reg, ... */
+#define LOAD_RAX_FROM 0x48, 0xa1                                      /* mov rax, [...] */
+#define LOAD_EAX_FROM 0xa1
+#define LOAD_BYTE_FROM 0xb8, 0, 0, 0, 0, 0xa0                         /* mov eax, 0; mov al, [...] */
+#define ADD_RAX_TO_RCX 0x48, 0x8d, 0x0c, 0x01                         /* lea rcx, [rcx+rax] */
+#define HALT_UNLESS_RCX_IS_0 0xe3, 1, HALT
 #define LOAD_RAX 0x8b                                                 /* mov rax, ... after REX.W */
 #define POP_RAX 0x58
 #define LOAD_RAX_FROM_STACK 0x48, 0x8b, 0x04, 0x24                    /* mov rax, [rsp] */
@@ -69,6 +77,8 @@ static inline uint8_t *emit(struct writer *writer, const void *bytes, size_t siz
 #define EMIT(...) emit(writer, (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__}))
 
 static void emit_32(struct writer *writer, uint32_t value) { emit(writer, &value, HALF_WORD); }
+
+static void emit_64(struct writer *writer, uint64_t value) { emit(writer, &value, WORD); }
 
 static uint64_t here(const struct writer *writer) { return writer->translation->start + writer->size; }
 
@@ -125,7 +135,7 @@ static void emit_exit(struct writer *writer, uint64_t target) {
     EMIT(JMP_TO_NEAR_VALUE);
     emit_distance(writer, LONG, value);
     place(writer, value);
-    emit(writer, &target, WORD);
+    emit_64(writer, target);
 }
 
 /* Pushes a return address. What comes next must have an origin of its own. */
@@ -138,7 +148,7 @@ static void emit_push(struct writer *writer, uint64_t pushed) {
     EMIT(JMP_SHORT);
     emit_distance(writer, SHORT, push);
     place(writer, value);
-    emit(writer, &pushed, WORD);
+    emit_64(writer, pushed);
     place(writer, push);
     EMIT(PUSH_NEAR_VALUE);
     emit_distance(writer, LONG, value);
@@ -162,6 +172,11 @@ static uint64_t relative_operand(uint64_t address, const struct instruction *ins
     return address + instruction->length + instruction->displacement;
 }
 
+static bool is_out_of_reach(const struct writer *writer, uint64_t address, const struct instruction *instruction) {
+    int64_t distance = relative_operand(address, instruction) - here(writer);
+    return instruction->rip_relative && llabs(distance) > INT32_MAX - MAX_EXPANSION;
+}
+
 /* Copies an instruction from the given offset on, and keeps a RIP-relative operand pointing where it did. */
 static uint8_t *emit_from(struct writer *writer, uint64_t address, const struct instruction *instruction, int from) {
     uint8_t *copy = emit(writer, code_at(writer, address) + from, instruction->length - from);
@@ -178,13 +193,17 @@ static void emit_load_of_target(struct writer *writer, uint64_t address, const s
         if (code[at] == 0x64 || code[at] == 0x65 || code[at] == 0x67) EMIT(code[at]);
         rex = (code[at] & 0xf0) == 0x40 ? code[at] : 0;
     }
+    if (is_out_of_reach(writer, address, instruction)) {
+        EMIT(LOAD_RAX_FROM);
+        return emit_64(writer, relative_operand(address, instruction));
+    }
     EMIT(REX_W | (rex & REX_X_AND_B), LOAD_RAX);
     *emit_from(writer, address, instruction, instruction->modrm_at) &= ~REGISTER_FIELD;
 }
 
 /* Emits a return or an indirect branch that looks for its target's door. */
 static void emit_lookup(struct writer *writer, uint64_t address, const struct instruction *instruction) {
-    EMIT(SAVE_RAX, SAVE_RCX);
+    EMIT(SAVE(RAX, SAVED_RAX), SAVE(RCX, SAVED_RCX));
     if (instruction->flow != RETURN) {
         emit_load_of_target(writer, address, instruction);
     } else if (!instruction->immediate) {
@@ -214,6 +233,32 @@ static void emit_lone_indirect_call(struct writer *writer, uint64_t address, con
     EMIT(JMP_THROUGH_STACK(-WORD));
 }
 
+/* Copies an instruction whose RIP-relative operand is out of reach, and has it take the address from a register.
+ * No instruction with such an operand uses RBP, RSI or RDI without naming it, and none names more than two. */
+static uint8_t *emit_with_distant_operand(struct writer *writer, uint64_t address,
+                                          const struct instruction *instruction) {
+    enum { WITH_BASE = 0x80, REX_B = 1, NOT_B = 0x20, VEX_2 = 0xc5 };
+    const uint8_t *code = code_at(writer, address);
+    int escape = 0;
+    while (is_prefix(code[escape])) escape++;
+    bool is_vector = escape != instruction->opcode_at && code[escape] != 0x0f;
+    int named = code[instruction->modrm_at] >> 3 & 7, base = RBP;
+    int also_named = is_vector ? ~code[escape + (code[escape] == VEX_2 ? 1 : 2)] >> 3 & 7 : named;
+    while (base == named || base == also_named) base++;
+
+    EMIT(SAVE(base, SAVED_OTHER), SET(base));
+    emit_64(writer, relative_operand(address, instruction));
+    mark_origin(writer, address, WITHOUT_RBP + base - RBP);
+    uint8_t *copy = emit(writer, code, instruction->length);
+    copy[instruction->modrm_at] = WITH_BASE | named << 3 | base;
+    memset(copy + instruction->displacement_at, 0, HALF_WORD);
+    if (is_vector && code[escape] != VEX_2) copy[escape + 1] |= NOT_B;
+    if (!is_vector && escape && (code[escape - 1] & 0xf0) == 0x40) copy[escape - 1] &= ~REX_B;
+    mark_origin(writer, address + instruction->length, WITHOUT_RBP + base - RBP);
+    EMIT(RESTORE(base, SAVED_OTHER));
+    return copy;
+}
+
 /* Emits the equivalent of one instruction. Returns whether the next one follows it. */
 static bool emit_instruction(struct writer *writer, uint64_t address, const struct instruction *instruction) {
     const uint8_t *code = code_at(writer, address);
@@ -239,7 +284,9 @@ static bool emit_instruction(struct writer *writer, uint64_t address, const stru
     } else if (flow == INDIRECT_CALL) {
         emit_lone_indirect_call(writer, address, instruction);
     } else {
-        uint8_t *copy = emit_from(writer, address, instruction, 0);
+        uint8_t *copy = is_out_of_reach(writer, address, instruction)
+                            ? emit_with_distant_operand(writer, address, instruction)
+                            : emit_from(writer, address, instruction, 0);
         if (instruction->action == WEAKEN) copy[instruction->repeat_at] = IDLE_PREFIX;
     }
     if (flow != KERNEL) return flow == NEXT || flow == BRANCH || flow == COUNTED_BRANCH;
@@ -262,19 +309,53 @@ bool changes_gs(const uint8_t *code, const struct instruction *instruction) {
     return *opcode == 0xa9 || *opcode == 0xb5 || (*opcode == 0xae && (opcode[1] & 0xf8) == 0xd8);
 }
 
+/* Returns where the bytes end that an instruction was judged by. For an invalid one, that is not known. */
+static uint64_t end_of(const struct writer *writer, uint64_t address, const struct instruction *instruction) {
+    uint64_t end = address + (instruction->action == INVALID ? MAX_LENGTH : instruction->length);
+    return end < writer->window->readable_end ? end : writer->window->readable_end;
+}
+
+static void extend_source(struct translation *translation, uint64_t start, uint64_t end) {
+    if (start < translation->source_start) translation->source_start = start;
+    if (end > translation->source_end) translation->source_end = end;
+}
+
+/* Emits code that halts unless the original is still the same, from an address up to its next branch.
+ * Returns where that block ends. */
+static uint64_t emit_check(struct writer *writer, uint64_t start) {
+    uint64_t end = start;
+    for (bool goes_on = true; goes_on && end - start < MAX_BLOCK && in_window(writer, end);) {
+        struct instruction instruction = decode(code_at(writer, end));
+        goes_on = instruction.flow == NEXT;
+        end = end_of(writer, end, &instruction);
+    }
+    extend_source(writer->translation, start, end);
+    mark_origin(writer, start, AT_SOURCE);
+    EMIT(SAVE(RAX, SAVED_RAX), SAVE(RCX, SAVED_RCX));
+    mark_origin(writer, start, CHECKING);
+    unsigned width = end - start >= WORD ? WORD : end - start >= HALF_WORD ? HALF_WORD : 1;
+    for (uint64_t next = start; next < end; next += width) {
+        uint64_t at = next + width > end ? end - width : next, expected = 0;
+        memcpy(&expected, code_at(writer, at), width);
+        width == WORD ? EMIT(LOAD_RAX_FROM) : width == HALF_WORD ? EMIT(LOAD_EAX_FROM) : EMIT(LOAD_BYTE_FROM);
+        emit_64(writer, at);
+        EMIT(SET(RCX));
+        emit_64(writer, -expected);
+        EMIT(ADD_RAX_TO_RCX, HALT_UNLESS_RCX_IS_0);
+    }
+    EMIT(RESTORE(RCX, SAVED_RCX), RESTORE(RAX, SAVED_RAX));
+    return end;
+}
+
 /* Decodes the instruction at an address. Returns false if it is not to be a part of this copy. */
 static bool take_instruction(struct writer *writer, uint64_t address, struct instruction *instruction) {
-    struct translation *translation = writer->translation;
     if (!writer->allowance || !in_window(writer, address)) return false;
     *instruction = decode(code_at(writer, address));
     if (writer->window->is_vdso && instruction->action == TRAP) instruction->action = RUN;
-    uint64_t next = address + instruction->length;
-    int64_t distance = relative_operand(address, instruction) - here(writer);
-    bool is_out_of_reach = instruction->rip_relative && llabs(distance) > INT32_MAX - MAX_EXPANSION;
-    if (next > writer->window->readable_end || (is_out_of_reach && instruction->action != TRAP)) return false;
+    if (address + instruction->length > writer->window->readable_end) return false;
     if (writer->doors && changes_gs(code_at(writer, address), instruction)) return false;
-    if (address < translation->source_start) translation->source_start = address;
-    if (next > translation->source_end) translation->source_end = next;
+    if (!writer->doors && instruction->action != TRAP && is_out_of_reach(writer, address, instruction)) return false;
+    extend_source(writer->translation, address, end_of(writer, address, instruction));
     writer->allowance--;
     return true;
 }
@@ -300,6 +381,7 @@ static bool add_entrance(struct writer *writer, uint64_t address) {
 /* Returns the offset of the code that stands for an address, and writes that code if there is none yet. */
 static uint32_t code_for(struct writer *writer, uint64_t address) {
     uint32_t start = writer->size, *copy = copy_of(writer, address);
+    uint64_t checked_end = address;
     if (copy && *copy) return *copy - 1;
     for (bool exists_elsewhere = has_open_door(writer, address); !copy || !*copy; copy = copy_of(writer, address)) {
         struct instruction instruction;
@@ -307,7 +389,9 @@ static uint32_t code_for(struct writer *writer, uint64_t address) {
             emit_exit(writer, address);
             return start;
         }
-        if (writer->allowance) *copy = writer->size + 1; /* A last instruction that jumps to itself has to leave. */
+        /* No jump may bypass a check, and a last instruction that jumps to itself has to leave. */
+        if (address >= checked_end && writer->allowance) *copy = writer->size + 1;
+        if (address >= checked_end && writer->translation->checks_itself) checked_end = emit_check(writer, address);
         bool goes_on = emit_instruction(writer, address, &instruction);
         bool is_call = instruction.action == RUN && (instruction.flow == CALL || instruction.flow == INDIRECT_CALL);
         address += instruction.length;
@@ -326,6 +410,7 @@ void translate(struct translation *translation, const struct window *window, str
     writer->allowance = allowance;
     writer->size = writer->places.count = writer->references.count = writer->links.count = writer->origins.count = 0;
     translation->source_start = translation->source_end = translation->entry;
+    translation->checks_itself = doors && window->can_change_unseen;
 
     code_for(writer, translation->entry);
     for (size_t i = 0; i < writer->links.count; i++) {

@@ -19,7 +19,10 @@ void stop_at_limit(const char *limit) {
 }
 
 static void refuse(const struct task *task, const char *why) {
-    report("unmaskable\t%s\t%s", task->name, why);
+    if (RECORDING)
+        report("unmaskable\t%s\t%s", task->name, why);
+    else
+        report("hwmatrix: %s cannot run under the CPU mask, because %s", task->name, why);
     end_run();
 }
 
