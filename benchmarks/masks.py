@@ -1,6 +1,6 @@
 """Times the same work on the host, under the native mask and under QEMU.
 
-    nox -s bench_masks [-- bitarray|go|node|wasm|version|nanotime|matrix|masked|first-sight ...]
+    nox -s bench_masks [-- bitarray|go|node|wasm|nanotime|version|true|matrix|masked|first-sight ...]
 
 It prints one table of wall seconds on the sandbox engine, with all layers present. On "first sight" the
 native mask has no stored scans. The host and the native mask take turns for ROUNDS rounds, and get their
@@ -153,6 +153,10 @@ def version(folder: Path) -> Row:
     return time_program("`node --version`", folder, NODE, ["python", "-c", START_NODE, "--version"], None)
 
 
+def true(folder: Path) -> Row:
+    return time_program("`true`", folder, {"pip": []}, ["/bin/true"], None)
+
+
 def nanotime(folder: Path) -> Row:
     title, program = "JDK 11 on `glibc-2.17`: `System.nanoTime()`", PROGRAMS / "NanoTime.java"
     return time_program(title, folder, {"maven": []}, program.name, program, jdk=11, os="glibc-2.17")
@@ -184,7 +188,8 @@ def matrix(folder: Path) -> Row:
 
 
 def masked(folder: Path) -> Row:
-    return time_matrix("Its cells that have a mask", folder, "--only=cpu=Nehalem", "--only=cpu=SandyBridge")
+    selection = ["--scenario=avx-less-vm", "--only=cpu=Nehalem", "--only=cpu=SandyBridge"]
+    return time_matrix("Its cells that have a mask", folder, *selection)
 
 
 def worst_first_sight(folder: Path, earlier: list[Row]) -> Row:
@@ -205,7 +210,7 @@ def worst_first_sight(folder: Path, earlier: list[Row]) -> Row:
 def main(names: list[str]) -> None:
     rows: list[Row] = []
     benchmarks = {
-        each.__name__: each for each in (bitarray, go, node, wasm, version, nanotime, matrix, masked)
+        each.__name__: each for each in (bitarray, go, node, wasm, nanotime, version, true, matrix, masked)
     }
     benchmarks["first-sight"] = lambda folder: worst_first_sight(folder, rows)
     if unknown := set(names) - set(benchmarks):

@@ -9,7 +9,7 @@
 /* An entry is repeated if it is not the first to a linked translation. A tick is a hundredth of a second of a
  * process's own work. From the first rate on its threads are kept in translations, and beyond the second QEMU is
  * the faster way. */
-enum { ENTRIES_PER_CHECK = 2048, TICKS_TO_KEEP = 12, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
+enum { ENTRIES_PER_CHECK = 1024, TICKS_TO_KEEP = 6, FREE_ENTRIES = 20000, ENTRIES_PER_TICK = 1000 };
 enum { MAX_UNLOCKINGS = 256 };
 static const uint64_t PAGE_IS_PRESENT_OR_SWAPPED = 3ULL << 62, PAGE_IS_SHARED = 1ULL << 61;
 static const char CHANGES_TOO_OFTEN[] = "it changes its generated code too often";
@@ -223,7 +223,7 @@ const char *scan_if_due(struct thread *thread, uint64_t address, bool *has_scann
     struct space *space = thread->space;
     const struct region *region = region_at(space, address);
     if (!region || !region->awaits_scan) return NULL;
-    if (!region->library->scan && !can_afford_scan(region->end - region->start)) return NULL;
+    if (!region->library->scan && !is_scan_due(region->library, region->end - region->start)) return NULL;
     *has_scanned = true;
     if (!scan_library(region->library)) return "a file was rewritten while it was mapped as code";
     uint64_t withdrawals = space->withdrawals;

@@ -8,15 +8,17 @@ enum { SMALL_FILE = 1 << 20 };
 /* A large file runs from translations at first, which spares its scan where little of it runs. */
 enum { LARGE_FILE = 4 << 20 };
 /* Scans may take this many times as long as all else has taken so far, where QEMU takes about ten times. */
-enum { SCAN_SHARE = 3, FREE_SCAN_US = 30000, SCANNED_BYTES_PER_US = 120 };
+enum { SCAN_SHARE = 3, FREE_SCAN_US = 30000, SCANNED_BYTES_PER_US = 120, CODE_PER_ENTRY = 64 << 10 };
 
 static LIST(struct library *) libraries;
 static uint64_t first_use_us, scanning_us;
 
-/* Tells whether the cell has run for long enough to afford the scan of so much code. */
-bool can_afford_scan(uint64_t code_size) {
+/* Counts a round trip that a scan of so much code would have spared. Tells whether there have been enough of
+ * them, and the cell has also run for long enough to afford the scan. */
+bool is_scan_due(struct library *library, uint64_t code_size) {
     uint64_t other_us = now_us() - first_use_us - scanning_us;
-    return scanning_us + code_size / SCANNED_BYTES_PER_US <= FREE_SCAN_US + SCAN_SHARE * other_us;
+    return ++library->unscanned_entries > code_size / CODE_PER_ENTRY &&
+           scanning_us + code_size / SCANNED_BYTES_PER_US <= FREE_SCAN_US + SCAN_SHARE * other_us;
 }
 
 static bool has_digest(struct contents contents, struct digest expected) {

@@ -115,6 +115,7 @@ struct library {
     const struct scan *scan; /* NULL until it is needed. */
     bool is_writable; /* Its file system lets the cell change it. */
     bool is_jvm;
+    uint64_t unscanned_entries;
 };
 
 enum region_kind {
@@ -302,7 +303,7 @@ struct scan *scan_file(int fd, struct contents file);
 
 /* library.c */
 struct library *library_for(int fd);
-bool can_afford_scan(uint64_t code_size);
+bool is_scan_due(struct library *library, uint64_t code_size);
 bool scan_library(struct library *library);
 bool library_has_changed(const struct library *library);
 

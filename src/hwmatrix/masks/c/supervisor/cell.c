@@ -2,7 +2,6 @@
 #include "supervisor.h"
 
 #include <sys/prctl.h>
-#include <time.h>
 
 struct mask mask;
 struct quirk quirk = {.core = -1};
@@ -12,12 +11,6 @@ int report_folder;
 void die(const char *what) {
     fprintf(stderr, "supervisor: %s: %s\n", what, strerror(errno));
     exit(125);
-}
-
-uint64_t now_us(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000ULL + now.tv_nsec / 1000;
 }
 
 /* The size of the record that a test runner writes. It tells which test was running at the time of an event. */

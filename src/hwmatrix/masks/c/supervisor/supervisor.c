@@ -186,6 +186,7 @@ int main(int argc, char **argv) {
     static const struct hooks none;
     mask.hooks = mask.tables ? &native_mask : mask.qemu ? &qemu_mask : &none;
     quirk.hooks = quirk.refusal ? &refusal_quirk : quirk.core >= 0 ? &one_core_quirk : &none;
+    stops_come_in_runs = mask.tables;
     set_resource_limits();
     if (!run_hook(mask.hooks->prepare)) die("cannot read the native mask's tables");
     if (!folder) return run_on_terminal(argv + optind, stop_file);

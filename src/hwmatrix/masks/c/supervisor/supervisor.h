@@ -132,6 +132,8 @@ struct task {
 };
 
 extern size_t task_count;
+extern bool stops_come_in_runs;
+uint64_t now_us(void);
 struct task *task_for(pid_t tid);
 void forget_task(pid_t tid);
 void kill_tasks(void);
@@ -186,7 +188,6 @@ extern int report_folder; /* The harness holds a lock on it for as long as it li
     (dprintf(events, format "\n", __VA_ARGS__) < 0 ? die("cannot write an event") : (void)0)
 
 void die(const char *what);
-uint64_t now_us(void);
 long long test_position(void);
 bool replace_control_characters(char *text);
 

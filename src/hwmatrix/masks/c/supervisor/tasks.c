@@ -1,11 +1,14 @@
 /* The table of the cell's threads: waiting for them, and what /proc says about them. */
 #include "supervisor.h"
 
+#include <sched.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <time.h>
 
 static struct task **tasks;
 size_t task_count;
+bool stops_come_in_runs;
 
 /* Adds the thread if it is new: a child may report before its parent's fork does. */
 struct task *task_for(pid_t tid) {
@@ -44,11 +47,30 @@ static size_t postponed_done;
 /* Keeps a change of state that has been waited for, but cannot be handled yet. */
 void put_off(pid_t tid, int status) { APPEND(postponed, (struct change){tid, status}); }
 
+uint64_t now_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000ULL + now.tv_nsec / 1000;
+}
+
+/* Works like waitpid for any thread. Where stops come in runs, it keeps looking for a moment after each, because
+ * to fall asleep and be woken takes longer than that in a virtual machine. */
+static pid_t wait_for_any(int *status, int flags) {
+    enum { MOMENT_US = 100 };
+    static uint64_t last_change;
+    pid_t tid = 0;
+    while (stops_come_in_runs && now_us() - last_change < MOMENT_US && !(tid = waitpid(-1, status, __WALL | WNOHANG)))
+        sched_yield();
+    if (!tid) tid = waitpid(-1, status, __WALL | flags);
+    if (tid > 0) last_change = now_us();
+    return tid;
+}
+
 /* Works like waitpid for any thread, but first returns the changes that were put off. */
 pid_t next_change(int *status, int flags) {
     if (postponed_done == postponed.count) {
         postponed_done = postponed.count = 0;
-        return waitpid(-1, status, __WALL | flags);
+        return wait_for_any(status, flags);
     }
     *status = postponed.items[postponed_done].status;
     return postponed.items[postponed_done++].tid;
@@ -74,7 +96,7 @@ bool finish_call(struct task *task) {
         int status;
         pid_t tid;
         if (ptrace(PTRACE_SYSCALL, task->tid, 0, signal)) return false;
-        while ((tid = waitpid(-1, &status, __WALL)) > 0 && tid != task->tid) put_off(tid, status);
+        while ((tid = wait_for_any(&status, 0)) > 0 && tid != task->tid) put_off(tid, status);
         if (tid < 0) return false;
         if (!WIFSTOPPED(status) || status >> 16 == PTRACE_EVENT_EXEC) {
             put_off(tid, status);
