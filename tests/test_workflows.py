@@ -82,7 +82,7 @@ class Runner:
                 continue
             if "uses" in step:
                 self._act(step["uses"], step.get("with", {}), checkout)
-            elif not step["run"].startswith(("pip install", "sudo apt-get", "gh ")):
+            elif not step["run"].startswith(("pip install", "sudo ", "gh ")):
                 command = ["bash", "-eo", "pipefail", "-c", step["run"]]
                 done = subprocess.run(
                     command, cwd=checkout, env=env, capture_output=True, text=True, timeout=900

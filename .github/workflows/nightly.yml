@@ -36,6 +36,9 @@ jobs:
       matrix:
         tests: [real_packages, not real_packages]
     steps:
+      - name: Make room on a hosted runner, which promises only 14 GB
+        if: runner.environment == 'github-hosted'
+        run: sudo rm -rf /usr/local/lib/android
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
@@ -110,6 +113,9 @@ jobs:
     env:
       SHARD: ${{ matrix.shard }}
     steps:
+      - name: Make room on a hosted runner, which promises only 14 GB
+        if: runner.environment == 'github-hosted'
+        run: sudo rm -rf /usr/local/lib/android
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
