@@ -33,7 +33,7 @@ from hwmatrix.masks.registry import NATIVE
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
 from hwmatrix.results import WORKED, CellResult, Verdict
-from hwmatrix.runner.fallback import has_qemu, note_failures_so_far, replay_with_fallback, why_not_native
+from hwmatrix.runner.fallback import has_qemu, note_failures_so_far, replay_with_fallback, with_fallback
 from hwmatrix.runner.give_ups import GiveUps
 from hwmatrix.runner.native_trial import why_native_cannot_start
 from hwmatrix.runner.own_builds import build_own_files
@@ -107,17 +107,8 @@ class CellRunner:
 
     def open_shell(self, cell: Cell, command: Sequence[str], say: Callable[[str], None]) -> int:
         """Run a command in the cell, on the terminal. QEMU takes over where it would in a run."""
-        give_ups = self._give_ups(cell)
-        reason = give_ups.recall() if give_ups else None
-        if not reason:
-            try:
-                return self._attach(cell, command, say)
-            except CellError as error:
-                if not give_ups:
-                    raise
-                reason = why_not_native(error)
-        say(f"QEMU is used: {reason}")
-        return self._attach(cell.with_mask("qemu"), command, say)
+        attach = partial(self._attach, command=command, say=say)
+        return with_fallback(cell, self._give_ups(cell), attach, lambda why: say(f"QEMU is used: {why}"))
 
     def _attach(self, cell: Cell, command: Sequence[str], say: Callable[[str], None]) -> int:
         job = self.job(cell, self.prepare(cell))
@@ -254,14 +245,7 @@ class CellRunner:
 
     def _answer_of(self, reference: Cell, agree: Agreement) -> Answer:
         """Run the reference, and hand it to QEMU as any cell if the native mask cannot run it."""
-        give_ups = self._give_ups(reference)
-        if not (give_ups and give_ups.recall()):
-            try:
-                return self._run_reference(reference, agree)
-            except CellError:
-                if not give_ups:
-                    raise
-        return self._run_reference(reference.with_mask("qemu"), agree)
+        return with_fallback(reference, self._give_ups(reference), partial(self._run_reference, agree=agree))
 
     def _run_reference(self, reference: Cell, agree: Agreement) -> Answer:
         stack = self.prepare(reference)

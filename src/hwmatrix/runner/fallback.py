@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from hwmatrix.cell.observation import FAULT_SIGNALS
 from hwmatrix.errors import CellError, UnavailableError, UncheckedError, UnmaskableError
@@ -13,6 +14,7 @@ from hwmatrix.runner.give_ups import GiveUps
 from hwmatrix.verdict.evidence import Evidence
 from hwmatrix.verdict.matching import Output
 
+T = TypeVar("T")
 _logger = logging.getLogger(__name__)
 _NATIVE_FOLDER = "native"
 
@@ -22,8 +24,29 @@ def has_qemu(cell: Cell) -> bool:
     return not (QEMU.refusal(cpu) or cell.machine.quirk.refusal(cpu, QEMU))
 
 
-def why_not_native(error: CellError) -> str:
+def _why_not_native(error: CellError) -> str:
     return f"the native mask could not run it: {error}"
+
+
+def with_fallback(
+    cell: Cell,
+    give_ups: GiveUps | None,
+    action: Callable[[Cell], T],
+    tell_reason: Callable[[str], None] = lambda reason: None,
+) -> T:
+    """Do something in a cell that gives no verdict, and do it under QEMU if the native mask cannot.
+
+    `give_ups` is None for a cell that QEMU cannot take over.
+    """
+    if give_ups is None:
+        return action(cell)
+    if not (reason := give_ups.recall()):
+        try:
+            return action(cell)
+        except CellError as error:
+            reason = _why_not_native(error)
+    tell_reason(reason)
+    return action(cell.with_mask("qemu"))
 
 
 def replay_with_fallback(
@@ -52,7 +75,7 @@ def replay_with_fallback(
     except UncheckedError:
         raise
     except CellError as error:
-        reason, is_lasting = why_not_native(error), isinstance(error, UnmaskableError)
+        reason, is_lasting = _why_not_native(error), isinstance(error, UnmaskableError)
     else:
         if result.verdict not in WORKED:
             give_ups.note_failure()
