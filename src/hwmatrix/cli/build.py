@@ -21,12 +21,10 @@ def command(plan: "Plan", engine: str | None) -> int:
     from hwmatrix.reports.terminal.progress import show_progress
     from hwmatrix.runner.cell_runner import open_cell_runner
     from hwmatrix.runner.schedule import for_each_available
-    from hwmatrix.runner.stand_ins import as_provided
 
     console = make_console()
     with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:
-        cells = [as_provided(cell, runner.native_trouble(cell)) for cell in plan.cells]
-        for_each_available(cells, runner.prepare)
+        for_each_available(plan.cells, runner.prepare, runner.native_trouble)
     console.print(
         f"The layers of {count(len(plan.cells), 'cell')} are ready for the {runner.engine.name} engine"
     )

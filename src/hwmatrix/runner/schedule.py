@@ -105,12 +105,16 @@ def run_cells(
         durations.save()
 
 
-def for_each_available(cells: Iterable[Cell], action: Callable[[Cell], object]) -> None:
+def for_each_available(
+    cells: Iterable[Cell],
+    action: Callable[[Cell], object],
+    native_trouble: Callable[[Cell], str | None] = lambda cell: None,
+) -> None:
     """Apply the action to each available cell, and then raise one error with every distinct failure."""
     problems = []
     for cell in cells:
         try:
-            action(as_provided(cell))
+            action(as_provided(cell, native_trouble(cell)))
         except UnavailableError:
             continue
         except CellError as error:
