@@ -43,6 +43,7 @@ runs:
           fi
         }
         withdraw '"matrix_hash" *:' results.json junit.xml index.html summary.md
+        withdraw '"covered_runs" *:' coverage.json
         withdraw '"decision" *: *"(NO-)?GO"' signoff.json signoff.html signoff.md support.md
     - id: python
       uses: actions/setup-python@v5

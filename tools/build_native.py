@@ -1,6 +1,6 @@
 """The hatch hook that compiles src/hwmatrix/masks/c, so that users need no compiler.
 
-The helpers run inside cells, never on the host's own system, so the wheel stays `py3-none-any`.
+The helpers run only where cells do, and need nothing of the host's system, so the wheel stays `py3-none-any`.
 """
 
 import hashlib
@@ -22,9 +22,15 @@ SUPERVISOR = [
     for path in sorted(FOLDER.glob(f"{part}/*.c"))
     if path.name != "noexec.c"
 ]
+KERNELS = [
+    *(str(path.relative_to(FOLDER)) for path in sorted(FOLDER.glob("kernels/*.c"))),
+    *(f"native/{name}.c" for name in ("decode", "functions", "unwind", "go", "image")),
+    *("supervisor/file.c", "supervisor/elf.c"),
+]
 QUIRK_PROBE = "probes/quirk_probe.c"
 HELPERS = {
     "supervisor": ("x86_64-linux-musl", [*SUPERVISOR, *FAST]),
+    "kernels": ("x86_64-linux-musl", [*KERNELS, *FAST]),
     "noexec": ("x86_64-linux-musl", ["supervisor/noexec.c"]),
     "probe-x86_64": ("x86_64-linux-musl", ["probes/probe_x86_64.c", QUIRK_PROBE]),
     "probe-aarch64": ("aarch64-linux-none", ["probes/probe_aarch64.c", QUIRK_PROBE, *NO_LIBC]),

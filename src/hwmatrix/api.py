@@ -52,7 +52,7 @@ def run(
         planned = _plan(matrix, profile, only)
     results = run_plan(
         planned, RunOptions(engine, jobs, Path(out), cache, allow_unavailable=allow_unavailable), Progress()
-    )
+    ).results
     if not results.finished:
         raise KeyboardInterrupt
     return results

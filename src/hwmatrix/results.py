@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, JsonValue
+from pydantic import AwareDatetime, BaseModel, Field, JsonValue
+from pydantic.json_schema import SkipJsonSchema
 
 
 class Verdict(StrEnum):
@@ -29,6 +30,9 @@ OBSERVED = WORKED | BROKE
 MaskSetting = Literal["qemu", "native", "auto"]
 """Which mask a user asks for."""
 DEFAULT_MASK: MaskSetting = "auto"
+CoverageSetting = Literal["own", "all", "none"]
+"""Whose kernels are watched: the framework's own, those of its dependencies too, or none."""
+DEFAULT_COVERAGE: CoverageSetting = "own"
 
 
 class Kind(StrEnum):
@@ -119,6 +123,15 @@ class SuiteTest(BaseModel):
     """For a crashed test, why it crashed."""
 
 
+class Executed(BaseModel):
+    """What a cell ran of the kernels in its layer of kernels."""
+
+    layer: str
+    """The layer's digest."""
+    kernels: dict[int, dict[int, int]]
+    """By the numbers of the library and of the kernel, a bit for each of its parts that ran."""
+
+
 class CellResult(PlannedCell):
     verdict: Verdict
     reason: str = ""
@@ -147,6 +160,8 @@ class CellResult(PlannedCell):
     key_lines: list[str] = []
     """The lines of the output that a diagnosis or a pattern rests on. Shorter excerpts keep them too."""
     rerun: str = ""
+    executed: SkipJsonSchema[Executed | None] = Field(None, exclude=True)
+    """It goes into coverage.json, and not into results.json."""
 
 
 class Selection(BaseModel, frozen=True):

@@ -10,6 +10,7 @@ from hwmatrix.commands.signoff.waivers import WaiversFile
 from hwmatrix.config.extensible import Extensible
 from hwmatrix.config.matrix import Matrix
 from hwmatrix.config.scenario import Agreement, ScenarioFile
+from hwmatrix.coverage import Coverage
 from hwmatrix.results import Results
 from hwmatrix.runtimes.jvm.maven import MavenArtifact
 
@@ -18,6 +19,7 @@ _MODELS: dict[str, type[BaseModel]] = {
     "scenario": ScenarioFile,
     "waivers": WaiversFile,
     "results": Results,
+    "coverage": Coverage,
 }
 _SHORT_FORMS: dict[type, str] = {MavenArtifact: "string", Agreement: "boolean"}
 
@@ -54,7 +56,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def json_schema(name: str) -> dict[str, Any]:
-    generator = GenerateJsonSchema if name == "results" else _AsWritten
+    generator = GenerateJsonSchema if name in ("results", "coverage") else _AsWritten
     schema = {
         "$schema": generator.schema_dialect,
         **_MODELS[name].model_json_schema(schema_generator=generator),

@@ -10,11 +10,13 @@ from hwmatrix.analysis.blame import Separation, separate_failures
 from hwmatrix.analysis.causes import Cause, group_by_cause
 from hwmatrix.analysis.changes import Changes
 from hwmatrix.analysis.consistency import Problem, problems
+from hwmatrix.analysis.coverage import CoverageOverview
 from hwmatrix.analysis.grid import Grid, make_grid
 from hwmatrix.analysis.merging import WORST_FIRST
 from hwmatrix.analysis.provenance import Tested, files_run_by, proven_features, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, first_lines, flags, name_cells
 from hwmatrix.base.text import count
+from hwmatrix.coverage import Coverage
 from hwmatrix.results import BROKE, CellResult, Kind, Package, PlannedCell, Results, Verdict
 
 MISSING = "missing"
@@ -30,12 +32,15 @@ _OF_THE_CPU = (Kind.ILLEGAL_INSTRUCTION, Kind.CPU_CHECK)
 class Overview:
     """The results of a run, with everything that the reports derive from them."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, coverage: Coverage | None = None) -> None:
         self.results = results
+        self.coverage = CoverageOverview(coverage, results) if coverage else None
         done = {cell.id: cell for cell in results.cells}
         self.cells: list[PlannedCell] = [done.get(cell.id, cell) for cell in results.due]
         """The result of each cell that is due, or the planned cell if it has none."""
         self.problems: list[Problem] = problems(results)
+        self.remarks: list[str] = []
+        """Caveats that are of the reports folder, and not of the results."""
         self.counts = tally(self.cells)
 
     @property
@@ -80,7 +85,7 @@ class Overview:
     @property
     def caveats(self) -> list[str]:
         """What a reader must know before taking the headline for more than it says."""
-        results, notes = self.results, list(self.results.notes)
+        results, notes = self.results, [*self.remarks, *self.results.notes]
         if self.fails_as_untested and self.counts.keys() != {Verdict.UNAVAILABLE}:
             notes.append("To accept that some cells are `unavailable`, give --allow-unavailable.")
         if results.assigned is not None:

@@ -1,7 +1,7 @@
 """Reads an ELF file as the dynamic loader sees it."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from itertools import chain, islice, repeat
 from typing import IO, Any, NamedTuple
@@ -153,6 +153,15 @@ class Elf:
         before = (symbol for symbol in self._all_symbols.functions() if symbol.address <= address)
         symbol = max(before, key=lambda symbol: symbol.address, default=None)
         return f"{self._all_symbols.name(symbol)}+{address - symbol.address:#x}" if symbol else None
+
+    def function_names(self, addresses: Container[int]) -> dict[int, str]:
+        """Name those of the addresses that have a symbol. A function's wins over a label of assembly."""
+        table, names = self._all_symbols, {}
+        found = (each for each in table.symbols if each.address in addresses and each.section)
+        for symbol in sorted(found, key=lambda each: (each.info & 15 == _FUNCTION, bool(each.info >> 4))):
+            if (name := table.name(symbol)) and not name.startswith(("$", ".L")):
+                names[symbol.address] = name
+        return names
 
     @cached_property
     def slots(self) -> dict[int, int | str]:

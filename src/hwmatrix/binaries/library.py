@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from pydantic import BaseModel, Field
@@ -162,8 +162,10 @@ def read_library(elf: Elf, path: str) -> Library:
 
 def _count_features(elf: Elf) -> Counter[str]:
     """Count the instructions that need each feature, whether or not anything leads to them."""
-    return ARCHES[elf.arch].count_features(
-        elf.read(address + skip, min(_PIECE_BYTES, size - skip))
-        for address, size in elf.code
-        for skip in range(0, size, _PIECE_BYTES)
-    )
+    return ARCHES[elf.arch].count_features(code_in_pieces(elf))
+
+
+def code_in_pieces(elf: Elf) -> Iterator[bytes]:
+    for address, size in elf.code:
+        for skip in range(0, size, _PIECE_BYTES):
+            yield elf.read(address + skip, min(_PIECE_BYTES, size - skip))

@@ -57,6 +57,14 @@ class SeenFile(NamedTuple):
     """It is None for a file on a read-only mount, which is still there to be read."""
 
 
+class Mark(NamedTuple):
+    """A part of a kernel that ran: its entry, which is part 0, or an instruction of one of its features."""
+
+    library: int
+    kernel: int
+    part: int
+
+
 @dataclass(frozen=True)
 class Observation:
     exit_code: int | None
@@ -77,6 +85,7 @@ class Observation:
     """Why the test runner was not started again after its last crash."""
     mask_seconds: float = 0
     """How much of `seconds` went to the native mask. The time-out does not count it."""
+    marks: Sequence[Mark] = ()
 
     @property
     def own_seconds(self) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from hwmatrix.base.files import file_hash
-from hwmatrix.cell.observation import FAULT_SIGNALS, Birth, Death, Limit, Observation, SeenFile, Site
+from hwmatrix.cell.observation import FAULT_SIGNALS, Birth, Death, Limit, Mark, Observation, SeenFile, Site
 from hwmatrix.cell.suite import RECORD_FILE, read_suite_record
 from hwmatrix.errors import CellError, UnavailableError
 from hwmatrix.isa.arch import Cpu
@@ -66,6 +66,7 @@ def read_recording(
         suite,
         loaded,
         mask_seconds=mask_seconds,
+        marks=_marks(happened),
     )
     return Recording(
         _read(report / "proof"),
@@ -99,6 +100,13 @@ def _lineage(pid: str, births: Mapping[str, tuple[str, int]]) -> Iterator[Birth]
         parent, position = births.get(pid, ("", 0))
         yield Birth(int(pid), position)
         pid = parent
+
+
+def _marks(events: list[list[str]]) -> list[Mark]:
+    """List what ran. A kernel that met an instruction which the CPU lacks does not run on that CPU."""
+    trapped = {(int(event[1]), int(event[2])) for event in events if event[0] == "trapped"}
+    marks = (Mark(*map(int, event[1:])) for event in events if event[0] == "ran")
+    return [mark for mark in marks if mark[:2] not in trapped]
 
 
 def _seen_file(report: Path, size: str, copy: str, path: str) -> SeenFile:

@@ -115,6 +115,7 @@ def _join(processes: Sequence[Observation]) -> Observation:
         output="".join(output),
         deaths=[death for process in processes for death in process.deaths],
         loaded=list(dict.fromkeys(file for process in processes for file in process.loaded)),
+        marks=[mark for process in processes for mark in process.marks],
         limit=later[-1].limit,
         crash_files=crash_files,
         seconds=sum(process.seconds for process in processes),

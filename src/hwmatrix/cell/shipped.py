@@ -27,6 +27,8 @@ class ShippedFile(NamedTuple):
     sha256: str
     place: str | None = None
     """Its path in the layer. It is None for a file within an archive."""
+    within: tuple[str, str] | None = None
+    """For such a file, the archive's path in the layer, and its own path in the archive."""
 
 
 _LISTING = TypeAdapter(list[ShippedFile])
@@ -63,7 +65,8 @@ def _native_files_in(file: Path, package: str, framework: Layer) -> Iterator[Shi
             try:
                 for member in archive.members(file, name, is_limited=False):
                     if is_native(member.path, member.head):
-                        yield ShippedFile(package, prefix + member.path, member.sha256())
+                        within = (place, member.path)
+                        yield ShippedFile(package, prefix + member.path, member.sha256(), within=within)
             except InputError as error:
                 # A package may hold damaged archives on purpose, as data for its tests.
                 if is_whole_package and package in framework.manifest.local:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from hwmatrix.cell.kernel_layer import kernel_layer
 from hwmatrix.config.project import Project
 from hwmatrix.engines.base import Root
 from hwmatrix.errors import CellError, NotPublishedError
@@ -20,7 +21,7 @@ from hwmatrix.masks.registry import choose_mask
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.machine import Machine
 from hwmatrix.quirks.registry import NO_QUIRK
-from hwmatrix.results import DEFAULT_MASK, MaskSetting, Package
+from hwmatrix.results import DEFAULT_MASK, CoverageSetting, MaskSetting, Package
 from hwmatrix.runtimes.label import require_labelled_version
 
 
@@ -52,7 +53,7 @@ class LayerStack:
 
         If a quirk keeps the runtime from starting, that is the cell's outcome and no fault of its layers.
         """
-        own = (paths.FRAMEWORK, paths.REPRODUCER)
+        own = (paths.FRAMEWORK, paths.REPRODUCER, paths.KERNELS)
         mounted = {path: layer for path, layer in self.mounted.items() if path not in own}
         return replace(self, machine=replace(self.machine, quirk=NO_QUIRK), mounted=mounted)
 
@@ -103,7 +104,11 @@ def machine_stack(
 
 
 def cell_stack(
-    layers: LayerStore, project: Project, cell: Cell, native_trouble: str | None = None
+    layers: LayerStore,
+    project: Project,
+    cell: Cell,
+    native_trouble: str | None = None,
+    coverage: CoverageSetting = "none",
 ) -> LayerStack:
     """Build all the layers of a cell."""
     name, machine = cell.framework, cell.machine
@@ -129,6 +134,8 @@ def cell_stack(
         from hwmatrix.layers.cuda.standins import simulated_layer
 
         own[paths.CUDA] = simulated_layer(layers, framework, cell.scenario.spec.cuda_errors, arch)
+    if kernels := kernel_layer(layers, name, recipe, framework, arch, coverage):
+        own[paths.KERNELS] = kernels
     return replace(base, mounted=own | base.mounted)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from hwmatrix.base.files import holding_lock
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell import setup
+from hwmatrix.cell.kernel_layer import has_marks
 from hwmatrix.cell.recording import Recording, read_crash_files, read_recording
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.cell.suite import ChosenTests
@@ -50,6 +51,8 @@ def supervise(engine: Engine, workspace: Workspace, job: Job) -> Recording:
     ]
     if quirk.probe_subject:
         options += ["-a", quirk.probe_subject]
+    if (kernels := job.stack.mounted.get(paths.KERNELS)) and has_marks(kernels):
+        options += ["-k", paths.KERNELS]
     with workspace.scratch() as scratch, quirk.supervisor_arguments() as for_quirk:
         longest = _LONGEST_RUN * job.timeout + _ENGINE_GRACE
         launch = _launch(engine, workspace, scratch, job, for_quirk + options, longest)

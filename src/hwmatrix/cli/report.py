@@ -20,6 +20,7 @@ from hwmatrix.cli import options
 @options.allow_unavailable
 def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path, allow_unavailable: bool) -> int:
     """Merge shards and write every report. RESULTS are results.json files, or folders of them."""
+    from hwmatrix.analysis.coverage_files import load_coverage
     from hwmatrix.analysis.history import remember
     from hwmatrix.analysis.loading import find_earlier_results, find_results, read_results
     from hwmatrix.analysis.merging import merge
@@ -34,7 +35,7 @@ def command(paths: tuple[Path, ...], history: tuple[Path, ...], out: Path, allow
     results = merge(list(parts.values()))
     results.allow_unavailable |= allow_unavailable
     results.history = remember(results, [read_results(path) for path in find_earlier_results(history)])
-    overview = Overview(results)
+    overview = Overview(results, load_coverage(parts))
     with writing_to(out):
         remove_leftovers(out, keep=results.cells)
         write_reports(overview, out)

@@ -11,6 +11,7 @@ from hwmatrix.cli import options
 
 if TYPE_CHECKING:
     from hwmatrix.plan.planner import Plan
+    from hwmatrix.results import CoverageSetting
 
 
 def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
@@ -31,6 +32,11 @@ def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
 @options.with_plan
 @options.engine
 @options.mask
+@click.option(
+    "--coverage",
+    type=click.Choice(["own", "all", "none"]),
+    help="Whose code to record: the framework's own (the default), its dependencies' too, or none.",
+)
 @options.jobs
 @options.out
 @options.allow_unavailable
@@ -41,6 +47,7 @@ def _withdrawing_if_broken(callback: Callable[..., int]) -> Callable[..., int]:
 def command(
     plan: "Plan",
     engine: str | None,
+    coverage: "CoverageSetting | None",
     jobs: int | None,
     out: Path,
     allow_unavailable: bool,
@@ -50,7 +57,6 @@ def command(
     follow: bool,
 ) -> int:
     """Run the cells and write the reports."""
-    from hwmatrix.analysis.overview import Overview
     from hwmatrix.plan.unused import warnings_about
     from hwmatrix.reports.terminal.console import make_console, terminal_text
     from hwmatrix.reports.terminal.github import publish_results
@@ -63,10 +69,9 @@ def command(
         console.print("The last run had no unexpected verdict among these cells")
         return 0
     with show_progress(console, follow) as progress:
-        results = run_plan(
-            plan, RunOptions(engine, jobs, out, not no_cache, fail_fast, allow_unavailable), progress
-        )
-    overview = Overview(results)
+        settings = RunOptions(engine, jobs, out, not no_cache, fail_fast, allow_unavailable, coverage)
+        overview = run_plan(plan, settings, progress)
+    results = overview.results
     print_summary(console, overview)
     for warning in warnings:
         console.print(terminal_text(warning, "yellow"))

@@ -6,7 +6,7 @@ import click
 
 
 @click.command("schema")
-@click.argument("name", type=click.Choice(["matrix", "scenario", "waivers", "results"]))
+@click.argument("name", type=click.Choice(["matrix", "scenario", "waivers", "results", "coverage"]))
 def command(name: str) -> int:
     """Print the JSON Schema of a file format, for editors and validators."""
     from hwmatrix.schemas import json_schema

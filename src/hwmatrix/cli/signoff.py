@@ -43,6 +43,7 @@ def _check_name(_context: click.Context, _option: click.Parameter, name: str | N
 )
 @click.option("--max-age", metavar="DAYS", type=float, callback=_check_days, help="Refuse older results.")
 @click.option("--release", metavar="NAME", callback=_check_name, help="The name of what is being signed.")
+@click.option("--require-coverage", is_flag=True, help="Refuse code for a CPU feature that ran in no cell.")
 @options.out
 def command(
     paths: tuple[Path, ...],
@@ -53,6 +54,7 @@ def command(
     artifacts: tuple[Path, ...],
     max_age: float | None,
     release: str | None,
+    require_coverage: bool,
     out: Path,
 ) -> int:
     """Decide GO or NO-GO for a release.
@@ -60,7 +62,9 @@ def command(
     RESULTS are results.json files, or folders of them. The default is reports/results.json.
     """
     from hwmatrix.analysis.checkout import read_checkout, require_trusted
-    from hwmatrix.analysis.loading import load_merged
+    from hwmatrix.analysis.coverage_files import load_coverage
+    from hwmatrix.analysis.loading import find_results, load_merged, read_results
+    from hwmatrix.analysis.merging import merge
     from hwmatrix.commands.signoff.artifacts import hash_artifacts
     from hwmatrix.commands.signoff.decision import decide
     from hwmatrix.commands.signoff.files import print_signoff, write_signoff
@@ -85,14 +89,15 @@ def command(
     paperwork += [path for folder in (out, *(paths or [Path("reports")])) for path in own_paths(folder)]
     require_trusted(matrix.parent)
     checkout = read_checkout(matrix.parent, ignoring=paperwork)
-    results = load_merged(paths or [Path("reports", "results.json")])
+    parts = {path: read_results(path) for path in find_results(paths or [Path("reports", "results.json")])}
     project = load_project(matrix)
     signoff = decide(
-        results=results,
+        results=merge(list(parts.values())),
+        coverage=load_coverage(parts),
         baseline=load_merged([baseline]) if baseline else None,
         waivers=load_waivers(waivers, matrix.parent, project.matrix.axes) if waivers else [],
         project=project,
-        release=Release(release, profile, checkout, hash_artifacts(artifacts), max_age),
+        release=Release(release, profile, checkout, hash_artifacts(artifacts), max_age, require_coverage),
         now=datetime.now(UTC),
     )
     with writing_to(out):

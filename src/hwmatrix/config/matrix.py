@@ -25,7 +25,7 @@ from hwmatrix.config.recipe import Recipe
 from hwmatrix.config.selector import Narrowing, Selector
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
-from hwmatrix.results import DEFAULT_MASK, MaskSetting
+from hwmatrix.results import DEFAULT_COVERAGE, DEFAULT_MASK, CoverageSetting, MaskSetting
 
 MAX_OWN_AXES = 16
 
@@ -135,6 +135,7 @@ class Matrix(Section, frozen=True):
     frameworks: dict[Annotated[str, AfterValidator(_check_framework_name)], OneOrMany[Recipe]]
     matrix: Axes
     mask: MaskSetting = DEFAULT_MASK
+    coverage: CoverageSetting = DEFAULT_COVERAGE
     profiles: dict[str, Profile] = {}
 
     @property

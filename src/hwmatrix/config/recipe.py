@@ -124,9 +124,12 @@ class Recipe(Extensible, frozen=True):
     def serves(self, version: str | None) -> bool:
         return parse_versions(self.versions)(version or "")
 
+    @property
+    def entries(self) -> list[str]:
+        return [*(entry for source in self.sources for entry in source.entries()), *self.apt]
+
     def mentions(self, word: str) -> bool:
-        entries = (entry for source in self.sources for entry in source.entries())
-        return any(word in entry for entry in (*entries, *self.apt))
+        return any(word in entry for entry in self.entries)
 
     def filled(self, placeholder: str, value: str) -> "Recipe":
         """Return a copy in which a placeholder is replaced."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -56,6 +57,24 @@ class Step(NamedTuple):
     feature: str | None
     flow: Flow
     target: Destination
+
+
+class Sort(IntEnum):
+    """What an instruction is, if it needs no feature. masks/c/kernels/kernels.h describes each."""
+
+    BASELINE = 0
+    UNKNOWN = 1
+    QUESTION = 2
+    ODD = 3
+    INVALID = 4
+
+
+class FeatureTable(NamedTuple):
+    """The table in which masks/c/kernels/steps.c looks up a number for each instruction."""
+
+    content: bytes
+    features: Sequence[str]
+    """The features whose numbers follow those of `Sort`, in order."""
 
 
 class CodeDump(NamedTuple):
@@ -132,6 +151,14 @@ class Arch(ABC):
     """The features that `hwmatrix cpus` shows."""
     catalogue: Path | None = None
     """A TOML file of the models that `hwmatrix cpus` lists."""
+    pitfalls: Path | None = None
+    """A TOML file of the CPUs on which code tends to choose a wrong kernel."""
+    baseline: str
+    """The model with the fewest features."""
+    runtime_baseline: str
+    """The same, of those on which every Python and JDK starts."""
+    last_resorts: Sequence[str] = ()
+    """Those of the catalogue's models that are suggested only where no other will do."""
     generations: Sequence[str] = ()
     """The models that `check` and `bisect` try, oldest first."""
     switchable_features: Sequence[str] = ()
@@ -175,6 +202,14 @@ class Arch(ABC):
     def count_features(self, pieces: Iterable[bytes]) -> Counter[str]:
         """Count the instructions that need each feature."""
         return Counter()
+
+    def instruction_features(self) -> Sequence[str]:
+        """List the features that an instruction may need, oldest first."""
+        return self.switchable_features
+
+    def feature_table(self, pieces: Iterable[bytes]) -> FeatureTable | None:
+        """Make a table that holds at least the instructions of this code."""
+        return None
 
     def parse_instruction(self, text: str) -> Instruction | None:
         """Read an instruction as a debugger prints it. Return None if it is of another architecture."""

@@ -15,6 +15,7 @@ OWN_LIBRARIES = "/cell/libraries"
 HOME = "/cell/home"
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 MASK_TABLES = "/cell/mask"
+KERNELS = "/cell/kernels"
 STORED_SCANS = "/cell/scans"
 REPORT = "/cell/report"
 """The supervisor and the test recorders write what they saw here."""

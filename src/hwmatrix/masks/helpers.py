@@ -17,11 +17,15 @@ def helpers_hash() -> str:
     return tree_hash(_HELPERS)
 
 
+def helper_program(name: str) -> Path:
+    if not (_HELPERS / name).exists():
+        raise CellError("the helpers are compiled when hwmatrix is installed; run `pip install -e .`")
+    return _HELPERS / name
+
+
 def helpers_layer(layers: LayerStore) -> Layer:
     def fill(build: Build) -> None:
-        if not (_HELPERS / "supervisor").exists():
-            raise CellError("they are compiled when hwmatrix is installed; run `pip install -e .`")
-        for helper in _HELPERS.iterdir():
+        for helper in helper_program("supervisor").parent.iterdir():
             Path(shutil.copy(helper, build.files)).chmod(0o755)
 
     return layers.layer("helpers", "the native helpers", helpers_hash(), fill)

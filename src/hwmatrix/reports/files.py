@@ -9,6 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from hwmatrix.analysis import coverage_files
+from hwmatrix.analysis.coverage_files import is_anothers
 from hwmatrix.analysis.overview import Overview
 from hwmatrix.base.files import remove_tree, write_atomically
 from hwmatrix.errors import InputError
@@ -20,6 +22,14 @@ from hwmatrix.results import Results
 
 
 def write_reports(overview: Overview, out: Path) -> None:
+    """Write the files. A coverage.json that another tool wrote is left alone."""
+    if is_anothers(coverage_file := out / coverage_files.FILE_NAME):
+        if overview.coverage:
+            overview.remarks.append(f"No coverage was saved: {coverage_file} is another tool's. Move it.")
+    elif overview.coverage:
+        write_atomically(coverage_file, overview.coverage.coverage.model_dump_json().encode())
+    else:
+        coverage_file.unlink(missing_ok=True)
     write_atomically(out / "results.json", as_json(overview.results))
     write_atomically(out / "junit.xml", junit_xml(overview))
     write_atomically(out / "index.html", index_html(overview))

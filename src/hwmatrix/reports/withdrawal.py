@@ -7,8 +7,10 @@ as hwmatrix's own only if the results.json or signoff.json beside it was written
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
+from hwmatrix.analysis import coverage_files
 from hwmatrix.analysis.loading import WITHDRAWN_SUFFIX, read_earlier_results
 from hwmatrix.base.files import remove_tree
 from hwmatrix.errors import InputError
@@ -16,13 +18,17 @@ from hwmatrix.reports.names import KEPT_SIGNOFFS, REPORT_FILES, SIGNOFF_FILES, c
 from hwmatrix.reports.releases import keep_go
 from hwmatrix.results import CellResult, Results
 
-_SIGNATURES = {REPORT_FILES: rb'"matrix_hash"\s*:', SIGNOFF_FILES: rb'"decision"\s*:\s*"(NO-)?GO"'}
+_SIGNATURES = {
+    REPORT_FILES: rb'"matrix_hash"\s*:',
+    (coverage_files.FILE_NAME,): coverage_files.SIGNATURE,
+    SIGNOFF_FILES: rb'"decision"\s*:\s*"(NO-)?GO"',
+}
 """For each set of files, what hwmatrix writes near the start of the first one."""
 
 
 def own_paths(out: Path) -> list[Path]:
     """List every file and folder that hwmatrix may write in a reports folder."""
-    return [out / name for name in (*REPORT_FILES, *SIGNOFF_FILES, "cells", KEPT_SIGNOFFS)]
+    return [out / name for name in (*chain(*_SIGNATURES), "cells", KEPT_SIGNOFFS)]
 
 
 def withdraw_reports(out: Path) -> None:
@@ -53,7 +59,7 @@ def remove_leftovers(out: Path, keep: Iterable[CellResult] = ()) -> None:
             if cell.id not in same and (folder := cell_folder(out, cell.id)) and not folder.is_symlink():
                 remove_tree(folder)
     remove_signoff(out)
-    for name in (*REPORT_FILES, *SIGNOFF_FILES):
+    for name in chain(*_SIGNATURES):
         (out / f"{name}{WITHDRAWN_SUFFIX}").unlink(missing_ok=True)
 
 

@@ -27,12 +27,14 @@ from hwmatrix.diagnose.origin import add_origin
 from hwmatrix.engines.base import Engine
 from hwmatrix.engines.choice import open_engine, require_supported_host
 from hwmatrix.errors import CellError, UnavailableError, UnmaskableError
+from hwmatrix.layers import paths
 from hwmatrix.layers.lock import Lock, lock_path, read_lock
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.masks.registry import NATIVE
 from hwmatrix.plan.cell import Cell
 from hwmatrix.plan.reference import reference_cell
-from hwmatrix.results import WORKED, CellResult, Verdict
+from hwmatrix.results import WORKED, CellResult, CoverageSetting, Verdict
+from hwmatrix.runner.coverage_tally import executed_in
 from hwmatrix.runner.fallback import has_qemu, note_failures_so_far, replay_with_fallback, with_fallback
 from hwmatrix.runner.give_ups import GiveUps
 from hwmatrix.runner.native_trial import why_native_cannot_start
@@ -52,11 +54,21 @@ _LOG_CHARACTERS = 1_000_000
 class CellRunner:
     """Runs the cells of one project. It is safe to use from many threads."""
 
-    def __init__(self, project: Project, layers: LayerStore, engine: Engine, reuse: bool = False) -> None:
+    def __init__(
+        self,
+        project: Project,
+        layers: LayerStore,
+        engine: Engine,
+        reuse: bool = False,
+        coverage: CoverageSetting = "none",
+    ) -> None:
         self.project = project
         self.layers = layers
         self.engine = engine
         self.workspace = layers.workspace
+        self.coverage = coverage
+        self.kernel_layers: dict[str, Layer] = {}
+        """Those of the cells that it has prepared, by digest."""
         self._reuse = reuse
         self._stored = StoredResults(self.workspace)
 
@@ -65,8 +77,10 @@ class CellRunner:
 
         def build() -> LayerStack:
             build_own_files(self.layers, self.project, cell)
-            stack = cell_stack(self.layers, self.project, cell, self.native_trouble(cell))
+            stack = cell_stack(self.layers, self.project, cell, self.native_trouble(cell), self.coverage)
             self.engine.prepare(stack.root)
+            if kernels := stack.mounted.get(paths.KERNELS):
+                self.kernel_layers[kernels.digest] = kernels
             return stack
 
         # A stand-in has the id of the cell that it stands in for.
@@ -217,6 +231,8 @@ class CellRunner:
 
         seen = (file for observation in observations for file in observation.loaded)
         add_loaded_files(result, seen, self.layers, stack, cell.scenario)
+        if kernels := stack.mounted.get(paths.KERNELS):
+            result.executed = executed_in(kernels, observations)
         verdict, reason, shown = judge_cell(attempts, known)
         if verdict in WORKED and leak:
             raise UnavailableError(leak)
@@ -304,11 +320,15 @@ def open_store(
 
 @contextmanager
 def open_cell_runner(
-    project: Project, engine: str | None, progress: Progress, reuse: bool = False
+    project: Project,
+    engine: str | None,
+    progress: Progress,
+    reuse: bool = False,
+    coverage: CoverageSetting | None = None,
 ) -> Iterator[CellRunner]:
     """Open a runner and its engine. With `reuse`, a stored result stands in for running a cell."""
     with (
         open_store(progress, project, engine) as layers,
         closing(open_engine(engine, layers, project.folder)) as opened,
     ):
-        yield CellRunner(project, layers, opened, reuse)
+        yield CellRunner(project, layers, opened, reuse, coverage or project.matrix.coverage)

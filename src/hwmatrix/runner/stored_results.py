@@ -10,15 +10,18 @@ import threading
 from functools import cache
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from hwmatrix.base.files import files_under, remove_tree, tree_hash
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.config.project import Scenario
 from hwmatrix.layers.store import digest
 from hwmatrix.plan.cell import Cell
-from hwmatrix.results import CellResult, Verdict
+from hwmatrix.results import CellResult, Executed, Verdict
 
 _PREFIX_CHARACTERS = 16
+_EXECUTED: TypeAdapter[Executed | None] = TypeAdapter(Executed | None)
 _HASHING_OWN_CODE = threading.Lock()
 
 
@@ -79,6 +82,7 @@ class StoredResults:
         """Return the stored result, if there is one, and copy the cell's files into `folder`."""
         try:
             result = CellResult.model_validate_json((self._folder / key / "result.json").read_bytes())
+            result.executed = _EXECUTED.validate_json((self._folder / key / "executed.json").read_bytes())
             shutil.copytree(self._folder / key / "files", folder, dirs_exist_ok=True)
         except (OSError, ValueError):
             return None
@@ -108,5 +112,6 @@ class StoredResults:
                 with self._workspace.scratch() as scratch:
                     shutil.copytree(folder, scratch / "entry" / "files")
                     (scratch / "entry" / "result.json").write_text(result.model_dump_json(), encoding="utf-8")
+                    (scratch / "entry" / "executed.json").write_bytes(_EXECUTED.dump_json(result.executed))
                     self._folder.mkdir(exist_ok=True)
                     (scratch / "entry").rename(self._folder / key)

@@ -17,12 +17,23 @@ from hwmatrix.analysis.overview import Overview
 from hwmatrix.base.files import write_atomically
 from hwmatrix.base.progress import Progress
 from hwmatrix.config.project import load_project
+from hwmatrix.coverage import Coverage
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.plan.planner import Plan, every_cell, matrix_hash, select_cells
 from hwmatrix.reports.files import as_json, write_reports, writing_to
 from hwmatrix.reports.withdrawal import own_paths, remove_leftovers, withdraw_reports
-from hwmatrix.results import DEFAULT_MASK, CellResult, MaskSetting, Results, ScenarioInfo, Selection, Verdict
+from hwmatrix.results import (
+    DEFAULT_MASK,
+    CellResult,
+    CoverageSetting,
+    MaskSetting,
+    Results,
+    ScenarioInfo,
+    Selection,
+    Verdict,
+)
 from hwmatrix.runner.cell_runner import CellRunner, open_cell_runner
+from hwmatrix.runner.coverage_tally import CoverageTally
 from hwmatrix.runner.own_builds import build_own_files
 from hwmatrix.runner.schedule import default_jobs, run_cells
 from hwmatrix.runner.stand_ins import as_provided
@@ -41,6 +52,8 @@ class RunOptions:
     reuse: bool = True
     fail_fast: bool = False
     allow_unavailable: bool = False
+    coverage: CoverageSetting | None = None
+    """It is None where the matrix file decides."""
 
 
 @contextmanager
@@ -58,32 +71,35 @@ def withdrawing_if_broken(matrix: Path, out: Path) -> Iterator[None]:
         raise
 
 
-def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Results:
+def run_plan(plan: Plan, options: RunOptions, progress: Progress) -> Overview:
     """Run the cells of a plan, and keep the reports up to date meanwhile.
 
     After an interrupt, or the first unexpected verdict with `fail_fast`, the results are unfinished.
     """
     with writing_to(options.out):
         withdraw_reports(options.out)
-    with open_cell_runner(plan.project, options.engine, progress, options.reuse) as runner:
+    with open_cell_runner(plan.project, options.engine, progress, options.reuse, options.coverage) as runner:
         for cell in {cell.framework: cell for cell in reversed(plan.cells)}.values():
             with suppress(CellError, OSError):  # Each of its cells reports that as its own error.
                 build_own_files(runner.layers, plan.project, as_provided(cell))
         record = _empty_results(plan, runner, options.out)
         record.allow_unavailable = options.allow_unavailable
         reports = ReportUpdater(record, options.out)
+        tally = CoverageTally(runner.kernel_layers)
         progress.begin(len(plan.cells), f"{runner.engine.name} engine ({runner.engine.version})")
         jobs = options.jobs or default_jobs(plan.cells)
         results = run_cells(runner, plan.cells, options.out, jobs, reports.catch_up)
         with suppress(KeyboardInterrupt), closing(results):
             for result in results:
                 result.rerun = rerun_command(runner, result.id, options.out, plan.mask)
+                tally.add(result)
+                result.executed = None
                 reports.add(result)
                 progress.finished(result)
                 if options.fail_fast and result.verdict.fails_the_run:
                     break
         _mark_changed_inputs(record, plan)
-        return reports.close()
+        return reports.close(None if runner.coverage == "none" else tally.coverage(record.started))
 
 
 class ReportUpdater:
@@ -110,18 +126,19 @@ class ReportUpdater:
             with suppress(OSError):  # A disk that a cell filled is free again when the cell is gone.
                 self._write()
 
-    def close(self) -> Results:
+    def close(self, coverage: Coverage | None) -> Overview:
         self._results.finished = len(self._results.cells) == len(self._results.due)
         self._results.ended = datetime.now(UTC)
-        self._write()
-        return self._results
+        return self._write(coverage)
 
-    def _write(self) -> None:
+    def _write(self, coverage: Coverage | None = None) -> Overview:
         started = time.monotonic()
         self._results.cells.sort(key=lambda cell: self._order[cell.id])
-        write_reports(Overview(self._results), self._out)
+        overview = Overview(self._results, coverage)
+        write_reports(overview, self._out)
         self._written = len(self._results.cells)
         self._next_write = started + _PAUSE * (time.monotonic() - started)
+        return overview
 
 
 def plan_of_failed_cells(plan: Plan, out: Path, allow_unavailable: bool = False) -> Plan:
@@ -149,7 +166,9 @@ def rerun_command(runner: CellRunner, cell_id: str, out: Path, mask: MaskSetting
     file = [] if path == Path("matrix.yaml") else ["-f", str(path)]
     apart = ["--no-cache", "--out", str(out / "rerun")]
     own_mask = [] if mask == runner.project.matrix.mask == DEFAULT_MASK else ["--mask", mask]
-    arguments = shlex.join([*file, "--engine", runner.engine.name, *own_mask, "--cell", cell_id, *apart])
+    coverage = [] if runner.coverage == runner.project.matrix.coverage else ["--coverage", runner.coverage]
+    settings = ["--engine", runner.engine.name, *own_mask, *coverage]
+    arguments = shlex.join([*file, *settings, "--cell", cell_id, *apart])
     return f"{os.environ.get('HWMATRIX_RERUN', 'hwmatrix run')} {arguments}"
 
 

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Starter:
     """The commands that make the files which the recipes name. They run in the project's folder."""
     is_built: bool = False
     """Whether those files are there already."""
+    artifacts: Sequence[Path] = ()
+    """The wheels and jars among them that are there, and that the cells will test."""
+    dependencies: Mapping[str, SpecifierSet] = field(default_factory=dict)
+    """The versions that the cells may have of other people's packages, as far as that is known."""
     build_python: str | None = None
     """The version that `python` must be in those commands, if they use it."""
     setup_actions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

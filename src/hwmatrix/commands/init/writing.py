@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 
+from hwmatrix.commands.init.cpus import CpuLine, cpu_lines
 from hwmatrix.commands.init.pipelines import PIPELINES, SINGLE_JOB, Pipeline, groovy_string
 from hwmatrix.errors import InputError
 from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, RUNTIMES
@@ -20,11 +21,13 @@ def scaffold(folder: Path, source: str | None, ci: str | None = None) -> Iterato
     runtime, starter = _recognise(folder)
     requirement = f"hwmatrix @ {_as_url(source or _own_source())}"
     pipeline = PIPELINES[ci] if ci else SINGLE_JOB
-    for name, text in _render_files(folder, runtime, starter, requirement, pipeline).items():
+    notes = list(starter.notes)
+    cpus = [] if (folder / "matrix.yaml").exists() else cpu_lines(starter, notes)
+    for name, text in _render_files(folder, runtime, starter, cpus, requirement, pipeline).items():
         yield f"{'wrote' if _create(folder / name, text) else 'kept the existing'} {name}"
 
     yield ""
-    yield from starter.notes
+    yield from notes
     yield from pipeline.notes(folder)
     if "@ file:" in requirement or "+file:" in requirement:
         yield "The workflow installs hwmatrix from a path on this machine. Set HWMATRIX there to a git URL."
@@ -44,7 +47,7 @@ def _recognise(folder: Path) -> tuple[Runtime, Starter]:
 
 
 def _render_files(
-    folder: Path, runtime: Runtime, starter: Starter, requirement: str, pipeline: Pipeline
+    folder: Path, runtime: Runtime, starter: Starter, cpus: list[CpuLine], requirement: str, pipeline: Pipeline
 ) -> dict[str, str]:
     """Return the text of each file, keyed by its path in the project."""
     templates = jinja2.Environment(
@@ -58,7 +61,7 @@ def _render_files(
     def render(template: str, **values: object) -> str:
         return templates.get_template(f"{template}.jinja").render(values)
 
-    files = {"matrix.yaml": render("matrix.yaml"), **starter.files}
+    files = {"matrix.yaml": render("matrix.yaml", cpus=cpus), **starter.files}
     for scenario in starter.scenarios:
         contents = {"scenario.yaml": render("scenario.yaml", scenario=scenario), **scenario.files}
         files |= {f"scenarios/{scenario.name}/{name}": text for name, text in contents.items()}

@@ -6,11 +6,13 @@ from datetime import date, datetime
 from hwmatrix.analysis.causes import group_by_cause
 from hwmatrix.analysis.changes import changed_cells, changed_dependencies, verdicts_of
 from hwmatrix.analysis.consistency import Problem, inconsistencies, missing_cells
+from hwmatrix.analysis.coverage import CoverageOverview
 from hwmatrix.analysis.overview import tally
 from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, flags, join_words
 from hwmatrix.base.text import count
 from hwmatrix.commands.signoff.artifacts import Inventory
+from hwmatrix.commands.signoff.coverage import describe_uncovered, find_uncovered
 from hwmatrix.commands.signoff.record import Baseline, KnownIssue, Signoff, WaiverUse
 from hwmatrix.commands.signoff.release import (
     Finding,
@@ -32,6 +34,7 @@ from hwmatrix.commands.signoff.unproven import (
 )
 from hwmatrix.commands.signoff.waivers import BLOCKING, Waiver
 from hwmatrix.config.project import Project
+from hwmatrix.coverage import Coverage
 from hwmatrix.plan.planner import matrix_hash, select_cells
 from hwmatrix.plan.unused import describe_unused, unused_frameworks
 from hwmatrix.results import CellResult, PlannedCell, Results, Selection, Verdict
@@ -52,16 +55,23 @@ def decide(
     waivers: Sequence[Waiver],
     baseline: Results | None,
     now: datetime,
+    coverage: Coverage | None = None,
 ) -> Signoff:
     """Decide on a release. `now` is in UTC. An unexpected verdict counts even outside the profile."""
     cells = select_cells(project, Selection(profile=release.profile))
     plan = [cell.planned() for cell in cells]
     inventory, tested = Inventory(project, results, release.artifacts), what_was_tested(results)
     gaps = list(find_gaps(inventory))
-    uses = [_use(waiver, results.cells, gaps, now.date()) for waiver in waivers]
+    code = CoverageOverview(coverage, results) if coverage else None
+    uncovered = list(find_uncovered(code, inventory.artifacts))
+    to_waive = [(gap.name, None) for gap in gaps if gap.can_be_waived] + [
+        (each.name, each.feature) for each in uncovered if release.requires_coverage
+    ]
+    uses = [_use(waiver, results.cells, to_waive, now.date()) for waiver in waivers]
     in_force = [waiver for waiver, use in zip(waivers, uses, strict=True) if use.status == "used"]
     waived = {name for use in uses for name in use.cells}
     open_gaps = [gap for gap in gaps if not any(_waives(waiver, gap) for waiver in in_force)]
+    excused = [each for each in uncovered if any(w.covers_file(each.name, each.feature) for w in in_force)]
     changes, not_here = changed_inputs(project, results)
     findings: list[Finding] = [
         *_unexpected_verdicts([cell for cell in results.cells if cell.id not in waived]),
@@ -74,6 +84,10 @@ def decide(
         *check_commit(release.checkout, results),
         *check_inputs([*inventory.changes(), *changes], [*inventory.not_here(), *not_here], results),
         *describe_gaps(open_gaps, inventory, results),
+        *describe_uncovered(
+            [each for each in uncovered if each not in excused], code, release.requires_coverage
+        ),
+        *describe_uncovered(excused, code, is_required=False),
         *build_doubts(project, release.checkout, inventory.artifacts),
         *lost_native_code(results, baseline),
         *skipped_test_notes(results, baseline),
@@ -88,6 +102,7 @@ def decide(
         release=release.name,
         commit=release.checkout.label if release.checkout else None,
         max_age_days=release.max_age_days,
+        requires_coverage=release.requires_coverage,
         profile=release.profile,
         planned=len(plan),
         counts=tally({cell.id: cell for cell in (*plan, *results.cells)}.values()),
@@ -111,10 +126,13 @@ def _waives(waiver: Waiver, gap: Gap) -> bool:
     return gap.can_be_waived and waiver.covers_file(gap.name)
 
 
-def _use(waiver: Waiver, cells: Sequence[CellResult], gaps: Sequence[Gap], today: date) -> WaiverUse:
+def _use(
+    waiver: Waiver, cells: Sequence[CellResult], gaps: Sequence[tuple[str, str | None]], today: date
+) -> WaiverUse:
+    """`gaps` has each file that blocks the release, with the feature whose code never ran if that is why."""
     expired = waiver.expires < today
     covered = [] if expired else [cell.id for cell in cells if waiver.covers(cell)]
-    files = [] if expired else [gap.name for gap in gaps if _waives(waiver, gap)]
+    files = [] if expired else [name for name, feature in gaps if waiver.covers_file(name, feature)]
     return WaiverUse(
         status="expired" if expired else "used" if covered or files else "unused",
         when=waiver.selection,
@@ -122,7 +140,7 @@ def _use(waiver: Waiver, cells: Sequence[CellResult], gaps: Sequence[Gap], today
         owner=waiver.owner,
         expires=waiver.expires,
         cells=covered,
-        artifacts=files,
+        artifacts=list(dict.fromkeys(files)),
     )
 
 

@@ -58,6 +58,7 @@ class Signoff(BaseModel):
     commit: str | None = None
     """The commit of the checkout that was signed off. `tested.commits` has those of the results."""
     max_age_days: float | None = None
+    requires_coverage: bool = False
     profile: str | None
     planned: int
     counts: dict[str, int]
@@ -95,6 +96,7 @@ class Signoff(BaseModel):
             **commits,
             "Plan": f"{self.scope}, {count(self.planned, 'cell')}",
             "Results": f"from {format_time(self.tested.started)}, with {limit}",
+            **({"Coverage": "required"} if self.requires_coverage else {}),
             "Decided": format_time(self.decided),
         }
 

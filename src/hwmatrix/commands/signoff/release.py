@@ -29,6 +29,7 @@ class Release:
     artifacts: Mapping[Path, str] = field(default_factory=dict)
     """The SHA-256 of each file given with --artifact."""
     max_age_days: float | None = None
+    requires_coverage: bool = False
 
 
 def check_commit(checkout: Checkout | None, results: Results) -> Iterator[Finding]:

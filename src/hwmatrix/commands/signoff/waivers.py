@@ -17,6 +17,8 @@ from hwmatrix.config.cpu_file import CpuFiles
 from hwmatrix.config.known_axes import implied_values
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Selector
+from hwmatrix.isa.features import parse_feature
+from hwmatrix.isa.registry import ARCHES
 from hwmatrix.results import OBSERVED, CellResult, Verdict
 
 BLOCKING = (Verdict.FAIL, Verdict.ERROR, Verdict.FLAKY, Verdict.FIXED, Verdict.UNAVAILABLE)
@@ -39,6 +41,14 @@ def _parse_verdict(text: object) -> Verdict:
     return Verdict(name)
 
 
+def _parse_feature(text: str) -> str:
+    """Read a feature. Some that an instruction may need are in no CPU model, and keep their spelling."""
+    name = text.strip().lower()
+    return (
+        name if any(name in arch.instruction_features() for arch in ARCHES.values()) else parse_feature(name)
+    )
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("a waiver needs a `reason` and an `owner`, and neither may be blank")
@@ -48,6 +58,7 @@ def _not_blank(text: str) -> str:
 class Waiver(Section, frozen=True):
     when: Annotated[OneOrMany[Selector], Field(min_length=1)] = []
     artifact: Annotated[OneOrMany[Annotated[str, Field(min_length=1)]], Field(min_length=1)] = []
+    feature: Annotated[OneOrMany[Annotated[str, AfterValidator(_parse_feature)]], Field(min_length=1)] = []
     verdict: Annotated[
         OneOrMany[Annotated[Verdict, PlainValidator(_parse_verdict, json_schema_input_type=str)]],
         Field(min_length=1),
@@ -63,10 +74,19 @@ class Waiver(Section, frozen=True):
             raise ValueError("a waiver has either `when`, for cells, or `artifact`, for files")
         if self.artifact and self.names_verdicts:
             raise ValueError("a file has no `verdict`; take it out, or write a second waiver for the cells")
+        if self.feature and not self.artifact:
+            raise ValueError(
+                "`feature` goes with `artifact`; to waive cells by a feature, use `when: {cpu: …}`"
+            )
         return self
 
-    def covers_file(self, path: str) -> bool:
-        """Match a glob against the file's name, or against the end of its path if the glob has a `/`."""
+    def covers_file(self, path: str, feature: str | None = None) -> bool:
+        """Match a glob against the file's name, or against the end of its path if the glob has a `/`.
+
+        A waiver that names features covers only the code for those.
+        """
+        if self.feature and feature not in self.feature:
+            return False
         globs = (PurePosixPath(glob.strip().replace("\\", "/")) for glob in self.artifact)
         return any(glob.parts and PurePosixPath(path).match(str(glob)) for glob in globs)
 
@@ -84,7 +104,8 @@ class Waiver(Section, frozen=True):
     @property
     def selection(self) -> str:
         if self.artifact:
-            return f"artifact: {' or '.join(self.artifact)}"
+            features = f", feature: {' or '.join(self.feature)}" if self.feature else ""
+            return f"artifact: {' or '.join(self.artifact)}{features}"
         selectors = (
             ", ".join(
                 f"{axis}: {' or '.join(condition.text for condition in conditions)}"

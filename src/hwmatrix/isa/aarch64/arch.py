@@ -7,7 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from hwmatrix.isa.arch import Arch, CodeDump, Cpu, FlagsState, Identity, Instruction, LinkTable, Match, Step
+from hwmatrix.isa.arch import (
+    Arch,
+    CodeDump,
+    Cpu,
+    FeatureTable,
+    FlagsState,
+    Identity,
+    Instruction,
+    LinkTable,
+    Match,
+    Step,
+)
 
 _REGISTER = re.compile(r"(?<![\w%])(?:[wxvzphsdq]\d+|[wx]zr)\b")
 _FOR_THE_KERNEL = frozenset({"evtstrm", "ssbs"})
@@ -27,6 +38,7 @@ _HWCAPS = {
 ARM_FEATURES = tuple(" ".join(_HWCAPS.values()).split())
 """They are spelled as in /proc/cpuinfo."""
 
+_PLACES = {name: place for place, name in enumerate(ARM_FEATURES)}
 _OTHER_SPELLINGS = {"lse": "atomics", "neon": "asimd", "dotprod": "asimddp"}
 
 _CORES = {
@@ -74,6 +86,9 @@ class Aarch64(Arch):
     feature_spellings = _OTHER_SPELLINGS
     notable_features = ("atomics", "asimddp", "fphp", "i8mm", "bf16", "sve", "sve2")
     catalogue = Path(__file__).with_name("catalogue.toml")
+    pitfalls = Path(__file__).with_name("pitfalls.toml")
+    baseline = runtime_baseline = "cortex-a53"
+    last_resorts = ("cortex-a35", "cortex-a55", "cortex-a76", "a64fx", "cortex-a710")
     generations = ("cortex-a53", "cortex-a72", "cortex-a55", "neoverse-n1", "neoverse-v1", "neoverse-n2")
 
     def model_names(self) -> Iterable[str]:
@@ -120,6 +135,16 @@ class Aarch64(Arch):
         from hwmatrix.isa.aarch64 import decoding
 
         return decoding.count_features(pieces)
+
+    def instruction_features(self) -> Sequence[str]:
+        from hwmatrix.isa.aarch64 import decoding
+
+        return sorted(decoding.known_features(), key=lambda name: _PLACES.get(name, len(_PLACES)))
+
+    def feature_table(self, pieces: Iterable[bytes]) -> FeatureTable:
+        from hwmatrix.isa.aarch64.feature_table import feature_table
+
+        return feature_table(pieces)
 
     def parse_instruction(self, text: str) -> Instruction | None:
         from hwmatrix.isa.aarch64 import decoding

@@ -20,19 +20,23 @@ _FLOWS = re.compile(
 
 
 def decode(code: bytes) -> Instruction | None:
-    for _, _, mnemonic, operands in _disassembler().disasm_lite(code[:4], 0):
+    for _, _, mnemonic, operands in new_disassembler().disasm_lite(code[:4], 0):
         text = f"{mnemonic} {operands}".strip()
         return Instruction(text, feature_of_text(text))
     return None
 
 
-def _disassembler() -> capstone.Cs:
+def new_disassembler() -> capstone.Cs:
     return capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
 
 
 def feature_of_text(text: str) -> str | None:
     found = _patterns().match(text)
     return found.lastgroup if found else None
+
+
+def known_features() -> list[str]:
+    return list(_patterns().groupindex)
 
 
 @cache
@@ -43,7 +47,7 @@ def _patterns() -> re.Pattern[str]:
 
 def steps(code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
     slot = 0
-    for at, _, mnemonic, operands in _disassembler().disasm_lite(code[:_BYTES_AT_ONCE], address):
+    for at, _, mnemonic, operands in new_disassembler().disasm_lite(code[:_BYTES_AT_ONCE], address):
         found = _FLOWS.match(mnemonic)
         flow: Flow = found.lastgroup if found else "next"  # type: ignore[assignment]
         number = int(last[1], 0) if (last := re.search(r"#(0x[0-9a-f]+|\d+)\]?$", operands)) else 0
@@ -58,7 +62,7 @@ def steps(code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
 def addresses_taken(code: bytes, address: int) -> Iterator[int]:
     """Yield the result of each `adr`, and of each `add` to a page that `adrp` loaded."""
     pages: dict[str, int] = {}
-    for _, _, mnemonic, operands in _disassembler().disasm_lite(code, address):
+    for _, _, mnemonic, operands in new_disassembler().disasm_lite(code, address):
         if not (found := re.fullmatch(r"(x\d+), (?:(x\d+), )?#(0x[0-9a-f]+|\d+)", operands)):
             continue
         if mnemonic == "adrp":
@@ -74,7 +78,7 @@ def count_features(pieces: Iterable[bytes]) -> Counter[str]:
     words: Counter[int] = Counter()
     for piece in pieces:
         words.update(array("I", piece[: len(piece) // 4 * 4]))
-    disassembler = _disassembler()
+    disassembler = new_disassembler()
     features: Counter[str] = Counter()
     for word, count in words.items():
         for _, _, mnemonic, operands in disassembler.disasm_lite(word.to_bytes(4, "little"), 0):

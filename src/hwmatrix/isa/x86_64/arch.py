@@ -4,7 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hwmatrix.isa.arch import Arch, CodeDump, Cpu, FlagsState, Identity, Instruction, LinkTable, Match, Step
+from hwmatrix.isa.arch import (
+    Arch,
+    CodeDump,
+    Cpu,
+    FeatureTable,
+    FlagsState,
+    Identity,
+    Instruction,
+    LinkTable,
+    Match,
+    Step,
+)
 from hwmatrix.isa.x86_64 import models, nearest_model
 from hwmatrix.isa.x86_64.features import OTHER_SPELLINGS, TRAPPING_FEATURES, X86_FEATURES, decode_cpuid
 
@@ -29,6 +40,9 @@ class X86_64(Arch):
         *("f16c", "avx2", "fma", "bmi2", "sha_ni", "avx512f"),
     )
     catalogue = Path(__file__).with_name("catalogue.toml")
+    pitfalls = Path(__file__).with_name("pitfalls.toml")
+    baseline, runtime_baseline = "x86-64-v1", "qemu64"
+    last_resorts = ("Opteron_G1", "phenom", "Opteron_G4", "Opteron_G5")
     generations = (
         "qemu64",
         "core2duo",
@@ -92,6 +106,11 @@ class X86_64(Arch):
         from hwmatrix.isa.x86_64 import decoding
 
         return decoding.count_features(pieces)
+
+    def feature_table(self, pieces: Iterable[bytes]) -> FeatureTable:
+        from hwmatrix.isa.x86_64.feature_table import feature_table
+
+        return feature_table()
 
     def parse_instruction(self, text: str) -> Instruction:
         from hwmatrix.isa.x86_64 import decoding

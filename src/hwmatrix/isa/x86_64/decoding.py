@@ -39,18 +39,18 @@ _FLOWS: dict[object, Flow] = {
 }
 
 
-def _names(enumeration: Any) -> dict[int, str]:
+def names_in(enumeration: Any) -> dict[int, str]:
     return {value: name for name, value in vars(enumeration).items() if name.isupper()}
 
 
-_FEATURE_NAMES, _OPERAND_KINDS = _names(iced_x86.CpuidFeature), _names(iced_x86.OpCodeOperandKind)
+FEATURE_NAMES, OPERAND_KINDS = names_in(iced_x86.CpuidFeature), names_in(iced_x86.OpCodeOperandKind)
 
 
 def decode(code: bytes, bits: int = 64) -> Instruction | None:
     instruction = iced_x86.Decoder(bits, code).decode()
     if instruction.is_invalid:
         return None
-    return Instruction(_format_instruction(instruction), _feature_of_code(instruction.code))
+    return Instruction(_format_instruction(instruction), feature_of_code(instruction.code))
 
 
 def _format_instruction(instruction: iced_x86.Instruction) -> str:
@@ -61,7 +61,7 @@ def _format_instruction(instruction: iced_x86.Instruction) -> str:
 
 
 @cache
-def _feature_of_code(code: Any) -> str | None:
+def feature_of_code(code: Any) -> str | None:
     """Return the feature that an instruction needs, or None if every x86-64 CPU runs it.
 
     Of several features it returns the most telling: avx512bw rather than avx512vl.
@@ -70,7 +70,7 @@ def _feature_of_code(code: Any) -> str | None:
     instruction.code = code
     if instruction.mnemonic == iced_x86.Mnemonic.TZCNT:  # Without BMI1 it runs as BSF.
         return None
-    return TRAPPING_FEATURES.get(_FEATURE_NAMES[instruction.cpuid_features()[-1]])
+    return TRAPPING_FEATURES.get(FEATURE_NAMES[instruction.cpuid_features()[-1]])
 
 
 def feature_of_text(text: str) -> str | None:
@@ -90,9 +90,9 @@ def feature_of_text(text: str) -> str | None:
     evex = [code for code in fitting if iced_x86.OpCodeInfo(code).encoding == iced_x86.EncodingKind.EVEX]
     others = [code for code in fitting if code not in evex]
     # An assembler takes the shorter VEX form where there is one, except for those that came after AVX-512.
-    late = "{vex" not in text and any(str(_feature_of_code(code)).startswith("avx_") for code in others)
+    late = "{vex" not in text and any(str(feature_of_code(code)).startswith("avx_") for code in others)
     chosen = evex if evex and (_NEEDS_EVEX.search(text) or late or not others) else others
-    features = set(map(_feature_of_code, chosen))
+    features = set(map(feature_of_code, chosen))
     return features.pop() if len(features) == 1 else None
 
 
@@ -111,7 +111,7 @@ def _codes(mnemonic: str) -> list[Any]:
 
 
 def _fits(code: Any, operands: list[str]) -> bool:
-    kinds = [_OPERAND_KINDS[kind] for kind in iced_x86.OpCodeInfo(code).op_kinds()]
+    kinds = [OPERAND_KINDS[kind] for kind in iced_x86.OpCodeInfo(code).op_kinds()]
     return len(kinds) == len(operands) and all(
         "MEM" in kind and "REG" not in kind if operand == "MEM" else re.match(rf"{operand}[\d_]", kind)
         for kind, operand in zip(kinds, operands, strict=True)
@@ -128,7 +128,7 @@ def steps(code: bytes, address: int, linked_at: LinkTable) -> Iterator[Step]:
             target = linked_at(instruction.ip_rel_memory_address)
         elif flow != "next":
             target = instruction.near_branch_target or None
-        yield Step(instruction.ip, instruction.next_ip, _feature_of_code(instruction.code), flow, target)
+        yield Step(instruction.ip, instruction.next_ip, feature_of_code(instruction.code), flow, target)
 
 
 def addresses_taken(code: bytes, address: int) -> Iterator[int]:
@@ -143,6 +143,6 @@ def count_features(pieces: Iterable[bytes]) -> Counter[str]:
         encodings.update(map(attrgetter("code"), iced_x86.Decoder(64, piece)))
     features: Counter[str] = Counter()
     for encoding, count in encodings.items():
-        if feature := _feature_of_code(encoding):
+        if feature := feature_of_code(encoding):
             features[feature] += count
     return features

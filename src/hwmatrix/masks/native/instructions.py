@@ -1,20 +1,14 @@
-"""Derives from iced-x86 the table that tells masks/c/native/decode.c what a model does with each instruction.
+"""Makes the table that tells masks/c/native/decode.c what a model does with each instruction."""
 
-The table starts with a 16-bit row number for each opcode space, mandatory prefix, W bit, vector length and
-opcode. The rows follow. Each has one action for each form of the ModRM byte: 8 with a memory operand, by the
-`reg` field, and then 64 with registers. Whatever iced-x86 does not know traps.
-"""
-
-from array import array
-from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import product
 from typing import Any
 
 import iced_x86
-from iced_x86 import EncodingKind, MandatoryPrefix, Mnemonic, OpCodeInfo, OpCodeTableKind
+from iced_x86 import EncodingKind, Mnemonic, OpCodeInfo
 
+from hwmatrix.isa.x86_64.decoding import FEATURE_NAMES
 from hwmatrix.isa.x86_64.features import TRAPPING_FEATURES
+from hwmatrix.isa.x86_64.opcode_table import is_hint, opcode_table
 
 
 class Action(IntEnum):
@@ -27,25 +21,6 @@ class Action(IntEnum):
     INVALID = 4
 
 
-_SPACE_COUNT, _MEMORY_FORMS, _REGISTER_FORMS = 16, 8, 64
-_SLOTS_PER_SPACE = 4 * 2 * 4 * 256
-_APX_PREFIX = 0xD5
-_FIRST_SPACES = {EncodingKind.LEGACY: 0, EncodingKind.VEX: 4, EncodingKind.EVEX: 8}
-_MAPS = {
-    OpCodeTableKind.NORMAL: 0,
-    OpCodeTableKind.T0F: 1,
-    OpCodeTableKind.T0F38: 2,
-    OpCodeTableKind.T0F3A: 3,
-    OpCodeTableKind.MAP5: 5,
-    OpCodeTableKind.MAP6: 6,
-}
-_PREFIXES = {
-    MandatoryPrefix.NONE: (0, 1, 2, 3),
-    MandatoryPrefix.PNP: (0,),
-    MandatoryPrefix.P66: (1,),
-    MandatoryPrefix.PF3: (2,),
-    MandatoryPrefix.PF2: (3,),
-}
 # Every x86-64 CPU has these, or runs them as no-ops.
 _BASELINE = frozenset(
     {
@@ -54,16 +29,8 @@ _BASELINE = frozenset(
         *("CLFSH", "PAUSE", "MULTIBYTENOP", "PREFETCHW"),
     }
 )
-_HINT_OPCODES = range(0x18, 0x20)
 _GENERAL_PURPOSE_VEX = frozenset({"bmi1", "bmi2"})
 _COUNTING_FEATURES = {Mnemonic.LZCNT: "abm", Mnemonic.TZCNT: "bmi1"}
-
-
-def _names(enumeration: Any) -> dict[int, str]:
-    return {value: name for name, value in vars(enumeration).items() if name.isupper()}
-
-
-_FEATURE_NAMES, _OPERAND_KINDS = _names(iced_x86.CpuidFeature), _names(iced_x86.OpCodeOperandKind)
 
 
 def action_for(code: Any, features: frozenset[str]) -> Action:
@@ -72,10 +39,10 @@ def action_for(code: Any, features: frozenset[str]) -> Action:
     instruction.code = code
     if info.mnemonic in _COUNTING_FEATURES:
         return Action.RUN if _COUNTING_FEATURES[info.mnemonic] in features else Action.WEAKEN
-    if info.encoding == EncodingKind.LEGACY and _MAPS[info.table] == 1 and _opcode(info) in _HINT_OPCODES:
-        return Action.RUN  # A CPU that does not know a hint, such as ENDBR64, ignores it.
+    if is_hint(info):
+        return Action.RUN
 
-    names = {_FEATURE_NAMES[feature] for feature in instruction.cpuid_features()} - _BASELINE
+    names = {FEATURE_NAMES[feature] for feature in instruction.cpuid_features()} - _BASELINE
     needed = {TRAPPING_FEATURES.get(name, name) for name in names}
     if info.mnemonic in (Mnemonic.LAHF, Mnemonic.SAHF):
         needed.add("lahf_lm")
@@ -87,79 +54,5 @@ def action_for(code: Any, features: frozenset[str]) -> Action:
 
 
 def instruction_table(features: frozenset[str]) -> bytes:
-    """Build the table for a CPU that can use these features."""
-    all_trap = bytes([Action.TRAP]) * (_MEMORY_FORMS + _REGISTER_FORMS)
-    # The one-byte opcodes are all assigned, so no future CPU gives a meaning to a form that iced-x86 lacks.
-    all_invalid = bytes([Action.INVALID]) * len(all_trap)
-    rows = {slot: all_invalid for slot in range(_SLOTS_PER_SPACE) if slot % 256 != _APX_PREFIX}
-    for info in sorted(_known_instructions(), key=_precedence):
-        action, forms = action_for(info.code, features), _forms(info)
-        changed: dict[bytes, bytes] = {}
-        for slot in _slots(info):
-            before = rows.get(slot, all_trap)
-            if before not in changed:
-                changed[before] = bytes(action if form in forms else old for form, old in enumerate(before))
-            rows[slot] = changed[before]
-
-    numbers = {row: number for number, row in enumerate(dict.fromkeys([all_trap, *rows.values()]))}
-    index = array("H", [0]) * (_SPACE_COUNT * _SLOTS_PER_SPACE)
-    for slot, row in rows.items():
-        index[slot] = numbers[row]
-    return index.tobytes() + b"".join(numbers)
-
-
-def _known_instructions() -> Iterator[OpCodeInfo]:
-    for code in _names(iced_x86.Code):
-        info = OpCodeInfo(code)  # type: ignore[arg-type]
-        is_current = info.is_instruction and info.mode64 and not info.decoder_option and not info.fwait
-        if is_current and info.encoding in _FIRST_SPACES:
-            yield info
-
-
-def _precedence(info: OpCodeInfo) -> tuple[bool, ...]:
-    """Where two instructions share an encoding, the more particular one comes later and wins."""
-    return not info.is_reserved_nop, info.mandatory_prefix != MandatoryPrefix.NONE, _needs_rex_w(info)
-
-
-def _needs_rex_w(info: OpCodeInfo) -> bool:
-    return info.operand_size == 64 and not info.default_op_size64
-
-
-def _opcode(info: OpCodeInfo) -> int:
-    return info.op_code >> 8 if info.op_code_len == 2 else info.op_code
-
-
-def _operand_kinds(info: OpCodeInfo) -> list[str]:
-    return [_OPERAND_KINDS[kind] for kind in info.op_kinds()]
-
-
-def _slots(info: OpCodeInfo) -> Iterator[int]:
-    """List the places in the index that lead to this instruction."""
-    widths: Sequence[int]
-    lengths: Sequence[int]
-    if info.encoding == EncodingKind.LEGACY:
-        widths, lengths = (1,) if _needs_rex_w(info) else (0, 1), (0,)
-    else:
-        widths, lengths = (0, 1) if info.is_wig else (info.w,), range(4) if info.is_lig else (info.l,)
-    names_register = info.op_code_len == 1 and any(k.endswith("_OPCODE") for k in _operand_kinds(info))
-    opcodes = range(_opcode(info), _opcode(info) + (8 if names_register else 1))
-    space = _FIRST_SPACES[info.encoding] + _MAPS[info.table]
-    for prefix, width, length, opcode in product(_PREFIXES[info.mandatory_prefix], widths, lengths, opcodes):
-        yield (((space * 4 + prefix) * 2 + width) * 4 + length) * 256 + opcode
-
-
-def _forms(info: OpCodeInfo) -> set[int]:
-    """List the forms of the ModRM byte that this instruction takes."""
-    kinds = _operand_kinds(info)
-    if info.op_code_len == 2:  # The second byte of its opcode is the ModRM byte.
-        first = _MEMORY_FORMS + (info.op_code & 0x3F)
-        return set(range(first, first + (8 if "STI_OPCODE" in kinds else 1)))
-    groups = (info.group_index,) if info.is_group else range(8)
-    registers = (info.rm_group_index,) if info.is_rm_group else range(8)
-    in_memory = set(groups)
-    in_register = {_MEMORY_FORMS + 8 * group + register for group in groups for register in registers}
-    if any(kind.startswith(("MEM", "SIBMEM")) and kind != "MEM_OFFS" for kind in kinds):
-        return in_memory
-    if info.is_rm_group or (any(kind.endswith("_RM") for kind in kinds) and not info.ignores_mod_bits):
-        return in_register
-    return in_memory | in_register
+    """Build the table for a CPU that can use these features. Whatever iced-x86 does not know traps."""
+    return opcode_table(lambda code: action_for(code, features), Action.TRAP, Action.INVALID)

@@ -12,6 +12,7 @@ from hwmatrix.analysis.overview import Overview, state
 from hwmatrix.analysis.wording import cell_notes, clip, count_tests, format_time
 from hwmatrix.base.text import count, escape_controls
 from hwmatrix.diagnose.excerpt import excerpt_of, failed_tests
+from hwmatrix.reports.html.coverage_view import coverage_data
 from hwmatrix.reports.html.rendering import render
 from hwmatrix.results import OBSERVED, CellResult, Package, PlannedCell
 
@@ -48,6 +49,7 @@ def index_html(overview: Overview) -> bytes:
     for cell in overview.cells:
         for axis, value in {"scenario": cell.scenario, **cell.axes}.items():
             axes.setdefault(axis, {})[value] = None
+    coverage = overview.coverage if overview.coverage and overview.coverage.libraries else None
     return render(
         "index.html",
         overview=overview,
@@ -55,8 +57,14 @@ def index_html(overview: Overview) -> bytes:
         numbers={cell.id: number for number, cell in enumerate(overview.cells)},
         changed={change.id for changes in (overview.news or {}).values() for change in changes},
         filters={axis: list(values) for axis, values in axes.items() if len(values) > 1},
-        data=Markup(json.dumps(_data(overview), separators=(",", ":")).replace("<", "\\u003c")),
+        data=_script_data(_data(overview)),
+        coverage=coverage,
+        coverage_data=_script_data(coverage_data(coverage)) if coverage else None,
     )
+
+
+def _script_data(data: object) -> Markup:
+    return Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
 
 
 def _data(overview: Overview) -> dict[str, object]:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from hwmatrix.analysis.causes import Cause
 from hwmatrix.analysis.changes import TITLES, Changes
 from hwmatrix.analysis.consistency import Problem
+from hwmatrix.analysis.coverage import CoverageOverview
 from hwmatrix.analysis.grid import Grid
 from hwmatrix.analysis.overview import Overview, state, title_of
 from hwmatrix.analysis.provenance import Tested
-from hwmatrix.analysis.wording import format_time
+from hwmatrix.analysis.wording import clip, format_time
 from hwmatrix.base.text import count
 from hwmatrix.diagnose.excerpt import excerpt_of
 from hwmatrix.reports.markdown import blocks as md
@@ -16,6 +17,8 @@ from hwmatrix.results import Verdict
 
 _MARKS = {"good": "✅", "partial": "⚠️", "bad": "❌"}
 _MAX_CAUSES, _MAX_LISTED, _MAX_ROWS, _LONGEST_OUTPUT = 15, 10, 40, 1500
+_ROOM_FOR_COVERAGE = 20_000
+"""In characters."""
 
 
 def summary_md(overview: Overview) -> bytes:
@@ -61,6 +64,8 @@ def _blocks(overview: Overview) -> Iterator[str]:
         yield "### Which axis matters"
         lines = [f"{name}, {line}" for name, own in overview.separations.items() for line in own]
         yield md.bullets([md.text(line) for line in lines], _MAX_CAUSES)
+    if overview.coverage and overview.coverage.libraries:
+        yield from _coverage_blocks(overview.coverage)
     yield md.folded("What was tested", facts_table(overview.tested))
     if overview.files:
         rows = [[md.code(each.file or ""), md.code(each.sha256)] for each in overview.files]
@@ -90,6 +95,19 @@ def facts_table(tested: Tested) -> str:
     return md.table(
         ["", ""], [[name, md.text(value, 1000)] for name, value in tested.facts.items()], _MAX_ROWS
     )
+
+
+def _coverage_blocks(coverage: CoverageOverview) -> Iterator[str]:
+    yield "### Which code ran"
+    yield coverage.headline
+    room = _ROOM_FOR_COVERAGE
+    for number, each in enumerate(coverage.libraries):
+        lines = [*filter(None, [each.library.trouble]), *map(str, each.standings)]
+        block = md.folded(clip(each.name, 300), md.bullets(list(map(md.text, lines)), _MAX_ROWS))
+        if (room := room - len(block)) < 0:
+            yield f"And {count(len(coverage.libraries) - number, 'more file')}, in index.html."
+            return
+        yield block
 
 
 def _cause_blocks(cause: Cause) -> Iterator[str]:

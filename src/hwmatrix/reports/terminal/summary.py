@@ -11,6 +11,7 @@ from rich.text import Text
 from hwmatrix.analysis.causes import Cause
 from hwmatrix.analysis.changes import TITLES
 from hwmatrix.analysis.consistency import Problem
+from hwmatrix.analysis.coverage import CoverageOverview
 from hwmatrix.analysis.grid import Grid
 from hwmatrix.analysis.overview import MISSING, Overview
 from hwmatrix.analysis.wording import first_lines, format_time
@@ -18,7 +19,7 @@ from hwmatrix.base.text import count
 from hwmatrix.reports.terminal.console import STYLES, terminal_text
 from hwmatrix.results import CellResult, PlannedCell, Verdict
 
-_MAX_LISTED, _MAX_ROWS, _MAX_REASONS = 20, 200, 200
+_MAX_LISTED, _MAX_ROWS, _MAX_REASONS, _MAX_GAPS = 20, 200, 200, 8
 
 
 def print_summary(console: Console, overview: Overview) -> None:
@@ -30,6 +31,8 @@ def print_summary(console: Console, overview: Overview) -> None:
             console.print(f" and {len(grid.rows) - _MAX_ROWS:,} more rows, in index.html")
         for line in (*overview.separations.get(grid.scenario, ()), *grid.test_counts):
             console.print(terminal_text(f" {line}"))
+    if overview.coverage and overview.coverage.libraries:
+        _print_coverage(console, overview.coverage)
     _print_reasons(console, overview.results.cells)
     print_problems(console, overview.problems, _MAX_LISTED)
     console.print()
@@ -63,6 +66,21 @@ def print_history(console: Console, overview: Overview) -> None:
     if unsteady := [name for name, trend in overview.trends.items() if trend.unsteady]:
         console.print("Flips from night to night:")
         _print_list(console, unsteady, _MAX_LISTED)
+
+
+def _print_coverage(console: Console, coverage: CoverageOverview) -> None:
+    """Print the largest gaps, beginning with the features of which nothing ran."""
+    gaps = [(each, standing) for each in coverage.libraries for standing in each.standings if standing.advice]
+    gaps.sort(key=lambda gap: (gap[1].ran > 0, gap[1].ran - gap[1].total))
+    console.print()
+    console.print(terminal_text(coverage.headline, "bold"))
+    for each in coverage.libraries:
+        lines = [str(standing) for library, standing in gaps[:_MAX_GAPS] if library is each]
+        if lines := [*filter(None, [each.library.trouble]), *lines]:
+            console.print(terminal_text(f" {each.name}"))
+            _print_list(console, lines, _MAX_LISTED)
+    if len(gaps) > _MAX_GAPS:
+        console.print(f" and {count(len(gaps) - _MAX_GAPS, 'smaller gap')}, in index.html")
 
 
 def _print_list(console: Console, lines: Sequence[str], limit: int) -> None:

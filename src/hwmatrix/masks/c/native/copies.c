@@ -117,17 +117,37 @@ const struct translation *translation_at(const struct space *space, uint64_t cop
     return NULL;
 }
 
-/* Says what a thread stands for that is in a translation or at a door. Returns false for any other address. */
-bool find_origin(const struct space *space, uint64_t copy, struct origin *origin) {
-    const struct translation *translation = translation_at(space, copy);
-    if (!translation) return space->doors && origin_in_doors(space->doors, copy, origin);
+static struct origin *origin_of(const struct translation *translation, uint64_t copy) {
     size_t low = 0, high = translation->origins.count;
     while (high - low > 1) {
         size_t middle = (low + high) / 2;
         *(translation->start + translation->origins.items[middle].at <= copy ? &low : &high) = middle;
     }
-    *origin = translation->origins.items[low];
+    return translation->origins.items + low;
+}
+
+/* Says what a thread stands for that is in a translation or at a door. Returns false for any other address. */
+bool find_origin(const struct space *space, uint64_t copy, struct origin *origin) {
+    const struct translation *translation = translation_at(space, copy);
+    if (!translation) return space->doors && origin_in_doors(space->doors, copy, origin);
+    *origin = *origin_of(translation, copy);
     return origin->stage != UNSETTLED;
+}
+
+/* In a translation, the breakpoint of a mark comes before its instruction, and becomes a NOP when it has served. */
+bool take_copied_breakpoint(struct space *space, uint64_t copy) {
+    enum { NOP = 0x90 };
+    const struct translation *translation = translation_at(space, copy);
+    if (!translation) return false;
+    struct origin *origin = origin_of(translation, copy);
+    if (!origin->is_mark) return false;
+    struct mapping mapping = mapping_of(region_at(space, origin->source));
+    const struct mark *mark =
+        mapping.library ? mark_at(mapping.library, origin->source - mapping.start + mapping.offset) : NULL;
+    if (mark) note_mark(mapping.library, mark);
+    if (translation->code[origin->at] == BREAKPOINT) translation->code[origin->at] = NOP;
+    origin->first_byte = NOP;
+    return true;
 }
 
 /* Gives a thread the registers that it would have in the original code. Returns false if it is in no copy. */

@@ -1,6 +1,6 @@
 /* Decodes the length and the control flow of an instruction, and looks up what the model does with it.
  *
- * The lookup table is derived from iced-x86 by masks/native/instructions.py, which describes its layout.
+ * The lookup table is derived from iced-x86 by isa/x86_64/opcode_table.py, which describes its layout.
  * The common paths use arithmetic in place of branches, since a scan is bound by mispredictions.
  */
 #include "native.h"

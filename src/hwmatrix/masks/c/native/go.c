@@ -18,8 +18,6 @@ static const struct layout {
     {0xfffffff1, 4, 1, 4, 7, 10, 13, 16, 20, 21, 22, 4, 16, 20, 32},  /* Go 1.20 */
 };
 
-/* After the magic number come two zeros, the size of the smallest instruction, and that of a pointer. */
-static const uint64_t HEADER_FOR_X86_64 = 0x08010000ULL << 32;
 enum { MAX_NAME = 1024, MAX_INERT = 64 };
 
 struct module {
@@ -55,6 +53,13 @@ static bool is_consistent(const struct module *module) {
            field(module, layout->last) == start_of(module, count);
 }
 
+static uint64_t smallest_instruction(const struct image *image) { return image->is_for_arm ? 4 : 1; }
+
+/* After the magic number come two zeros, the size of the smallest instruction, and that of a pointer. */
+static uint64_t expected_header(const struct module *module) {
+    return 8ULL << 56 | smallest_instruction(module->image) << 48 | module->layout->magic;
+}
+
 static bool find_module(struct module *module) {
     const struct image *image = module->image;
     EACH(range, image->writable)
@@ -62,7 +67,7 @@ static bool find_module(struct module *module) {
             uint64_t header = number_at(image, field(module, 0), 8);
             for (size_t i = 0; i < sizeof LAYOUTS / sizeof *LAYOUTS; i++) {
                 module->layout = LAYOUTS + i;
-                if (header == (HEADER_FOR_X86_64 | LAYOUTS[i].magic) && is_consistent(module)) return true;
+                if (header == expected_header(module) && is_consistent(module)) return true;
             }
         }
     return false;
@@ -75,7 +80,7 @@ static uint64_t bytes_covered(struct reader values, uint64_t limit) {
     while ((read_varying(&values) || !size) && size <= limit) {
         uint32_t step = read_varying(&values);
         if (!step) return 0;
-        size += step;
+        size += step * smallest_instruction(values.image);
     }
     return size;
 }
@@ -166,19 +171,11 @@ struct range read_go_functions(struct image *image) {
     return (struct range){field(&module, 0), field(&module, records) + field(&module, records + 1)};
 }
 
-/* In FIPS 140 mode, a Go program starts by checking a hash of its own cryptographic code. A patch would fail that. */
-
-static bool turns_fips_on(const void *text, size_t size) {
-    static const char *const SETTINGS[] = {"fips140=on", "fips140=debug"}; /* The first also matches "only". */
-    for (size_t i = 0; i < sizeof SETTINGS / sizeof *SETTINGS; i++)
-        if (memmem(text, size, SETTINGS[i], strlen(SETTINGS[i]))) return true;
-    return false;
-}
-
-/* Keeps patches out of that code, if the program was built with the mode as its default. */
+/* Keeps patches out of the code that Go checks in FIPS 140 mode, if the program was built with that as its default. */
 void spare_checked_go_code(struct image *image, struct range build_information, uint64_t fips_information) {
     enum { CODE_START = 56, CODE_END = 64 };
-    if (!turns_fips_on(image->bytes + build_information.start, build_information.end - build_information.start)) return;
+    uint32_t size = build_information.end - build_information.start;
+    if (!turns_go_fips_on(image->bytes + build_information.start, size)) return;
     uint64_t start = number_at(image, fips_information + CODE_START, 8);
     uint64_t end = number_at(image, fips_information + CODE_END, 8);
     EACH(function, image->functions) function->may_hold_data |= function->end > start && function->start < end;
@@ -189,7 +186,7 @@ const char *before_new_environment(int memory, uint64_t variables) {
     for (uint64_t variable; read_at(memory, variables, &variable, sizeof variable) && variable; variables += 8) {
         char text[MAX_NAME] = "";
         if (pread(memory, text, sizeof text - 1, variable) < 0 || strncmp(text, "GODEBUG=", 8)) continue;
-        if (turns_fips_on(text, strlen(text))) return "GODEBUG has Go check a hash of its own code";
+        if (turns_go_fips_on(text, strlen(text))) return "GODEBUG has Go check a hash of its own code";
     }
     return NULL;
 }

@@ -81,6 +81,19 @@ static uint64_t end_of_notice(struct thread *thread, uint64_t start, uint64_t en
     return end;
 }
 
+/* A copy can have a breakpoint on any mark, since the original keeps its bytes. */
+static void find_marks(const struct space *space, struct window *window) {
+    memset(window->is_marked, 0, sizeof window->is_marked);
+    for (uint64_t page = window->start; page < window->end; page += PAGE) {
+        struct mapping mapping = mapping_of(region_at(space, page));
+        if (!mapping.library) continue;
+        uint64_t offset = page - mapping.start + mapping.offset;
+        struct mark_range marks = marks_between(mapping.library, offset, offset + PAGE);
+        EACH(mark, marks)
+            window->is_marked[page - window->start + mark->offset - offset] = !has_run(mapping.library, mark);
+    }
+}
+
 /* For a linked translation, the window holds only pages that are as easy to watch as the entry's own. */
 static void read_window(struct thread *thread, uint64_t entry, bool is_linked, struct window *window) {
     const struct space *space = thread->space;
@@ -102,6 +115,7 @@ static void read_window(struct thread *thread, uint64_t entry, bool is_linked, s
     }
     window->start = start;
     window->end = end < window->readable_end ? end : window->readable_end;
+    if (is_watching()) find_marks(space, window);
 }
 
 static bool is_from_files(const struct space *space, const struct translation *translation) {
@@ -217,14 +231,16 @@ static const char *enter_for_one_store(struct thread *thread, struct user_regs_s
     return problem;
 }
 
-/* Scans the library at an address if it waits for that, and the time has come. If it has run from
+/* Admits the code at an address if it was deferred, or if it waits for a scan whose time has come. If it has run from
  * translations, threads are no longer kept in them, since that may have been only for want of the scan. */
-const char *scan_if_due(struct thread *thread, uint64_t address, bool *has_scanned) {
+const char *admit_if_due(struct thread *thread, uint64_t address, bool *has_admitted) {
     struct space *space = thread->space;
     const struct region *region = region_at(space, address);
+    *has_admitted = region && region->is_deferred;
+    if (*has_admitted) return admit_deferred(thread, *region, address);
     if (!region || !region->awaits_scan) return NULL;
     if (!region->library->scan && !is_scan_due(region->library, region->end - region->start)) return NULL;
-    *has_scanned = true;
+    *has_admitted = true;
     if (!scan_library(region->library)) return "a file was rewritten while it was mapped as code";
     uint64_t withdrawals = space->withdrawals;
     withdraw_translations(space, region->start, region->end);
@@ -255,9 +271,9 @@ const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *reg
     if (translation && !translation->withdrawn_at) return NULL;
     thread->seen_withdrawals = space->withdrawals;
     *is_own = leave_copy(thread, regs);
-    bool has_scanned = false, entered = false;
-    const char *problem = scan_if_due(thread, regs->rip, &has_scanned);
-    if (has_scanned) return problem;
+    bool has_admitted = false, entered = false;
+    const char *problem = admit_if_due(thread, regs->rip, &has_admitted);
+    if (has_admitted) return problem;
     if (!prepare_doors(thread)) return NO_ROOM;
 
     struct door *door = door_for(space->doors, regs->rip);

@@ -46,7 +46,11 @@ static bool map_segments(struct image *image, const struct headers *headers, str
         struct range filled = {s->p_vaddr, s->p_vaddr + s->p_filesz};
         APPEND(image->filled, filled);
         if (is_data) APPEND(image->writable, filled);
-        if (s->p_flags & PF_X && s->p_offset + s->p_filesz < MAX_OFFSET - PAGE) APPEND(image->code_segments, *s);
+        if (!(s->p_flags & PF_X)) continue;
+        if (s->p_offset + s->p_filesz < MAX_OFFSET - PAGE)
+            APPEND(image->code_segments, *s);
+        else
+            image->has_code_out_of_reach = true;
     }
     return true;
 }
@@ -99,6 +103,10 @@ static void read_packed_relocations(struct image *image, struct places places, c
     }
 }
 
+static bool is_relative(const relocation *entry) {
+    return ELF64_R_TYPE(entry->r_info) == R_X86_64_RELATIVE || ELF64_R_TYPE(entry->r_info) == R_AARCH64_RELATIVE;
+}
+
 static void read_addresses(struct image *image, struct places places, const Elf64_Shdr *section,
                            const void *data) {
     size_t size = section->sh_size;
@@ -114,8 +122,7 @@ static void read_addresses(struct image *image, struct places places, const Elf6
     } else if (section->sh_type == SHT_RELA && section->sh_flags & SHF_ALLOC) {
         for (const relocation *entry = data, *end = entry + size / sizeof *entry; entry < end; entry++) {
             if (ELF64_R_TYPE(entry->r_info) == R_X86_64_IRELATIVE) note(image, &image->entries, entry->r_addend);
-            if (ELF64_R_TYPE(entry->r_info) == R_X86_64_RELATIVE)
-                note_pointer(image, places, entry->r_offset, entry->r_addend);
+            if (is_relative(entry)) note_pointer(image, places, entry->r_offset, entry->r_addend);
         }
     } else if (section->sh_type == RELR_SECTION) {
         read_packed_relocations(image, places, data, size / 8);
@@ -190,7 +197,7 @@ static void relocate(struct image *image, const struct sections *sections, struc
         if (!holds(file, section->sh_offset, section->sh_size)) continue;
         const relocation *entry = (const void *)(file.bytes + section->sh_offset);
         for (const relocation *end = entry + section->sh_size / sizeof *entry; entry < end; entry++) {
-            if (ELF64_R_TYPE(entry->r_info) != R_X86_64_RELATIVE) continue;
+            if (!is_relative(entry)) continue;
             EACH(range, image->writable)
                 if (lies_in(*range, entry->r_offset) && lies_in(*range, entry->r_offset + 7))
                     *(file_word *)(image->bytes + entry->r_offset) = entry->r_addend;
@@ -232,7 +239,9 @@ static struct range find_initializers(const struct sections *sections) {
 bool load_image(struct image *image, int fd, struct contents file) {
     struct headers headers;
     const Elf64_Ehdr *header = &headers.file;
-    if (!read_headers(fd, &headers) || header->e_machine != EM_X86_64) return false;
+    if (!read_headers(fd, &headers)) return false;
+    image->is_for_arm = header->e_machine == EM_AARCH64;
+    if (!image->is_for_arm && header->e_machine != EM_X86_64) return false;
     image->has_fixed_address = header->e_type == ET_EXEC;
     if (!map_segments(image, &headers, file)) return false;
 

@@ -108,6 +108,7 @@ static struct library *find_or_add(int fd) {
     *library =
         (struct library){fd, status, digest_of(file), NULL, !(system.f_flag & ST_RDONLY), is_named(fd, "libjvm.so")};
     library->scan = known_scan(library);
+    library->watched = note_code_file(PATH("/proc/self/fd/%d", fd));
     unmap_file(file);
     if (file.size < LARGE_FILE) scan_library(library);
     APPEND(libraries, library);

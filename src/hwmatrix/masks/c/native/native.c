@@ -54,7 +54,6 @@ static struct handlers *new_handlers(const struct handlers *inherited, bool keep
 /* Gives up what the thread had of its program, which has ended or has been replaced. */
 static const char *leave_program(struct thread *thread) {
     if (!--thread->handlers->users) free(thread->handlers);
-    if (thread->stat_file > 0) close(thread->stat_file);
     if (thread->scratch) give_back_scratch(thread->space->doors, thread->scratch);
     return leave_space(thread->space);
 }
@@ -122,7 +121,7 @@ static const char *handle_stop(struct thread *thread, int event, int *signal) {
 static const char *on_stop(struct task *task, int event, int *signal) {
     struct thread *thread = task->state;
     const char *problem = handle_stop(thread, event, signal);
-    return thread->forbade_a_call ? "its own seccomp filter forbids a call that the mask needs" : problem;
+    return task->forbade_a_call ? "its own seccomp filter forbids a call that the mask needs" : problem;
 }
 
 static bool awaits_call(const struct task *task) { return ((const struct thread *)task->state)->awaits; }

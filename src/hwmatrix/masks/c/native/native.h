@@ -38,7 +38,7 @@ enum flow {
 };
 
 /* The bytes that replace a part of an instruction, for TRAP, ANSWER and WEAKEN. */
-enum { INVALID_OPCODE = 0x06, BREAKPOINT = 0xcc, IDLE_PREFIX = 0x3e };
+enum { INVALID_OPCODE = 0x06, IDLE_PREFIX = 0x3e };
 
 struct instruction {
     uint8_t length, action, flow;
@@ -76,7 +76,8 @@ typedef LIST(uint32_t) address_list;
 struct image {
     const uint8_t *bytes; /* Indexed by virtual address. Gaps read as zeros. */
     uint32_t size;
-    bool has_fixed_address;
+    bool has_fixed_address, is_for_arm;
+    bool has_code_out_of_reach; /* It lies so far into the file that `code_segments` leaves it out. */
     LIST(Elf64_Phdr) code_segments;
     LIST(struct range) code;  /* Executable sections. */
     LIST(struct range) inert; /* The linker's tables and Go's markers, which lie among code but never run. */
@@ -116,6 +117,7 @@ struct library {
     bool is_writable; /* Its file system lets the cell change it. */
     bool is_jvm;
     uint64_t unscanned_entries;
+    struct watched *watched; /* NULL unless its kernels are watched. */
 };
 
 enum region_kind {
@@ -135,6 +137,7 @@ struct region {
     bool is_locked;          /* Writing is turned off, since some of it has been translated. */
     uint32_t unlockings;     /* How often a store has made it writable again. */
     bool awaits_scan;        /* It is guarded only because its library had not been scanned. */
+    bool is_deferred;        /* It is guarded only until a thread first comes to it. */
     bool is_jvm_code;
 };
 
@@ -175,11 +178,6 @@ struct space {
     bool trusts_jvm, translates_jvm;
 };
 
-/* A signal's action, as the kernel takes it. */
-struct signal_action {
-    uint64_t handler, flags, restorer, mask;
-};
-
 /* The program's actions for the two signals that the mask itself causes. Threads share them. */
 struct handlers {
     int users;
@@ -196,7 +194,6 @@ struct thread {
     pid_t tid;
     struct space *space;
     struct handlers *handlers;
-    int stat_file; /* Its /proc/PID/task/TID/stat, or 0 if that is not open yet. */
     enum awaited awaits;
     uint64_t asked_protection; /* What its call of mmap or mprotect asked for. */
     bool commits_jvm_code;     /* That call adds to a JVM's code cache. */
@@ -204,7 +201,6 @@ struct thread {
     uint64_t scratch;          /* The address of the words in which a lookup saves registers, or 0. */
     uint64_t seen_withdrawals; /* The count of its space when it last came upon a withdrawn translation. */
     int waits;                 /* How often its fault has been put off until another thread's is handled. */
-    bool forbade_a_call;       /* Its own seccomp filter has answered a call of the mask with SIGSYS. */
     struct {
         uint64_t rip, scratch; /* Where it is to begin, and its parent's GS, until its first stop. */
     } birth;
@@ -226,6 +222,7 @@ struct origin {
     uint64_t source;
     uint32_t at;
     uint8_t stage, first_byte;
+    bool is_mark; /* The code is only a breakpoint for coverage. */
 };
 
 /* The way to the translations of an address. */
@@ -257,6 +254,7 @@ struct window {
     bool is_vdso;
     bool can_change_unseen; /* Each block of a linked translation then first compares the original. */
     uint8_t bytes[WINDOW + MAX_LENGTH + 2 * DECODER_REACH];
+    bool is_marked[WINDOW]; /* Each is set for an instruction that coverage waits for. */
 };
 
 /* decode.c. The digest of the loaded table is a part of the name of each stored scan. */
@@ -314,13 +312,11 @@ bool has_region(const struct space *space, uint64_t start, uint64_t end, enum re
 void clear_regions(struct space *space, uint64_t start, uint64_t end);
 void set_region(struct space *space, struct region region);
 struct region part_of(struct region region, uint64_t start, uint64_t end);
+struct mapping mapping_of(const struct region *region);
 size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size);
 long inject(struct thread *thread, long number, long a, long b, long c, long d);
 bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection);
 uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size, int protection, int flags, int fd);
-enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they cannot be read. */
-bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
-void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]);
 
 /* doors.c. A place is an address in the process. Each SAVED_ is an offset into scratch words. */
 enum { DOORS_SIZE = 64 << 20, SAVED_RAX = 0, SAVED_RCX = 8, SAVED_OTHER = 16, HALT = 0xf4 };
@@ -357,17 +353,19 @@ void make_live(struct space *space, struct translation *translation);
 void withdraw_translations(struct space *space, uint64_t start, uint64_t end);
 const struct translation *translation_at(const struct space *space, uint64_t copy);
 bool find_origin(const struct space *space, uint64_t copy, struct origin *origin);
+bool take_copied_breakpoint(struct space *space, uint64_t copy);
 bool leave_copy(const struct thread *thread, struct user_regs_struct *regs);
 void free_translations(struct space *space);
 
 /* pages.c */
 int guarded_protection(int protection);
 const char *admit_mapping(struct thread *thread, struct region mapping);
+const char *admit_deferred(struct thread *thread, struct region region, uint64_t address);
 const char *guard(struct thread *thread, uint64_t start, uint64_t end, int protection);
 
 /* guarded.c */
 bool set_locked(struct thread *thread, uint64_t page, bool is_locked);
-const char *scan_if_due(struct thread *thread, uint64_t address, bool *has_scanned);
+const char *admit_if_due(struct thread *thread, uint64_t address, bool *has_admitted);
 const char *enter_guarded_code(struct thread *thread, struct user_regs_struct *regs, bool *entered);
 const char *go_on_after_halt(struct thread *thread, struct user_regs_struct *regs, bool *is_own);
 

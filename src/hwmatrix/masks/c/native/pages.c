@@ -2,6 +2,8 @@
 #include "native.h"
 
 enum { CHUNK = 64 * PAGE };
+/* Each page with a breakpoint has to be copied, so a large library gets them only in the pieces that it enters. */
+enum { LARGE_MAPPING = 1 << 20, PIECE = 16 * PAGE };
 static const char OUT_OF_REACH[] = "the protection of its code cannot be changed";
 
 /* On x86 whatever can be executed can also be read. */
@@ -21,24 +23,43 @@ static const uint32_t *first_patch_from(const struct scan *scan, uint64_t offset
     return scan->patches + low;
 }
 
-/* Writes those pages of a region that have patches: with them, or as they are in the file. The region is made
- * writable for that, since ptrace's own writes are slow, and the caller then sets its protection. */
+static struct mark_range marks_in(const struct library *library, uint64_t from, uint64_t to) {
+    return library->watched ? marks_between(library->watched, from, to) : (struct mark_range){0};
+}
+
+/* Returns the offset of the first page from `from` on that has a patch or a mark, or else `to`. */
+static uint64_t next_changed_page(const struct library *library, uint64_t from, uint64_t to) {
+    const uint32_t *patch = first_patch_from(library->scan, from);
+    if (patch < library->scan->patches + library->scan->patch_count && patch_offset(*patch) < to)
+        to = page_of(patch_offset(*patch));
+    struct mark_range marks = marks_in(library, from, to);
+    return marks.count ? page_of(marks.items->offset) : to;
+}
+
+/* Where an instruction has both, the patch wins over the breakpoint. */
+static void change_code(const struct library *library, uint8_t *code, uint64_t from, uint64_t to) {
+    struct mark_range marks = marks_in(library, from, to);
+    EACH(mark, marks)
+        if (needs_breakpoint(library->watched, mark)) code[mark->offset - from] = BREAKPOINT;
+    const uint32_t *end = first_patch_from(library->scan, to);
+    for (const uint32_t *patch = first_patch_from(library->scan, from); patch < end; patch++)
+        code[patch_offset(*patch) - from] = patch_byte(*patch);
+}
+
+/* Writes those pages of a region that have patches or marks: with the changes, or as they are in the file. The region
+ * is made writable for that, since ptrace's own writes are slow, and the caller then sets its protection. */
 static bool write_pages(struct thread *thread, struct region region, bool patched) {
     static uint8_t chunk[CHUNK];
-    const struct scan *scan = region.library->scan;
-    const uint32_t *patch = first_patch_from(scan, region.offset);
-    const uint32_t *end = first_patch_from(scan, region.offset + region.end - region.start);
-    if (patch < end && !protect(thread, region.start, region.end, PROT_READ | PROT_WRITE)) return false;
-    while (patch < end) {
-        uint64_t from = page_of(patch_offset(*patch)), to = from + PAGE;
-        const uint32_t *last = patch;
-        for (; last < end && patch_offset(*last) < to + PAGE && patch_offset(*last) < from + CHUNK; last++)
-            to = page_of(patch_offset(*last)) + PAGE;
-        ssize_t size = pread(region.library->fd, chunk, to - from, from);
-        for (; patched && patch < last; patch++) chunk[patch_offset(*patch) - from] = patch_byte(*patch);
-        if (size <= patch_offset(last[-1]) - (ssize_t)from) return false;
+    const struct library *library = region.library;
+    uint64_t end = region.offset + region.end - region.start, from = next_changed_page(library, region.offset, end);
+    if (from < end && !protect(thread, region.start, region.end, PROT_READ | PROT_WRITE)) return false;
+    for (uint64_t to; from < end; from = next_changed_page(library, to, end)) {
+        to = from + PAGE;
+        while (to < end && to - from < CHUNK && next_changed_page(library, to, end) == to) to += PAGE;
+        ssize_t size = pread(library->fd, chunk, to - from, from);
+        if (size <= (ssize_t)(to - from - PAGE)) return false;
+        if (patched) change_code(library, chunk, from, to);
         if (!write_memory(thread->tid, region.start + from - region.offset, chunk, size)) return false;
-        patch = last;
     }
     return true;
 }
@@ -49,14 +70,8 @@ static void watch_for_changes(struct space *space, struct library *library) {
     if (library->is_writable) APPEND(space->writable_libraries, library);
 }
 
-/* Takes a mapping that is not executable yet. The pages that its library's scan has cleared become so. */
-const char *admit_mapping(struct thread *thread, struct region mapping) {
-    mapping.kind = GUARDED;
-    mapping.awaits_scan = mapping.library && !mapping.library->scan;
-    set_region(thread->space, mapping);
-    if (!mapping.library) return NULL;
-    watch_for_changes(thread->space, mapping.library);
-    if (mapping.awaits_scan) return NULL;
+/* Makes those pages of a guarded region executable that its library's scan has cleared. */
+static const char *admit_cleared_pages(struct thread *thread, struct region mapping) {
     for (uint64_t start = mapping.start, end; start < mapping.end; start = end + PAGE) {
         end = start;
         while (end < mapping.end && runs_in_place(mapping.library->scan, end - mapping.start + mapping.offset))
@@ -70,6 +85,33 @@ const char *admit_mapping(struct thread *thread, struct region mapping) {
         set_region(thread->space, cleared);
     }
     return NULL;
+}
+
+static bool has_marks_all_over(struct region mapping) {
+    const struct library *library = mapping.library;
+    uint64_t end = library->watched ? mapping.offset + mapping.end - mapping.start : 0, pages = 0;
+    for (uint64_t from = mapping.offset; from < end && pages * PAGE < LARGE_MAPPING; from += PAGE)
+        pages += marks_in(library, from, from + PAGE).count > 0;
+    return pages * PAGE >= LARGE_MAPPING;
+}
+
+/* Takes a mapping that is not executable yet. */
+const char *admit_mapping(struct thread *thread, struct region mapping) {
+    mapping.kind = GUARDED;
+    mapping.awaits_scan = mapping.library && !mapping.library->scan;
+    mapping.is_deferred = mapping.library && mapping.library->scan && has_marks_all_over(mapping);
+    set_region(thread->space, mapping);
+    if (!mapping.library) return NULL;
+    watch_for_changes(thread->space, mapping.library);
+    return mapping.awaits_scan || mapping.is_deferred ? NULL : admit_cleared_pages(thread, mapping);
+}
+
+/* Admits the piece of a deferred region that holds an address. */
+const char *admit_deferred(struct thread *thread, struct region region, uint64_t address) {
+    struct region piece = part_of(region, address & -(uint64_t)PIECE, (address | (PIECE - 1)) + 1);
+    piece.is_deferred = false;
+    set_region(thread->space, piece);
+    return admit_cleared_pages(thread, piece);
 }
 
 /* Records the protection that the program has given to a range that is no longer executable.

@@ -446,7 +446,7 @@ struct scan *scan_file(int fd, struct contents file) {
     struct analysis analysis = {0};
     uint32_t page_count = page_end(file.size) / PAGE;
     struct verdicts verdicts = {&analysis, memset(allocate(page_count), true, page_count)};
-    if (load_image(&analysis.image, fd, file) && segments_are_in_order(&analysis.image)) {
+    if (load_image(&analysis.image, fd, file) && !analysis.image.is_for_arm && segments_are_in_order(&analysis.image)) {
         size_t size = analysis.image.size;
         uint8_t *arrays =
             mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -10,31 +10,6 @@ static struct signal_action *action_for(const struct thread *thread, int signal)
     return signal == SIGSEGV ? &thread->handlers->on_fault : &thread->handlers->on_breakpoint;
 }
 
-static bool has_default_action(struct thread *thread, int signal) {
-    enum { IGNORED = 33, CAUGHT = 34 };
-    uint64_t fields[STAT_FIELDS];
-    /* A thread's own file is quicker to read, since the kernel sums nothing over the other threads. */
-    if (!thread->stat_file) thread->stat_file = open_file(PATH("/proc/%d/task/%d/stat", thread->tid, thread->tid));
-    return read_stat_file(thread->stat_file, fields) && !((fields[IGNORED] | fields[CAUGHT]) >> (signal - 1) & 1);
-}
-
-/* When a fault meets a blocked or ignored signal, the kernel unblocks it and resets its action. Undo that.
- * The action is that of all threads, so the fault may have been another's. A thread that blocks SIGBUS too is
- * taken for the one. To block the signal in a thread that did not would turn its next fault into a crash. */
-static const char *restore_action(struct thread *thread, int signal, const struct user_regs_struct *regs) {
-    struct signal_action action = *action_for(thread, signal);
-    if (action.handler == (uint64_t)SIG_DFL || !has_default_action(thread, signal)) return NULL;
-    uint64_t place = (regs->rsp - RED_ZONE - sizeof action) & -8, blocked;
-    if (!write_memory(thread->tid, place, &action, sizeof action) ||
-        inject(thread, SYS_rt_sigaction, signal, place, 0, 8) ||
-        ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
-        return "its signal handler cannot be kept in place";
-    bool is_the_one = thread->handlers->users == 1 || blocked >> (SIGBUS - 1) & 1;
-    if (action.handler != (uint64_t)SIG_IGN && is_the_one) blocked |= 1ULL << (signal - 1);
-    ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof blocked, &blocked);
-    return NULL;
-}
-
 /* Handles a breakpoint that stands for CPUID or XGETBV. Returns false for one of the program's. */
 static bool answer_breakpoint(struct space *space, struct user_regs_struct *regs) {
     uint8_t code[DECODER_REACH] = {0};
@@ -48,6 +23,13 @@ static bool answer_breakpoint(struct space *space, struct user_regs_struct *regs
     return true;
 }
 
+/* Handles a breakpoint on a mark of coverage, in a library's own pages or in a translation. */
+static bool take_mark(const struct thread *thread, struct user_regs_struct *regs) {
+    const struct region *region = region_at(thread->space, regs->rip - 1);
+    if (region && region->kind == OWN) return take_copied_breakpoint(thread->space, regs->rip - 1);
+    return take_breakpoint(thread->tid, mapping_of(region), regs);
+}
+
 /* Handles a store to locked code and a jump to guarded code. Leaves `is_own` unset for any other fault. */
 static const char *on_access_fault(struct thread *thread, uint64_t address, struct user_regs_struct *regs,
                                    bool *is_own) {
@@ -55,7 +37,7 @@ static const char *on_access_fault(struct thread *thread, uint64_t address, stru
     const struct region *region = region_at(space, address), *running = region_at(space, regs->rip);
     if (!region || region->kind == OWN) return NULL;
     bool is_fetch = running && running->kind != OWN && address - regs->rip < MAX_LENGTH;
-    const char *problem = is_fetch ? scan_if_due(thread, address, is_own) : NULL;
+    const char *problem = is_fetch ? admit_if_due(thread, address, is_own) : NULL;
     if (*is_own) return problem;
     if (is_fetch && region->is_jvm_code) {
         problem = space->trusts_jvm ? NULL : trust_jvm_if_ready(thread, regs->rip);
@@ -95,7 +77,7 @@ static const char *reveal_instruction(struct thread *thread, uint64_t address) {
 static void pass_on(struct thread *thread, siginfo_t *info, struct user_regs_struct *regs) {
     int signal = info->si_signo;
     struct signal_action *action = signal == SIGSEGV || signal == SIGTRAP ? action_for(thread, signal) : NULL;
-    bool is_fatal = action && (action->handler == (uint64_t)SIG_DFL || has_default_action(thread, signal));
+    bool is_fatal = action && (action->handler == (uint64_t)SIG_DFL || has_default_action(thread->task, signal));
     bool has_lost_handler = is_fatal && action->handler != (uint64_t)SIG_DFL;
     if (has_lost_handler && thread->handlers->users > 1 && thread->waits++ < MAX_WAITS)
         return put_off_behind_others(thread->task, signal);
@@ -128,7 +110,7 @@ const char *on_native_signal(struct thread *thread, int *signal) {
     const char *problem = NULL;
     bool is_own = false;
     if (*signal == SIGTRAP && info.si_code == SI_KERNEL)
-        is_own = answer_breakpoint(thread->space, &regs);
+        is_own = take_mark(thread, &regs) || answer_breakpoint(thread->space, &regs);
     else if (*signal == SIGSEGV && info.si_code == SEGV_ACCERR)
         problem = on_access_fault(thread, (uint64_t)info.si_addr, &regs, &is_own);
     else if (*signal == SIGSEGV && info.si_code == SI_KERNEL)
@@ -140,7 +122,8 @@ const char *on_native_signal(struct thread *thread, int *signal) {
         return NULL;
     }
     ptrace(PTRACE_SETREGS, thread->tid, 0, &regs);
-    problem = restore_action(thread, *signal, &regs);
+    bool is_restored = restore_action(thread->task, thread->space->gate, *signal, *action_for(thread, *signal),
+                                      thread->handlers->users == 1);
     *signal = 0;
-    return problem;
+    return is_restored ? NULL : "its signal handler cannot be kept in place";
 }

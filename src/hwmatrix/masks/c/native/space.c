@@ -1,4 +1,4 @@
-/* Reaches into a process: its memory, the map of what it may execute, its system calls, and its statistics. */
+/* Reaches into a process: its memory, the map of what it may execute, and its system calls. */
 #include "native.h"
 
 /* Returns the index of the first region that ends after the address. */
@@ -73,6 +73,12 @@ void set_region(struct space *space, struct region region) {
     insert_region(space, index_from(space, region.start), region);
 }
 
+/* Its `library` is NULL unless the region holds a watched one. */
+struct mapping mapping_of(const struct region *region) {
+    if (!region || !region->library) return (struct mapping){0};
+    return (struct mapping){region->library->watched, region->start, region->end, region->offset};
+}
+
 /* Reads code as the program knows it, without patches. Stops where executable memory ends. */
 size_t read_code(const struct space *space, uint64_t address, uint8_t *code, size_t size) {
     size_t done = 0;
@@ -87,39 +93,9 @@ size_t read_code(const struct space *space, uint64_t address, uint8_t *code, siz
     return done;
 }
 
-/* Makes a system call in a stopped thread, and returns its result or a negative error number.
- * A signal that the thread had stopped for is dropped. */
-static long make_call(struct thread *thread, long number, long a, long b, long c, long d, long e) {
-    struct user_regs_struct saved, regs;
-    uint64_t blocked, all = -1;
-    if (thread->task->has_moved_on || thread->forbade_a_call || ptrace(PTRACE_GETREGS, thread->tid, 0, &saved) ||
-        ptrace(PTRACE_GETSIGMASK, thread->tid, sizeof blocked, &blocked))
-        return -ESRCH;
-    regs = saved;
-    regs.rip = thread->space->gate;
-    regs.rax = number;
-    regs.orig_rax = -1;
-    regs.rdi = a;
-    regs.rsi = b;
-    regs.rdx = c;
-    regs.r10 = d;
-    regs.r8 = e;
-    regs.r9 = 0;
-    if (ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof all, &all) || ptrace(PTRACE_SETREGS, thread->tid, 0, &regs) ||
-        !finish_call(thread->task) || ptrace(PTRACE_GETREGS, thread->tid, 0, &regs))
-        return -ESRCH;
-    /* A filter that kills or traps leaves the call's number in place of a result. */
-    if (regs.rax == (uint64_t)number && process_field(thread->tid, "status", "SigPnd: %lx", 0) >> (SIGSYS - 1) & 1) {
-        thread->forbade_a_call = true;
-        return -EPERM;
-    }
-    ptrace(PTRACE_SETREGS, thread->tid, 0, &saved);
-    ptrace(PTRACE_SETSIGMASK, thread->tid, sizeof blocked, &blocked);
-    return regs.rax;
-}
-
+/* Makes a system call in a stopped thread, and returns its result or a negative error number. */
 long inject(struct thread *thread, long number, long a, long b, long c, long d) {
-    return make_call(thread, number, a, b, c, d, 0);
+    return make_call(thread->task, thread->space->gate, number, (long[5]){a, b, c, d});
 }
 
 bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection) {
@@ -130,25 +106,9 @@ bool protect(struct thread *thread, uint64_t start, uint64_t end, int protection
  * Returns 0 if there is no room. */
 uint64_t map_own_memory(struct thread *thread, uint64_t address, uint64_t size, int protection, int flags, int fd) {
     flags |= fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-    long start = make_call(thread, SYS_mmap, address, size, protection, flags, fd);
+    long arguments[] = {address, size, protection, flags, fd};
+    long start = make_call(thread->task, thread->space->gate, SYS_mmap, arguments);
     if (start < 0) return 0;
     set_region(thread->space, (struct region){start, start + size, OWN});
     return start;
-}
-
-bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]) {
-    char line[2048];
-    ssize_t size = pread(fd, line, sizeof line - 1, 0);
-    line[size > 0 ? size : 0] = 0;
-    memset(fields, 0, STAT_FIELDS * sizeof *fields);
-    char *at = strrchr(line, ')'); /* The second field is the program's name, which may hold anything. */
-    for (int number = 3; at && number < STAT_FIELDS && (at = strchr(at + 1, ' ')); number++)
-        fields[number] = strtoull(at, NULL, 10);
-    return size > 0;
-}
-
-void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]) {
-    int fd = open_file(PATH("/proc/%d/stat", tid));
-    read_stat_file(fd, fields);
-    close(fd);
 }

@@ -264,6 +264,10 @@ static bool emit_instruction(struct writer *writer, uint64_t address, const stru
     const uint8_t *code = code_at(writer, address);
     uint64_t next = address + instruction->length, target = next + instruction->immediate;
     enum flow flow = instruction->flow;
+    if (writer->window->is_marked[address - writer->window->start]) {
+        APPEND(writer->origins, (struct origin){address, writer->size, AT_SOURCE, .is_mark = true});
+        EMIT(BREAKPOINT);
+    }
     mark_origin(writer, address, AT_SOURCE);
     if (instruction->action != RUN && instruction->action != WEAKEN) {
         EMIT(instruction->action == ANSWER ? BREAKPOINT : INVALID_OPCODE);

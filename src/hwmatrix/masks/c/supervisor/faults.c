@@ -92,9 +92,11 @@ void report_caught_fault(struct task *task) {
 }
 
 /* Writes `site PID CODE OFFSET FILE`. A guest's addresses are the host's, so one map serves both. */
-void report_site(const struct task *task, uint64_t address) {
+void report_site(struct task *task, uint64_t address) {
     unsigned char code[CODE_BYTES];
     char hex[2 * CODE_BYTES + 1] = "", line[PATH_MAX + 128], file[PATH_MAX] = "";
+    read_mappings(task);
+    note_illegal_instruction(mapping_at(task, address), address);
     int memory = open_memory(task->tid);
     ssize_t size = pread(memory, code, sizeof code, address);
     close(memory);

@@ -51,7 +51,7 @@ static void drop_qemu_variables(struct memory *memory, uint64_t envp) {
 
 static void call_execve(struct memory *memory, struct user_regs_struct *regs, const struct program *program) {
     uint64_t argc = word_at(memory, regs->rsp), argv = regs->rsp + 8, envp = argv + 8 * (argc + 1);
-    uint64_t prefix[16 + MAX_WORDS], top = regs->rsp - sizeof prefix, *next = prefix;
+    uint64_t prefix[18 + MAX_WORDS], top = regs->rsp - sizeof prefix, *next = prefix;
 #define ADD(text) (*next++ = push_string(memory, &top, text))
 #define ADD_OPTION(name, value) do { ADD(name); ADD(value); } while (0)
     char page_size[24];
@@ -59,8 +59,10 @@ static void call_execve(struct memory *memory, struct user_regs_struct *regs, co
     ADD(mask.qemu);
     ADD_OPTION("-cpu", mask.cpu);
     if (RECORDING) { /* qemu_log.c reads this log. */
-        ADD_OPTION("-d", quirk.page_size ? LOGGED ",trace:target_munmap" : LOGGED);
+        ADD_OPTION("-d", PATH("%s%s%s", LOGGED, quirk.page_size ? ",trace:target_munmap" : "",
+                              is_watching() ? ",trace:target_mmap_complete,in_asm" : ""));
         ADD_OPTION("-D", QEMU_LOG);
+        if (is_watching()) ADD_OPTION("-dfilter", QEMU_LOG_FILTER);
     }
     if (quirk.page_size) ADD_OPTION("-p", page_size);
     ADD("-0");
@@ -125,7 +127,7 @@ static const char *send_to_qemu(struct task *task) {
     free(task->foreign);
     task->foreign = NULL;
     if (memory.failed || ptrace(PTRACE_SETREGS, task->tid, 0, &regs)) return "its memory is out of reach";
-    task->entering_qemu = true;
+    task->entering_qemu = task->must_fit_log = true;
     return NULL;
 }
 

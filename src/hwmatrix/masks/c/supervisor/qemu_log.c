@@ -1,4 +1,4 @@
-/* Reads what QEMU logs of its guest's memory and signals. The kernel's view of QEMU shows neither.
+/* Reads what QEMU logs of its guest's memory, code and signals. The kernel's view of QEMU shows none.
  *
  * No log file is made. A real descriptor would be within the program's reach, and once that had reused the
  * number, the log would go into one of its files. So QEMU is told that it has opened its log under a number
@@ -38,7 +38,7 @@ bool is_qemus_own_call(const struct task *task, const struct user_regs_struct *r
            guests_call != (mask.foreign ? AARCH64_FUTEX : SYS_futex);
 }
 
-static void on_illegal_instruction(const struct task *task) {
+static void on_illegal_instruction(struct task *task) {
     uint64_t address;
     if (read_guest_register(task, offsets()->program_counter, &address)) report_site(task, address);
 }
@@ -60,16 +60,72 @@ static void check_alignment(const struct task *task, const char *call) {
     }
 }
 
+/* QEMU keeps the ranges of QEMU_LOG_FILTER in a row on its heap. Returns the address of the first, or 0. */
+static uint64_t find_log_filter(const struct task *task) {
+    static const uint64_t LANDMARK[2] = {QEMU_LANDMARK, QEMU_LANDMARK};
+    enum { HEAP = 47, SEARCHED = 4 << 20, STEP = 16 * PAGE };
+    static uint8_t bytes[STEP + sizeof LANDMARK];
+    uint64_t fields[STAT_FIELDS], found = 0;
+    read_process_stat(task->tid, fields);
+    int memory = open_memory(task->tid);
+    for (uint64_t at = fields[HEAP]; !found && at < fields[HEAP] + SEARCHED; at += STEP) {
+        ssize_t size = pread(memory, bytes, sizeof bytes, at);
+        const uint8_t *place = size > 0 ? memmem(bytes, size, LANDMARK, sizeof LANDMARK) : NULL;
+        if (place) found = at + (place - bytes) - sizeof LANDMARK;
+    }
+    close(memory);
+    return found;
+}
+
+/* Each logged block costs a stop, so the log is fitted to the range in which the watched libraries lie. */
+static void fit_log(struct task *task) {
+    uint64_t range[2] = {1, 1}, filter = find_log_filter(task);
+    read_mappings(task);
+    if (task->mappings.count) {
+        range[0] = task->mappings.items[0].start;
+        range[1] = task->mappings.items[task->mappings.count - 1].end - 1;
+    }
+    if (filter) write_memory(task->tid, filter, range, sizeof range);
+    task->must_fit_log = false;
+}
+
+static void on_mapped(struct task *task) {
+    if (task->is_mapping_code) note_changed_code();
+    if (task->is_mapping_code && task->must_fit_log) fit_log(task);
+    task->is_mapping_code = false;
+}
+
+static void on_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset) {
+    task->is_mapping_code = protection & PROT_EXEC;
+    if (task->is_mapping_code && descriptor >= 0 && note_code_file(PATH("/proc/%d/fd/%d", task->tid, descriptor)))
+        task->must_fit_log = true;
+    note_mmap(task, address, protection, flags, descriptor, offset);
+}
+
+static void on_mprotect(struct task *task, uint64_t address, int protection) {
+    if (protection & PROT_EXEC) note_changed_code();
+    note_mprotect(task, address, protection);
+}
+
+/* QEMU logs a block when a thread is about to run it for the first time. Its address follows a heading. */
+static void on_block(struct task *task, const char *text) {
+    const char *line = strstr(text, "\n0x");
+    uint64_t address = line ? strtoull(line, NULL, 16) : 0;
+    note_block(mapping_at(task, address), address);
+}
+
 /* Signals have the same numbers on both architectures. Only one that an instruction raises is queued. */
 void read_qemu_line(struct task *task, const char *line) {
     uint64_t address, offset;
     int protection, flags, descriptor, signal;
     if (quirk.page_size && !strncmp(line, "target_", 7)) check_alignment(task, line + 7);
-    if (sscanf(line, "target_mmap start=%lx len=%*x prot=%x flags=%x fd=%d offset=%lx", &address, &protection, &flags,
-               &descriptor, &offset) == 5)
-        note_mmap(task, address, protection, flags, descriptor, offset);
+    if (!strncmp(line, "target_mmap_complete", 20))
+        on_mapped(task);
+    else if (sscanf(line, "target_mmap start=%lx len=%*x prot=%x flags=%x fd=%d offset=%lx", &address, &protection,
+                    &flags, &descriptor, &offset) == 5)
+        on_mmap(task, address, protection, flags, descriptor, offset);
     else if (sscanf(line, "target_mprotect start=%lx len=%*x prot=%x", &address, &protection) == 2)
-        note_mprotect(task, address, protection);
+        on_mprotect(task, address, protection);
     else if (sscanf(line, "user_queue_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2 && signal == SIGILL)
         on_illegal_instruction(task);
     else if (sscanf(line, "user_handle_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2)
@@ -80,12 +136,13 @@ void read_qemu_line(struct task *task, const char *line) {
 
 /* Handles a call that watch_qemu_log has stopped. */
 void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs) {
-    char text[256] = "";
+    static const char BLOCK[] = "----------------\nIN:";
+    char text[2 * PAGE];
     size_t size = regs->orig_rax == SYS_openat ? sizeof QEMU_LOG : regs->rdx;
-    int memory = open_memory(task->tid);
-    if (pread(memory, text, size < sizeof text ? size : sizeof text - 1, regs->rsi) < 0) text[0] = 0;
-    close(memory);
+    size = size < sizeof text ? size : sizeof text - 1;
+    text[read_memory(task->tid, regs->rsi, text, size) ? size : 0] = 0;
     if (regs->orig_rax == SYS_openat && strcmp(text, QEMU_LOG)) return;
+    if (!strncmp(text, BLOCK, sizeof BLOCK - 1)) on_block(task, text);
     text[strcspn(text, "\n")] = 0;
     if (regs->orig_rax == SYS_write) read_qemu_line(task, text);
     regs->rax = regs->orig_rax == SYS_openat ? LOG_DESCRIPTOR : regs->rdx;

@@ -66,7 +66,9 @@ static void on_exec(struct task *task) {
     }
     name_program(task);
     task->handling = (struct handling){0};
-    task->has_left_a_handler = false;
+    task->has_left_a_handler = task->forbade_a_call = false;
+    if (task->stat_file > 0) close(task->stat_file);
+    task->stat_file = 0;
     if (RECORDING) note_program(task);
     refuse_if(task, HOOK(quirk, on_program, task));
     refuse_if(task, HOOK(mask, on_program, task));

@@ -2,13 +2,14 @@
  *
  *   supervisor [-q QEMU -c MODEL [-f] | -n TABLES [-s STORED_SCANS] [-S NEW_SCANS]]
  *              [-1 CORE | -e ERRNO | -g PAGE_SIZE]
- *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES | -u FILE] -- COMMAND...
+ *              [-r FOLDER -P PROBE [-a SUBJECT] -t MS -m BYTES -p TASKS -o BYTES [-k KERNELS] | -u FILE] -- COMMAND...
  *
  * -q chooses the QEMU mask, and -n the native one.
  * -f says that the cell is of a foreign architecture.
  * -1, -e and -g apply a quirk, as `struct quirk` describes. -a is the argument that has PROBE look at one.
  * With -r it runs PROBE and then COMMAND, and leaves their output in FOLDER as `proof` and `output`,
  * beside `events`: a line an event, fields apart by tabs. cell/recording.py reads them.
+ * -k names the folder that lists the libraries whose kernels are to be watched.
  * Without -r, COMMAND keeps the terminal, and FILE is created if the mask stops it.
  */
 #include "supervisor.h"
@@ -162,8 +163,8 @@ static void set_resource_limits(void) {
 }
 
 int main(int argc, char **argv) {
-    char *folder = NULL, *stop_file = NULL, *probe[] = {NULL, NULL, NULL};
-    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:f1:e:g:r:P:a:t:m:p:o:u:")) != -1;) switch (option) {
+    char *folder = NULL, *kernels = NULL, *stop_file = NULL, *probe[] = {NULL, NULL, NULL};
+    for (int option; (option = getopt(argc, argv, "n:s:S:q:c:f1:e:g:r:P:a:t:m:p:o:k:u:")) != -1;) switch (option) {
         case 'n': mask.tables = optarg; break;
         case 's': mask.stored_scans = optarg; break;
         case 'S': mask.new_scans = optarg; break;
@@ -180,13 +181,15 @@ int main(int argc, char **argv) {
         case 'm': limits.memory = strtoull(optarg, NULL, 10); break;
         case 'p': limits.tasks = strtoull(optarg, NULL, 10); break;
         case 'o': limits.output = strtoull(optarg, NULL, 10); break;
+        case 'k': kernels = optarg; break;
         case 'u': stop_file = optarg; break;
         default: return 125;
     }
     static const struct hooks none;
-    mask.hooks = mask.tables ? &native_mask : mask.qemu ? &qemu_mask : &none;
+    if (kernels && !start_watching(kernels)) die("cannot read the marks of the kernels");
+    mask.hooks = mask.tables ? &native_mask : mask.qemu ? &qemu_mask : kernels ? &watched_host : &none;
     quirk.hooks = quirk.refusal ? &refusal_quirk : quirk.core >= 0 ? &one_core_quirk : &none;
-    stops_come_in_runs = mask.tables;
+    stops_come_in_runs = mask.tables || kernels;
     set_resource_limits();
     if (!run_hook(mask.hooks->prepare)) die("cannot read the native mask's tables");
     if (!folder) return run_on_terminal(argv + optind, stop_file);

@@ -1,9 +1,9 @@
 /* The supervisor: PID 1 of every cell. It follows each thread with ptrace, has a mask and a quirk act on it,
- * holds the tree to its limits, and writes down what its processes load and how they die.
+ * holds the tree to its limits, and writes down what its processes load, what they run, and how they die.
  *
  * supervisor.c starts the command, and stops.c handles each stop of a thread. It calls the cell's mask and
- * quirk through a `struct hooks`: that of qemu.c, of the native mask, or of quirks.c. The record is made by
- * record.c. Calls go one way: a file uses only those that are declared above it here.
+ * quirk through a `struct hooks`: that of qemu.c, of the native mask, of host.c, or of quirks.c. The record is
+ * made by record.c. Calls go one way: a file uses only those that are declared above it here.
  *
  * A function that returns text returns why the mask cannot hold, or NULL.
  */
@@ -56,6 +56,11 @@ void unmap_file(struct contents file);
 struct digest digest_of(struct contents file);
 bool is_same_version(const struct stat *a, const struct stat *b);
 
+/* Tells from Go's settings whether a program starts by checking a hash of its own code. A patch would fail that. */
+static inline bool turns_go_fips_on(const void *text, size_t size) {
+    return memmem(text, size, "fips140=on", 10) || memmem(text, size, "fips140=debug", 13); /* "only" counts too. */
+}
+
 /* A growing array. One that is all zeros is empty. */
 #define LIST(type) struct { type *items; size_t count, capacity; }
 #define APPEND(list, ...)                                                                             \
@@ -87,7 +92,7 @@ uint64_t dynamic_value(const struct headers *headers, int64_t tag);
 uint64_t last_filled_word(const struct headers *headers);
 
 /* tasks.c */
-enum { MAX_WORDS = 12, AT_SYSTEM_CALL = SIGTRAP | 0x80, CODE_SEGMENT_64 = 0x33, RED_ZONE = 128 };
+enum { MAX_WORDS = 12, AT_SYSTEM_CALL = SIGTRAP | 0x80, CODE_SEGMENT_64 = 0x33, RED_ZONE = 128, SYSCALL_LENGTH = 2 };
 
 /* What QEMU is to run. */
 struct program {
@@ -109,12 +114,21 @@ struct handling {
 
 enum loader { OTHER_LOADER, MUSL_LOADER, FAILED_LOADER };
 
+/* A range of a process's memory that holds a watched library, from `offset` on. */
+struct mapping {
+    struct watched *library;
+    uint64_t start, end, offset;
+    bool is_private_code;
+};
+
 /* One traced thread. */
 struct task {
     pid_t tid;
     bool is_process;   /* It leads its thread group. */
     bool has_moved_on; /* It ended or was replaced during `finish_call`. */
     int early_status;  /* A stop that came before its parent's fork was reported, and is still to be handled. */
+    bool forbade_a_call; /* Its own seccomp filter has answered a call of the supervisor's with SIGSYS. */
+    int stat_file;       /* Its /proc/PID/task/TID/stat, or 0 if that is not open yet. */
     char name[256];
     void *state; /* What the hook `on_birth` has given it. The supervisor does not look inside. */
 
@@ -129,6 +143,12 @@ struct task {
     struct handling handling;
     bool has_left_a_handler;
     uint64_t guest_cpu; /* Where QEMU keeps its guest's registers. */
+
+    /* These are for coverage. */
+    LIST(struct mapping) mappings;
+    uint64_t seen_code_changes;
+    bool is_mapping_code; /* It has begun a call that does so, and its end has not been seen yet. */
+    bool must_fit_log;    /* Which blocks its QEMU should log has changed. */
 };
 
 extern size_t task_count;
@@ -145,8 +165,12 @@ bool tasks_exceed_memory(unsigned long long bytes);
 pid_t process_of(const struct task *task);
 int open_memory(pid_t tid);
 bool read_word(const struct task *task, uint64_t address, uint64_t *word);
+bool read_memory(pid_t tid, uint64_t address, void *data, size_t size);
 bool write_memory(pid_t tid, uint64_t address, const void *data, size_t size);
 unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback);
+enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they cannot be read. */
+bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]);
+void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]);
 
 /* cell.c */
 /* What a mask or a quirk does in the life of a thread. Each hook may be NULL. */
@@ -211,6 +235,70 @@ enum reason { FOR_THE_MASK, OTHER_CONVENTION, FOR_A_QUIRK, FOR_THE_RECORD };
     })
 bool install_filter(const struct sock_fprog *program);
 
+/* injection.c */
+/* A signal's action, as the kernel takes it. */
+struct signal_action {
+    uint64_t handler, flags, restorer, mask;
+};
+long make_call(struct task *task, uint64_t gate, long number, const long arguments[5]);
+bool has_default_action(struct task *task, int signal);
+bool restore_action(struct task *task, uint64_t gate, int signal, struct signal_action action, bool is_only_thread);
+
+/* coverage.c. Here a kernel is a function that uses a feature above its architecture's baseline. ../kernels/ finds
+ * them, and writes a file of marks for each library. A mark is an instruction that shows, when it runs, that a
+ * kernel has been entered or has used one of its features. */
+enum { BREAKPOINT = 0xcc, ENTRY = 0, MAX_PARTS = 64 };
+
+struct mark {
+    uint32_t offset; /* In the library's file. */
+    uint32_t kernel;
+    uint16_t lead; /* So many bytes before it hold no branch. A thread that is in them comes to the mark. */
+    uint8_t part;  /* ENTRY, or which of the kernel's features it uses, from 1 on. */
+    uint8_t first_byte;
+    bool may_patch; /* It is sure to be an instruction and nothing else, so a breakpoint can take its place. */
+};
+
+/* A file of marks. They are in order. */
+struct marks {
+    struct digest digest; /* This and the size are the library's. */
+    uint64_t size;
+    uint32_t kernel_count, count;
+    struct mark items[];
+};
+
+struct mark_range {
+    const struct mark *items;
+    size_t count;
+};
+
+/* A library whose marks are looked for. */
+struct watched {
+    const char *path; /* Where a layer has it, if one does. */
+    const struct marks *marks;
+    uint64_t *ran; /* For each kernel, a bit for each of its parts. */
+};
+
+bool start_watching(const char *folder);
+bool is_watching(void);
+struct watched *watched_library(int fd);
+struct mark_range marks_between(const struct watched *library, uint64_t from, uint64_t to);
+const struct mark *mark_at(const struct watched *library, uint64_t offset);
+bool has_run(const struct watched *library, const struct mark *mark);
+void note_mark(struct watched *library, const struct mark *mark);
+void note_block(struct mapping mapping, uint64_t address);
+void note_illegal_instruction(struct mapping mapping, uint64_t address);
+
+/* mappings.c */
+void note_changed_code(void);
+struct watched *note_code_file(const char *path);
+void read_mappings(struct task *task);
+struct mapping mapping_at(struct task *task, uint64_t address);
+
+/* breakpoints.c */
+bool needs_breakpoint(const struct watched *library, const struct mark *mark);
+void set_breakpoints(pid_t tid, struct mapping mapping);
+bool take_breakpoint(pid_t tid, struct mapping mapping, struct user_regs_struct *regs);
+
 /* loads.c */
 void note_program(struct task *task);
 void note_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset);
@@ -225,10 +313,13 @@ void expect_handler(struct task *task, uint64_t frame);
 void follow_stack(struct task *task, uint64_t stack_pointer);
 void follow_call(struct task *task, const struct user_regs_struct *regs);
 void report_caught_fault(struct task *task);
-void report_site(const struct task *task, uint64_t address);
+void report_site(struct task *task, uint64_t address);
 
 /* qemu_log.c */
 #define QEMU_LOG "/hwmatrix-qemu-log"
+/* The blocks that QEMU logs at first: all of them. The second range is only there to be found in its memory. */
+#define QEMU_LOG_FILTER "0x1..0x7fffffffffffffff,0xfeed0ddba11c0de1..0xfeed0ddba11c0de1"
+#define QEMU_LANDMARK 0xfeed0ddba11c0de1
 bool watch_qemu_log(void);
 void read_qemu_line(struct task *task, const char *line);
 void answer_for_qemu_log(struct task *task, struct user_regs_struct *regs);
@@ -241,8 +332,8 @@ bool is_followed(const struct task *task);
 void record_event(struct task *task, int event);
 void record_signal(struct task *task, int signal);
 
-/* qemu.c, quirks.c, and the native mask in its own folder. */
-extern const struct hooks qemu_mask, one_core_quirk, refusal_quirk, native_mask;
+/* qemu.c, host.c, quirks.c, and the native mask in its own folder. */
+extern const struct hooks qemu_mask, watched_host, one_core_quirk, refusal_quirk, native_mask;
 char *split_shebang(char *head, char **argument);
 
 /* stops.c */

@@ -25,7 +25,9 @@ struct task *task_for(pid_t tid) {
 void forget_task(pid_t tid) {
     for (size_t i = 0; i < task_count; i++)
         if (tasks[i]->tid == tid) {
+            if (tasks[i]->stat_file > 0) close(tasks[i]->stat_file);
             free(tasks[i]->foreign);
+            free(tasks[i]->mappings.items);
             free(tasks[i]);
             tasks[i] = tasks[--task_count];
             return;
@@ -122,6 +124,11 @@ bool read_word(const struct task *task, uint64_t address, uint64_t *word) {
     return syscall(SYS_ptrace, PTRACE_PEEKDATA, task->tid, address, word) == 0;
 }
 
+bool read_memory(pid_t tid, uint64_t address, void *data, size_t size) {
+    return process_vm_readv(tid, &(struct iovec){data, size}, 1, &(struct iovec){(void *)address, size}, 1, 0) ==
+           (ssize_t)size;
+}
+
 /* Writes to a stopped thread's memory, even where the thread itself may not. That part goes a word at a time,
  * through ptrace, because some kernels refuse such a write to /proc/PID/mem. */
 bool write_memory(pid_t tid, uint64_t address, const void *data, size_t size) {
@@ -172,4 +179,21 @@ static unsigned long long total_bytes(const char *file, const char *first, const
 bool tasks_exceed_memory(unsigned long long bytes) {
     return total_bytes("status", "RssAnon: %llu", "RssShmem: %llu") > bytes &&
            total_bytes("smaps_rollup", "Pss_Anon: %llu", "Pss_Shmem: %llu") > bytes;
+}
+
+bool read_stat_file(int fd, uint64_t fields[STAT_FIELDS]) {
+    char line[2048];
+    ssize_t size = pread(fd, line, sizeof line - 1, 0);
+    line[size > 0 ? size : 0] = 0;
+    memset(fields, 0, STAT_FIELDS * sizeof *fields);
+    char *at = strrchr(line, ')'); /* The second field is the program's name, which may hold anything. */
+    for (int number = 3; at && number < STAT_FIELDS && (at = strchr(at + 1, ' ')); number++)
+        fields[number] = strtoull(at, NULL, 10);
+    return size > 0;
+}
+
+void read_process_stat(pid_t tid, uint64_t fields[STAT_FIELDS]) {
+    int fd = open_file(PATH("/proc/%d/stat", tid));
+    read_stat_file(fd, fields);
+    close(fd);
 }

@@ -1,0 +1,1 @@
+"""`hwmatrix cpus --for`: the CPUs that are worth testing a file on."""

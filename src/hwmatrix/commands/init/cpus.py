@@ -1,0 +1,78 @@
+"""Chooses the CPUs of a project's first matrix."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from hwmatrix.commands.cpus.choosing import Suggestion, baseline_of, choose_cpus, the_host
+from hwmatrix.commands.cpus.reading import Code, read_code
+from hwmatrix.errors import HwmatrixError
+from hwmatrix.isa.arch import Cpu
+from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.registry import HOST_ARCH
+from hwmatrix.runtimes.starter import Starter
+
+_USUAL = {"Nehalem": "No AVX.", "SandyBridge": "AVX, but no AVX2.", "Haswell": "AVX2, but no AVX-512."}
+"""For code that has not been read. That includes the kernels of a project's dependencies."""
+
+
+class CpuLine(NamedTuple):
+    cpu: str
+    remark: str
+    is_commented_out: bool
+
+
+class _Floor(NamedTuple):
+    package: str
+    cpu: Cpu
+    needs: frozenset[str]
+
+    def is_above(self, cpu: Cpu) -> bool:
+        return cpu.arch is self.cpu.arch and cpu.qemu_argument is not None and not self.needs <= cpu.features
+
+
+def cpu_lines(starter: Starter, notes: list[str]) -> list[CpuLine]:
+    """List the CPUs, and add to `notes` how they were chosen."""
+    suggestions, floors = _suggestions(starter, notes), list(_floors(starter.dependencies))
+    for floor in floors:
+        if all(each.cpu.name != floor.cpu.name for each in suggestions):
+            place = sum(floor.is_above(each.cpu) for each in suggestions)
+            suggestions.insert(place, Suggestion(floor.cpu, f"The oldest CPU that {floor.package} runs on."))
+    lines = []
+    for each in suggestions:
+        below = (
+            f"Below the floor of {floor.package}, which needs {' '.join(sorted(floor.needs - each.cpu.features))}."
+            for floor in floors
+            if floor.is_above(each.cpu)
+        )
+        objection = next(below, each.refusal)
+        lines.append(CpuLine(each.cpu.name, objection or each.why, objection is not None))
+    return lines
+
+
+def _suggestions(starter: Starter, notes: list[str]) -> list[Suggestion]:
+    try:
+        libraries = [library for path in starter.artifacts for library in read_code(path).libraries]
+    except HwmatrixError as error:
+        libraries = []
+        notes.append(f"The CPUs are the usual ones, since {error}.")
+    if any(library.arch == HOST_ARCH.name for library in libraries):
+        notes.append(f"The CPUs were chosen for the code in {', '.join(path.name for path in starter.artifacts)}.")
+        return choose_cpus(Code(libraries, needs_runtime=True)).suggestions
+    usual = (Suggestion(parse_cpu(name), why) for name, why in _USUAL.items())
+    return [baseline_of(HOST_ARCH, needs_runtime=True), *usual, the_host()]
+
+
+def _floors(dependencies: Mapping[str, SpecifierSet]) -> Iterator[_Floor]:
+    """Yield the floor of each dependency whose newest allowed version has one."""
+    table = tomllib.loads(Path(__file__).with_name("floors.toml").read_text(encoding="utf-8"))
+    for name, allowed in dependencies.items():
+        if floor := table.get(name):
+            mentioned = (Version(each.version.removesuffix(".*")) for each in allowed)
+            versions = [Version(floor["from"]), Version("9999"), *mentioned]
+            if any(each >= Version(floor["from"]) and allowed.contains(each, True) for each in versions):
+                yield _Floor(f"{name} {floor['from']} and later", parse_cpu(floor["cpu"]), frozenset(floor["needs"]))

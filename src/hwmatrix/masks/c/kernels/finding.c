@@ -1,0 +1,141 @@
+/* Finds the functions of a file. The unwind table and Go's table list most. Hand-written kernels, though, often lie
+ * in the gaps between those, where a stripped file says nothing about them. */
+#include "kernels.h"
+
+static bool is_in_gap(const struct survey *survey, uint64_t address) {
+    return has_fact(survey, address, IN_CODE) && !has_fact(survey, address, IN_LISTED_FUNCTION);
+}
+
+static void note_references(struct survey *survey, const struct step *step, address_list *roots) {
+    if (has_fact(survey, step->accessed, IN_CODE)) survey->facts[step->accessed] |= ACCESSED;
+    if (has_fact(survey, step->taken, IN_CODE)) survey->facts[step->taken] |= TAKEN;
+    if (!step->target || !has_fact(survey, step->target, IN_CODE)) return;
+    bool leaves_listed_function = is_in_gap(survey, step->target) && !is_in_gap(survey, step->address);
+    if (step->flow == CALL || leaves_listed_function) survey->facts[step->target] |= ENTERED;
+    if (is_in_gap(survey, step->target)) APPEND(*roots, step->target);
+}
+
+static void follow_into_gaps(struct survey *survey, address_list *roots) {
+    while (roots->count)
+        for (uint32_t at = roots->items[--roots->count]; is_in_gap(survey, at) && !has_fact(survey, at, REACHED);) {
+            struct step step = step_at(&survey->image, at);
+            survey->facts[at] |= REACHED;
+            note_references(survey, &step, roots);
+            if (!comes_back(survey, &step)) break;
+            at += step.length;
+        }
+}
+
+static void gather_facts(struct survey *survey) {
+    struct image *image = &survey->image;
+    address_list roots = {0};
+    step_list steps = {0};
+    EACH(range, image->code)
+        memset(survey->facts + range->start, IN_CODE | range->is_stubs * IN_LISTED_FUNCTION, range->end - range->start);
+    EACH(function, image->functions)
+        memset(survey->facts + function->start, IN_CODE | IN_LISTED_FUNCTION, function->end - function->start);
+    EACH(pointer, image->pointers) survey->facts[*pointer] |= TAKEN;
+    EACH(entry, image->entries) {
+        survey->facts[*entry] |= ENTERED;
+        APPEND(roots, *entry);
+    }
+    EACH(function, image->functions) {
+        read_function(survey, (struct candidate){function->start, function->end}, &steps);
+        EACH(step, steps) note_references(survey, step, &roots);
+    }
+    follow_into_gaps(survey, &roots);
+    free(roots.items);
+    free(steps.items);
+}
+
+/* Returns how many of a row of instructions make up its first function. That ends where control cannot go on, if
+ * no conditional branch leads past that place. After an indirect jump, what follows may be a case of a switch.
+ * `earliest` has for each instruction the lowest address that a branch leads to from there on. */
+static size_t first_function_in(const struct step *steps, const uint32_t *earliest, size_t count) {
+    uint32_t furthest = 0, end = end_of_step(steps + count - 1);
+    for (size_t i = 0; i + 1 < count; i++) {
+        if (steps[i].flow == INDIRECT_JUMP) break;
+        if (steps[i].flow == BRANCH && steps[i].target > furthest && steps[i].target < end) furthest = steps[i].target;
+        if (is_last(steps + i) && furthest <= steps[i].address && earliest[i + 1] > steps[i].address) return i + 1;
+    }
+    return count;
+}
+
+static uint32_t *earliest_targets(const step_list *row) {
+    uint32_t *earliest = allocate(row->count * sizeof *earliest), lowest = UINT32_MAX;
+    for (size_t i = row->count; i--;) {
+        const struct step *step = row->items + i;
+        if (step->flow == BRANCH && step->target < lowest && step->target >= row->items->address) lowest = step->target;
+        earliest[i] = lowest;
+    }
+    return earliest;
+}
+
+/* Divides a stretch of a gap, in which nothing else is known to start. Unless sure code leads to a part, it may be
+ * data. It then counts if it is unlike data, or else if it ends as a function does and all the stretch is like code. */
+static void divide_stretch(struct survey *survey, uint32_t start, uint32_t end, step_list *row, candidate_list *found) {
+    bool is_all_code = read_in_a_row(survey, start, end, row) == end;
+    if (!is_all_code && has_fact(survey, start, REACHED)) {
+        APPEND(*found, (struct candidate){start, end, SURE});
+        return;
+    }
+    uint32_t *earliest = earliest_targets(row);
+    for (size_t first = 0, count; first < row->count; first += count) {
+        const struct step *steps = row->items + first;
+        count = steps->is_padding ? 1 : first_function_in(steps, earliest + first, row->count - first);
+        struct candidate function = {steps->address, end_of_step(steps + count - 1), SURE};
+        if (has_fact(survey, function.start, REACHED) || has_variety(survey, steps, count))
+            APPEND(*found, function);
+        else if (is_all_code && is_last(steps + count - 1))
+            APPEND(*found, (struct candidate){function.start, function.end, DOUBTED});
+    }
+    free(earliest);
+}
+
+/* Says whether the end of a stretch lies within one of its instructions. Code may take such an address to reach a
+ * table nearby, and in a file with a fixed address it may be any number. */
+static bool ends_in_instruction(const struct survey *survey, uint32_t start, uint32_t end, step_list *row) {
+    uint32_t last = read_in_a_row(survey, start, end, row);
+    if (last == end || step_at(&survey->image, last).length <= end - last) return false;
+    return has_fact(survey, start, REACHED) || has_variety(survey, row->items, row->count);
+}
+
+static uint32_t end_of_stretch(const struct survey *survey, uint32_t start, step_list *row) {
+    uint32_t end = start + 1;
+    while (is_in_gap(survey, end) && !has_fact(survey, end, ENTERED) &&
+           (!has_fact(survey, end, ACCESSED | TAKEN) || ends_in_instruction(survey, start, end, row)))
+        end++;
+    return end;
+}
+
+/* Go's table also lists assembly, in which a whole "function" may be a table. */
+static struct candidate judge_listed(const struct survey *survey, const struct function *function, step_list *row) {
+    struct candidate candidate = {function->start, function->end, function->may_hold_data ? SPARED : SURE};
+    if (function->content != ANYTHING || has_fact(survey, function->start, ENTERED)) return candidate;
+    if (read_in_a_row(survey, function->start, function->end, row) != function->end) candidate.end = candidate.start;
+    if (!has_variety(survey, row->items, row->count)) candidate.trust = DOUBTED;
+    return candidate;
+}
+
+/* Returns the functions in order. */
+candidate_list find_candidates(struct survey *survey) {
+    const struct image *image = &survey->image;
+    const struct function *listed = image->functions.items;
+    size_t next = 0;
+    candidate_list found = {0};
+    step_list row = {0};
+    gather_facts(survey);
+    for (uint32_t at = 0, end; at < image->size; at = end) {
+        end = at + 1;
+        if (next < image->functions.count && listed[next].start == at) {
+            APPEND(found, judge_listed(survey, listed + next, &row));
+            end = listed[next++].end;
+        } else if (is_in_gap(survey, at)) {
+            end = end_of_stretch(survey, at, &row);
+            if (has_fact(survey, at, REACHED) || !has_fact(survey, at, ACCESSED))
+                divide_stretch(survey, at, end, &row, &found);
+        }
+    }
+    free(row.items);
+    return found;
+}
