@@ -67,6 +67,8 @@ frameworks:
     pip: ["pyarrow=={version}"]
   ruff:
     pip: ["ruff=={version}"]
+  stringzilla:
+    pip: ["stringzilla=={version}"]
   sqlite-jdbc:
     maven: ["org.xerial:sqlite-jdbc:{version}"]
   snappy-java: # Its native libraries alone, since no JDK that hwmatrix can fetch runs on musl.
@@ -103,6 +105,7 @@ matrix:
     - {framework: ["tf-java@>=1", "tf-java-gpu*"], jdk: 8} # They need JDK 11.
   include: # Each of these has machines of its own, which do not multiply the cells above.
     - {framework: [ruff@0.0.259, ruff@0.1.0], cpu: cortex-a76, quirk: [none, 16k-pages]}
+    - {framework: stringzilla@3.12.6, cpu: [SandyBridge, Haswell, "Haswell,-avx"]}
     - {framework: sqlite-jdbc@3.42.0.0, cpu: host, jdk: 21, quirk: [none, noexec-tmp]}
     - {framework: [snappy-java@1.1.10.7, snappy-java@1.1.10.8], cpu: host, os: [debian-13, musl-1.2]}
 
@@ -110,7 +113,7 @@ profiles:
   default: # Three TensorFlow reports, in a few minutes.
     exclude:
       - framework: [tf-java-gpu-redist, spark-nlp, violations-lib, "mxnet-*", numpy, polars, faiss, pyarrow]
-      - framework: [ruff, sqlite-jdbc, snappy-java]
+      - framework: [ruff, stringzilla, sqlite-jdbc, snappy-java]
       - cpu: [qemu64, Penryn, IvyBridge, Haswell, "cortex-*"]
       - cuda: [driver, driver+runtime@12, simulated]
       - jdk: [11, 17]

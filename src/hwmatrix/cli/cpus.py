@@ -31,7 +31,9 @@ def _print_choice(file: Path, as_json: bool) -> None:
     from hwmatrix.commands.cpus.reading import read_code
 
     suggestions, notes = choose_cpus(read_code(file))
-    reasons = {each.cpu.name: " ".join(filter(None, (each.why, each.refusal))) for each in suggestions}
+    reasons = {
+        each.cpu.name: " ".join(filter(None, (each.why, each.caveat, each.refusal))) for each in suggestions
+    }
     if as_json:
         click.echo(json.dumps([{"cpu": cpu, "why": why} for cpu, why in reasons.items()]))
     else:

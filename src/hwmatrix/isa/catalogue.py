@@ -21,14 +21,16 @@ class Pitfall(NamedTuple):
     has: frozenset[str]
     lacks: frozenset[str]
     where: str
-    is_essential: bool
+    is_essential: bool = False
+    caveat: str = ""
+    """What else fails there, and is not the code's fault."""
 
 
 @cache
 def pitfalls(arch: Arch) -> list[Pitfall]:
     rows = tomllib.loads(arch.pitfalls.read_text(encoding="utf-8")) if arch.pitfalls else {}
     return [
-        Pitfall(cpu, frozenset(row["has"]), frozenset(row["lacks"]), row["where"], "is_essential" in row)
+        Pitfall(cpu, **row | {"has": frozenset(row["has"]), "lacks": frozenset(row["lacks"])})
         for cpu, row in rows.items()
     ]
 

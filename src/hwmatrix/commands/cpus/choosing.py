@@ -15,7 +15,7 @@ from hwmatrix.isa.catalogue import Listed, model_for, pitfalls
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 from hwmatrix.kernels.reading import FileOfKernels
-from hwmatrix.masks.registry import choose_mask
+from hwmatrix.masks.registry import NATIVE, choose_mask
 
 MAX_CPUS = 16
 _FEATURES_NAMED = 4
@@ -37,6 +37,7 @@ class Suggestion:
     cpu: Cpu
     why: str
     worth: Worth = Worth.ALWAYS
+    caveat: str = ""
 
     @property
     def refusal(self) -> str | None:
@@ -44,12 +45,8 @@ class Suggestion:
         try:
             choose_mask(self.cpu)
         except UnavailableError:
-            return f"This host cannot run it: that takes a CPU with {join_words(self._beyond_the_host())}."
+            return f"This host cannot run it: it has no {join_words(NATIVE.beyond_the_host(self.cpu))}."
         return None
-
-    def _beyond_the_host(self) -> list[str]:
-        lacking = self.cpu.features - parse_cpu("host").features
-        return [name for name in self.cpu.arch.instruction_features() if name in lacking] or sorted(lacking)
 
 
 class Choice(NamedTuple):
@@ -90,7 +87,9 @@ def the_host() -> Suggestion:
     return Suggestion(parse_cpu("host"), "This machine's own CPU, with no mask.")
 
 
-def _suggestions_for(arch: Arch, libraries: Sequence[FileOfKernels], needs_runtime: bool) -> Iterator[Suggestion]:
+def _suggestions_for(
+    arch: Arch, libraries: Sequence[FileOfKernels], needs_runtime: bool
+) -> Iterator[Suggestion]:
     baseline = baseline_of(arch, needs_runtime)
     yield baseline
     if arch.is_host:
@@ -101,10 +100,12 @@ def _suggestions_for(arch: Arch, libraries: Sequence[FileOfKernels], needs_runti
         can_load = (each for each in libraries if cpu.features.issuperset(each.needs))
         if any(each.used & pitfall.has and each.used & pitfall.lacks for each in can_load):
             worth = Worth.ALWAYS if pitfall.is_essential else Worth.PITFALL
-            yield Suggestion(cpu, f"It exposes a wrong choice: {pitfall.where}.", worth)
+            yield Suggestion(cpu, f"It exposes a wrong choice: {pitfall.where}.", worth, pitfall.caveat)
 
 
-def _models_for_kernels(arch: Arch, libraries: Sequence[FileOfKernels], baseline: Cpu) -> Iterator[Suggestion]:
+def _models_for_kernels(
+    arch: Arch, libraries: Sequence[FileOfKernels], baseline: Cpu
+) -> Iterator[Suggestion]:
     """Yield a model for each set of features, those with the most kernels first."""
     used = frozenset(feature for each in libraries for feature in each.used)
     kernels: Counter[Listed] = Counter()
@@ -117,7 +118,7 @@ def _models_for_kernels(arch: Arch, libraries: Sequence[FileOfKernels], baseline
                     features[model].update(dict.fromkeys(served, number))
     for model, number in kernels.most_common():
         newest = [name for name in reversed(arch.instruction_features()) if name in features[model]]
-        why = f"The best choice there is {count(number, 'function')} with {join_words(newest, _FEATURES_NAMED)}"
+        why = f"Its best kernels: {count(number, 'function')} with {join_words(newest, _FEATURES_NAMED)}"
         is_little = model.cpu.name in arch.last_resorts or number <= _FEW_KERNELS
         yield Suggestion(model.cpu, f"{why} ({model.where}).", Worth.LITTLE if is_little else Worth.KERNELS)
 

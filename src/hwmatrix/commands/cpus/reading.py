@@ -32,7 +32,9 @@ def read_code(path: Path) -> Code:
         if not (is_elf or head.startswith(archive.ZIP_MAGIC) or path.name.endswith(archive.SUFFIXES)):
             raise InputError(f"{path.name} is not a wheel, a jar, or an ELF program or library")
         with Workspace() as workspace, workspace.scratch() as scratch:
-            found = [_read(workspace, path, path.name, scratch)] if is_elf else _members(workspace, path, scratch)
+            found = (
+                [_read(workspace, path, path.name, scratch)] if is_elf else _members(workspace, path, scratch)
+            )
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     libraries = list(filter(None, found))

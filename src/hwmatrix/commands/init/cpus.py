@@ -34,23 +34,24 @@ class _Floor(NamedTuple):
     def is_above(self, cpu: Cpu) -> bool:
         return cpu.arch is self.cpu.arch and cpu.qemu_argument is not None and not self.needs <= cpu.features
 
+    def objection_to(self, cpu: Cpu) -> str:
+        return (
+            f"Below the floor of {self.package}, which needs {' '.join(sorted(self.needs - cpu.features))}."
+        )
+
 
 def cpu_lines(starter: Starter, notes: list[str]) -> list[CpuLine]:
     """List the CPUs, and add to `notes` how they were chosen."""
     suggestions, floors = _suggestions(starter, notes), list(_floors(starter.dependencies))
     for floor in floors:
         if all(each.cpu.name != floor.cpu.name for each in suggestions):
-            place = sum(floor.is_above(each.cpu) for each in suggestions)
+            place = next(place for place, each in enumerate(suggestions) if not floor.is_above(each.cpu))
             suggestions.insert(place, Suggestion(floor.cpu, f"The oldest CPU that {floor.package} runs on."))
     lines = []
     for each in suggestions:
-        below = (
-            f"Below the floor of {floor.package}, which needs {' '.join(sorted(floor.needs - each.cpu.features))}."
-            for floor in floors
-            if floor.is_above(each.cpu)
-        )
-        objection = next(below, each.refusal)
-        lines.append(CpuLine(each.cpu.name, objection or each.why, objection is not None))
+        below = (floor.objection_to(each.cpu) for floor in floors if floor.is_above(each.cpu))
+        objection = next(below, each.refusal or each.caveat)
+        lines.append(CpuLine(each.cpu.name, objection or each.why, bool(objection)))
     return lines
 
 
@@ -61,7 +62,9 @@ def _suggestions(starter: Starter, notes: list[str]) -> list[Suggestion]:
         libraries = []
         notes.append(f"The CPUs are the usual ones, since {error}.")
     if any(library.arch == HOST_ARCH.name for library in libraries):
-        notes.append(f"The CPUs were chosen for the code in {', '.join(path.name for path in starter.artifacts)}.")
+        notes.append(
+            f"The CPUs were chosen for the code in {', '.join(path.name for path in starter.artifacts)}."
+        )
         return choose_cpus(Code(libraries, needs_runtime=True)).suggestions
     usual = (Suggestion(parse_cpu(name), why) for name, why in _USUAL.items())
     return [baseline_of(HOST_ARCH, needs_runtime=True), *usual, the_host()]
@@ -75,4 +78,4 @@ def _floors(dependencies: Mapping[str, SpecifierSet]) -> Iterator[_Floor]:
             mentioned = (Version(each.version.removesuffix(".*")) for each in allowed)
             versions = [Version(floor["from"]), Version("9999"), *mentioned]
             if any(each >= Version(floor["from"]) and allowed.contains(each, True) for each in versions):
-                yield _Floor(f"{name} {floor['from']} and later", parse_cpu(floor["cpu"]), frozenset(floor["needs"]))
+                yield _Floor(f"{name}>={floor['from']}", parse_cpu(floor["cpu"]), frozenset(floor["needs"]))

@@ -47,7 +47,12 @@ def _recognise(folder: Path) -> tuple[Runtime, Starter]:
 
 
 def _render_files(
-    folder: Path, runtime: Runtime, starter: Starter, cpus: list[CpuLine], requirement: str, pipeline: Pipeline
+    folder: Path,
+    runtime: Runtime,
+    starter: Starter,
+    cpus: list[CpuLine],
+    requirement: str,
+    pipeline: Pipeline,
 ) -> dict[str, str]:
     """Return the text of each file, keyed by its path in the project."""
     templates = jinja2.Environment(

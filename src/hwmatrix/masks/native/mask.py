@@ -27,12 +27,16 @@ class NativeMask(Mask):
     def refusal(self, cpu: Cpu) -> str | None:
         if not cpu.arch.is_host:
             return f"the native mask cannot provide {cpu.name}, which is of another architecture"
+        if lacking := self.beyond_the_host(cpu):
+            return f"the native mask cannot provide {cpu.name}: this host has no {' '.join(lacking)}"
+        return None
+
+    def beyond_the_host(self, cpu: Cpu) -> list[str]:
+        """List the features of a model that the real CPU would have to have, and lacks."""
         host = parse_cpu("host").features if self._host is None else self._host
         if "adx" in host:  # Such a CPU runs RDSEED, even where Linux hides it because of an erratum.
             host |= {"rdseed"}
-        if lacking := (usable_features(cpu) & _WITH_INSTRUCTIONS) - host:
-            return f"the native mask cannot provide {cpu.name}: this host has no {' '.join(sorted(lacking))}"
-        return None
+        return sorted((usable_features(cpu) & _WITH_INSTRUCTIONS) - host)
 
     def layers(self, layers: LayerStore, cpu: Cpu) -> dict[str, Layer]:
         return {paths.MASK_TABLES: tables_layer(layers, cpu)}

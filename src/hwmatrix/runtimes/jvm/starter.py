@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, InputError
@@ -68,10 +70,22 @@ def _starter(tool: BuildTool) -> Starter:
         scenarios=scenarios,
         build_commands=[tool.build_command],
         is_built=all(map(_is_ready, chosen)),
+        artifacts=[each.jar for each in chosen if each.jar and each.jar.is_file()],
+        dependencies=_dependencies(chosen),
         setup_actions={"actions/setup-java@v4": {"distribution": "temurin", "java-version": jdk}},
         build_image=tool.image.format(jdk=jdk),
         notes=notes,
     )
+
+
+def _dependencies(modules: Sequence[Module]) -> dict[str, SpecifierSet]:
+    """Map each published jar, as `group:artifact`, to the numbers that its version starts with."""
+    entries = (each for module in modules for each in module.class_path if each.package)
+    return {
+        ":".join(each.package.split(":")[:2]): SpecifierSet(f"=={numbers[0]}")
+        for each in entries
+        if (numbers := re.match(r"[0-9]+(\.[0-9]+)*", each.version))
+    }
 
 
 def _build_if_needed(tool: BuildTool, modules: Sequence[Module]) -> Iterator[str]:

@@ -87,31 +87,36 @@ static const char *admit_cleared_pages(struct thread *thread, struct region mapp
     return NULL;
 }
 
-static bool has_marks_all_over(struct region mapping) {
-    const struct library *library = mapping.library;
-    uint64_t end = library->watched ? mapping.offset + mapping.end - mapping.start : 0, pages = 0;
-    for (uint64_t from = mapping.offset; from < end && pages * PAGE < LARGE_MAPPING; from += PAGE)
-        pages += marks_in(library, from, from + PAGE).count > 0;
-    return pages * PAGE >= LARGE_MAPPING;
+static struct region piece_of(struct region region, uint64_t address) {
+    return part_of(region, address & -(uint64_t)PIECE, (address | (PIECE - 1)) + 1);
+}
+
+static bool has_marks(struct region region) {
+    return marks_in(region.library, region.offset, region.offset + region.end - region.start).count;
 }
 
 /* Takes a mapping that is not executable yet. */
 const char *admit_mapping(struct thread *thread, struct region mapping) {
+    struct library *library = mapping.library;
+    bool is_large = mapping.end - mapping.start >= LARGE_MAPPING;
     mapping.kind = GUARDED;
-    mapping.awaits_scan = mapping.library && !mapping.library->scan;
-    mapping.is_deferred = mapping.library && mapping.library->scan && has_marks_all_over(mapping);
+    mapping.awaits_scan = library && !library->scan;
+    mapping.is_deferred = library && library->scan && is_large && has_marks(mapping);
     set_region(thread->space, mapping);
-    if (!mapping.library) return NULL;
-    watch_for_changes(thread->space, mapping.library);
+    if (!library) return NULL;
+    watch_for_changes(thread->space, library);
     return mapping.awaits_scan || mapping.is_deferred ? NULL : admit_cleared_pages(thread, mapping);
 }
 
-/* Admits the piece of a deferred region that holds an address. */
+/* Admits the piece of a deferred region that holds an address, and the pieces around it that have no marks. */
 const char *admit_deferred(struct thread *thread, struct region region, uint64_t address) {
-    struct region piece = part_of(region, address & -(uint64_t)PIECE, (address | (PIECE - 1)) + 1);
-    piece.is_deferred = false;
-    set_region(thread->space, piece);
-    return admit_cleared_pages(thread, piece);
+    uint64_t start = piece_of(region, address).start, end = piece_of(region, address).end;
+    while (start > region.start && !has_marks(piece_of(region, start - 1))) start = piece_of(region, start - 1).start;
+    while (end < region.end && !has_marks(piece_of(region, end))) end = piece_of(region, end).end;
+    struct region pieces = part_of(region, start, end);
+    pieces.is_deferred = false;
+    set_region(thread->space, pieces);
+    return admit_cleared_pages(thread, pieces);
 }
 
 /* Records the protection that the program has given to a range that is no longer executable.

@@ -29,7 +29,12 @@ def dependencies(requirements: Iterable[str], python: str) -> dict[str, Specifie
 def _parsed(lines: Iterable[str], python: str) -> list[Requirement]:
     """Keep the requirements that name a published package, and apply to a cell."""
     version = python.removesuffix("t")
-    cell = {"python_version": version, "python_full_version": f"{version}.99", "sys_platform": "linux", "extra": ""}
+    cell = {
+        "python_version": version,
+        "python_full_version": f"{version}.99",
+        "sys_platform": "linux",
+        "extra": "",
+    }
     found = []
     for line in lines:
         with suppress(InvalidRequirement):

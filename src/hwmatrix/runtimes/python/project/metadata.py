@@ -4,15 +4,20 @@ import keyword
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
+from importlib.metadata import Distribution
 from pathlib import Path
+from zipfile import BadZipFile
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from hwmatrix.errors import InputError
+from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.runtimes.python.import_names import NOT_THE_PRODUCT
 from hwmatrix.runtimes.python.package_support import PythonPackages
-from hwmatrix.runtimes.python.project.settings import read_settings, read_setup_arguments
+from hwmatrix.runtimes.python.project.settings import Setting, read_settings, read_setup_arguments
 from hwmatrix.runtimes.python.source_trees import TEST_FILE
 
 _SOURCE_FOLDERS = (".", "src", "python", "lib")
@@ -34,9 +39,33 @@ class PythonProject:
 
     @property
     def extras(self) -> list[str]:
+        return list(map(str, self._extras.table()))
+
+    @property
+    def _extras(self) -> Setting:
         stated = self.pyproject["project"]["optional-dependencies"]
-        stated = stated or self._setup_cfg["options.extras_require"] or self._setup_py["extras_require"]
-        return list(map(str, stated.table()))
+        return stated or self._setup_cfg["options.extras_require"] or self._setup_py["extras_require"]
+
+    @property
+    def wheels(self) -> list[Path]:
+        """Its wheels in dist/ that a cell on the host would install."""
+        version = self.python_version.replace(".", "")
+        usable = re.compile(rf".*-(cp{version}|abi3|none)-(any|(many)?linux[^-]*_{HOST_ARCH.name})\.whl")
+        return [wheel for wheel in sorted(self.folder.glob("dist/*.whl")) if usable.fullmatch(wheel.name)]
+
+    def requirements(self, extras: Iterable[str]) -> list[str]:
+        """List what it requires, with some extras. A built wheel also has what setup.py computes."""
+        stated = self.pyproject["project"]["dependencies"] or self._setup_py["install_requires"]
+        stated = stated or self._setup_cfg["options"]["install_requires"]
+        found = sorted(self.pyproject["tool"]["poetry"]["dependencies"].table().keys() - {"python"})
+        for setting in (stated, *(self._extras[name] for name in extras)):
+            with suppress(InputError):  # The build says what is wrong with it.
+                found += [line for text in setting.texts() for line in text.splitlines()]
+        for wheel in self.wheels:
+            with suppress(OSError, BadZipFile):  # So does the run.
+                for each in Distribution.discover(path=[str(wheel)]):
+                    found += each.requires or ()
+        return found
 
     @property
     def has_only_stated_extras(self) -> bool:

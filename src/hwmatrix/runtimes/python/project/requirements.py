@@ -64,6 +64,11 @@ class TestRequirements:
         extras = f"[{','.join(dict.fromkeys(self._extras))}]" if self._extras else ""
         return list(dict.fromkeys([WHEELS + extras, *self._entries, *more]))
 
+    def requirements(self) -> list[str]:
+        """List what the cells will install beside the project, as far as its files state that."""
+        listed = self._reader.listed.requirements
+        return [*self._project.requirements(self._extras), *listed, *filter(_package, self._entries)]
+
     def _test_files(self, globs: Iterable[str] = _FILES_FOR_TESTS) -> None:
         folder = self._project.folder
         if path := next((path for glob in globs for path in sorted(folder.glob(glob))), None):

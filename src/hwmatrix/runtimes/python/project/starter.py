@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hwmatrix.runtimes.python.project.cibuildwheel import Cibuildwheel
+from hwmatrix.runtimes.python.project.dependencies import dependencies
 from hwmatrix.runtimes.python.project.invocations import Invocation, find_invocations
 from hwmatrix.runtimes.python.project.metadata import PythonProject
 from hwmatrix.runtimes.python.project.pytest_config import find_pytest_config, needed_plugins
@@ -91,6 +92,8 @@ def python_starter(folder: Path) -> Starter | None:
         runtime_versions=[project.python_version],
         scenarios=[loads, *(_suite(name, each, number) for number, each in enumerate(invocations, 1))],
         build_commands=[build],
+        artifacts=project.wheels,
+        dependencies=dependencies(requirements.requirements(), project.python_version),
         files=files,
         build_python=project.python_version,
         notes=notes,
