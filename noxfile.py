@@ -80,6 +80,13 @@ def bench_masks(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def bench_coverage(session: nox.Session) -> None:
+    """Time the same cells with coverage and without, and `cpus --for`."""
+    session.install("-e", ".", "pip")
+    session.run("python", "benchmarks/coverage_cost.py")
+
+
+@nox.session(default=False)
 def parity(session: nox.Session) -> None:
     """Run the nightly matrix and 20 public packages under both masks, and list each difference."""
     session.install("-e", ".")

@@ -15,11 +15,12 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from hwmatrix.isa.cpu import parse_cpu
+from hwmatrix.isa.x86_64.feature_table import feature_table
 from hwmatrix.masks.native.instructions import instruction_table
 
 FUZZ = Path(__file__).resolve().parent / "fuzz"
 SOURCES = FUZZ.parent.parent / "src" / "hwmatrix" / "masks" / "c"
-SHARES = {"elf": 0.5, "translate": 0.25, "unwind": 0.15, "decode": 0.05, "text": 0.05}
+SHARES = {"elf": 0.35, "kernels": 0.25, "translate": 0.2, "unwind": 0.1, "decode": 0.05, "text": 0.05}
 """The targets of fuzz/targets.c, and the share of the time that each gets."""
 WINDOW = 4 * 4096 + 15
 """The most code that the translator is given."""
@@ -40,8 +41,8 @@ TEXTS = [
 
 def build(folder, compiler, *driver):
     """Compile the targets with all of the supervisor but its `main`. `driver` supplies another."""
-    sources = [*SOURCES.glob("supervisor/*.c"), *SOURCES.glob("native/*.c")]
-    sources = sorted(path for path in sources if path.name not in ("supervisor.c", "noexec.c"))
+    sources = [*SOURCES.glob("supervisor/*.c"), *SOURCES.glob("native/*.c"), *SOURCES.glob("kernels/*.c")]
+    sources = sorted(path for path in sources if path.name not in ("supervisor.c", "noexec.c", "main.c"))
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-pthread"]
     flags.append("-no-pie")  # Some kernels would load it where an older AddressSanitizer wants its heap.
     inputs = [f"-I{SOURCES}", *driver, FUZZ / "targets.c", *sources]
@@ -64,15 +65,28 @@ def replay(program, target, inputs, model="Nehalem"):
 
 
 def environment(folder, target, model="Nehalem"):
-    table = folder / f"{model}.table"
+    table = folder / ("features.table" if target == "kernels" else f"{model}.table")
     if not table.exists():
-        table.write_bytes(instruction_table(parse_cpu(model).features))
+        is_of_features = target == "kernels"
+        table.write_bytes(
+            feature_table().content if is_of_features else instruction_table(parse_cpu(model).features)
+        )
     return {**os.environ, "FUZZ_TARGET": target, "FUZZ_TABLE": str(table)}
 
 
-def real_files(folder):
+def real_files(folder, *more_flags):
     for flags in LINKINGS:
-        command = ["cc", "-O1", "-fPIC", "-fexceptions", *flags, "-o", folder / "seed", FUZZ / "seed.c"]
+        command = [
+            "cc",
+            "-O1",
+            "-fPIC",
+            "-fexceptions",
+            *flags,
+            *more_flags,
+            "-o",
+            folder / "seed",
+            FUZZ / "seed.c",
+        ]
         subprocess.run(command, check=True, timeout=600)
         yield (folder / "seed").read_bytes()
     yield Path("/bin/true").read_bytes()
@@ -96,6 +110,10 @@ def seeds(folder):
             found["decode"].append(code[at : at + 32])
             found["translate"].append(struct.pack("<HH", at // 32, at) + code)
         found["translate"].append(bytes(4) + (code * WINDOW)[:WINDOW])  # No input outgrows the largest seed.
+    for content in real_files(folder, "-march=haswell", "-fno-asynchronous-unwind-tables", "-fno-exceptions"):
+        as_if_for_arm = content[:18] + b"\xb7" + content[19:]
+        found["kernels"] += [content, without_sections(content), as_if_for_arm]
+    found["kernels"] += real_files(folder, "-march=haswell")
     return found
 
 

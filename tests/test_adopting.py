@@ -62,7 +62,7 @@ def test_installed_elsewhere_init_and_run_work(tmp_path, clone, route):
     assert re.search(r"hwmatrix @ (git\+)?file://", (project / "noxfile.py").read_text())
     engine = {"wheel": "docker", "git": "sandbox"}[route]
     code, printed = command(installed, "run", "--no-cache", "--engine", engine, cwd=project)
-    assert (code, "3 pass" in printed) == (0, True), printed
+    assert (code, "5 pass" in printed) == (0, True), printed
 
 
 SUITES = {

@@ -21,7 +21,7 @@ FLOWS = {
     FlowControl.INDIRECT_CALL: {INDIRECT_CALL, STOP},
     FlowControl.NEXT: {NEXT, STOP},
 }
-ROUNDS = {"elf": 2000, "translate": 2000, "unwind": 2000, "decode": 20000, "text": 2000}
+ROUNDS = {"kernels": 1500, "elf": 2000, "translate": 2000, "unwind": 2000, "decode": 20000, "text": 2000}
 Instruction = namedtuple("Instruction", "length action flow rip_relative displacement immediate")
 
 

@@ -62,9 +62,7 @@ def test_the_same_outcomes_as_the_projects_own_command(tmp_path, release):
 
     project = unpack(archive, tmp_path / "hwmatrix")
     assert hwmatrix("init", "--source", "git+https://example.org/hwmatrix", cwd=project).code == 0
-    matrix = project / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("Nehalem, SandyBridge, Haswell", "host"))
-    outcome = hwmatrix("run", "--engine", "sandbox", cwd=project, timeout=1800)
+    outcome = hwmatrix("run", "--engine", "sandbox", "--only", "cpu=host", cwd=project, timeout=1800)
     assert outcome.cell("loads")["verdict"] == "pass", outcome
 
     in_the_cell = Counter(test["outcome"] for test in outcome.cell("tests")["tests"])

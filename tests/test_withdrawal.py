@@ -13,7 +13,7 @@ from support import CHECKOUT, hwmatrix, run, shell, write_files, write_project
 
 from hwmatrix import api
 
-REPORTS = ("results.json", "junit.xml", "index.html", "summary.md")
+REPORTS = ("results.json", "coverage.json", "junit.xml", "index.html", "summary.md")
 SIGNOFF = ("signoff.json", "signoff.html", "signoff.md", "support.md")
 GOOD, OTHER = "good__py__host__py3.11", "other__py__host__py3.11"
 NOXFILE = """

@@ -1,6 +1,7 @@
 title: StringZilla searches where a hypervisor hides AVX
 frameworks: [stringzilla]
 run: repro.py
+axes: [cpu]
 timeout: 120
 expect: {output: '^found it at 500$'}
 known:

@@ -1,8 +1,8 @@
 /* Feeds one input to one of the C's readers of other people's bytes, and checks what the rest relies on.
  *
- * FUZZ_TARGET names the reader, and FUZZ_TABLE a model's table of instructions. libFuzzer or replay.c calls it.
+ * FUZZ_TARGET names the reader, and FUZZ_TABLE a table of instructions. libFuzzer or replay.c calls it.
  */
-#include "native/native.h"
+#include "kernels/kernels.h"
 
 #include <assert.h>
 
@@ -30,6 +30,25 @@ static void fuzz_elf(struct contents input) {
     struct scan *scan = scan_file(fd, input);
     check_scan(scan, input.size);
     free(scan);
+    close(fd);
+}
+
+/* The input is an ELF file. Each mark must be on a byte of it, in order, and name the byte that is there. */
+static void fuzz_kernels(struct contents input) {
+    int fd = memfd_create("input", 0);
+    assert(write(fd, input.bytes, input.size) == (ssize_t)input.size);
+    struct image image = {0};
+    mark_list marks = {0};
+    FILE *listing = fopen("/dev/null", "w");
+    uint32_t kernels = load_image(&image, fd, input) ? mark_kernels(image, listing, &marks) : 0;
+    EACH(mark, marks) {
+        assert(mark->offset < input.size && input.bytes[mark->offset] == mark->first_byte);
+        assert(mark->kernel < kernels && mark->part < MAX_PARTS && mark->lead <= mark->offset);
+        assert(mark == marks.items || mark[-1].offset <= mark->offset);
+    }
+    fclose(listing);
+    free(marks.items);
+    free_image(&image);
     close(fd);
 }
 
@@ -145,6 +164,7 @@ static void (*target)(struct contents);
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
 #define OFFER(name) if (!strcmp(getenv("FUZZ_TARGET"), #name)) target = fuzz_##name
     OFFER(elf);
+    OFFER(kernels);
     OFFER(unwind);
     OFFER(decode);
     OFFER(translate);

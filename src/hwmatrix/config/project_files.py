@@ -20,7 +20,8 @@ from hwmatrix.layers.store import digest
 MAX_FILES, MAX_BYTES = 100_000, 2 << 30
 
 _REPORT_FILE = re.compile(
-    r"\.?(results\.json|junit\.xml|index\.html|summary\.md|signoff\.(json|html|md)|support\.md)(\.\w+)?"
+    r"\.?((results|coverage)\.json|junit\.xml|index\.html|summary\.md|signoff\.(json|html|md)|support\.md)"
+    r"(\.\w+)?"
 )
 _REPORT_SIGNATURE = re.compile(rb'"matrix_hash"\s*:|"decision"\s*:\s*"(NO-)?GO"')
 _MADE_BY_TOOLS = re.compile(

@@ -24,6 +24,7 @@ class Pitfall(NamedTuple):
     is_essential: bool = False
     caveat: str = ""
     """What else fails there, and is not the code's fault."""
+    breaks_the_jdk: bool = False
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hwmatrix.analysis.wording import join_words
 from hwmatrix.base.text import count
-from hwmatrix.commands.cpus.reading import Code
+from hwmatrix.commands.cpus.reading import Code, Kind
 from hwmatrix.errors import UnavailableError
 from hwmatrix.isa.arch import Arch, Cpu
 from hwmatrix.isa.catalogue import Listed, model_for, pitfalls
@@ -58,10 +58,10 @@ def choose_cpus(code: Code) -> Choice:
     """List the baseline, the models for the code's kernels, the pitfalls, and the host."""
     arches = [arch for arch in ARCHES.values() if any(each.arch == arch.name for each in code.libraries)]
     found: dict[str, Suggestion] = {}
-    notes = []
+    notes: list[str] = []
     for arch in arches or [HOST_ARCH]:
         libraries = [each for each in code.libraries if each.arch == arch.name]
-        for each in _suggestions_for(arch, libraries, code.needs_runtime):
+        for each in _suggestions_for(arch, libraries, code.kind):
             if known := found.get(each.cpu.name):
                 each = replace(known, why=f"{known.why} {each.why}", worth=min(known.worth, each.worth))
             found[each.cpu.name] = each
@@ -76,9 +76,9 @@ def choose_cpus(code: Code) -> Choice:
     return Choice(sorted(kept, key=_place_in_list), notes)
 
 
-def baseline_of(arch: Arch, needs_runtime: bool) -> Suggestion:
+def baseline_of(arch: Arch, kind: Kind) -> Suggestion:
     why = f"The baseline of {arch}, which every build for it promises to run on."
-    if not needs_runtime or arch.runtime_baseline == arch.baseline:
+    if kind == "program" or arch.runtime_baseline == arch.baseline:
         return Suggestion(parse_cpu(arch.baseline), why)
     return Suggestion(parse_cpu(arch.runtime_baseline), f"{why} Python and the JDK start on nothing older.")
 
@@ -87,15 +87,15 @@ def the_host() -> Suggestion:
     return Suggestion(parse_cpu("host"), "This machine's own CPU, with no mask.")
 
 
-def _suggestions_for(
-    arch: Arch, libraries: Sequence[FileOfKernels], needs_runtime: bool
-) -> Iterator[Suggestion]:
-    baseline = baseline_of(arch, needs_runtime)
+def _suggestions_for(arch: Arch, libraries: Sequence[FileOfKernels], kind: Kind) -> Iterator[Suggestion]:
+    baseline = baseline_of(arch, kind)
     yield baseline
     if arch.is_host:
         yield the_host()
     yield from _models_for_kernels(arch, libraries, baseline.cpu)
     for pitfall in pitfalls(arch):
+        if pitfall.breaks_the_jdk and kind == "jar":
+            continue
         cpu = parse_cpu(pitfall.cpu)
         can_load = (each for each in libraries if cpu.features.issuperset(each.needs))
         if any(each.used & pitfall.has and each.used & pitfall.lacks for each in can_load):
@@ -111,8 +111,8 @@ def _models_for_kernels(
     kernels: Counter[Listed] = Counter()
     features: dict[Listed, Counter[str]] = defaultdict(Counter)
     for library in libraries:
-        for kind, number in Counter(frozenset(kernel.features) for kernel in library.kernels).items():
-            for model, served in _models_for(arch, kind, frozenset(library.needs), used).items():
+        for wanted, number in Counter(frozenset(kernel.features) for kernel in library.kernels).items():
+            for model, served in _models_for(arch, wanted, frozenset(library.needs), used).items():
                 if not served <= baseline.features or not baseline.features.issuperset(library.needs):
                     kernels[model] += number
                     features[model].update(dict.fromkeys(served, number))
@@ -124,13 +124,13 @@ def _models_for_kernels(
 
 
 def _models_for(
-    arch: Arch, kind: frozenset[str], needs: frozenset[str], used: frozenset[str]
+    arch: Arch, wanted: frozenset[str], needs: frozenset[str], used: frozenset[str]
 ) -> dict[Listed, frozenset[str]]:
     """Find the model for a kernel. One whose features no CPU has together chooses among them itself."""
-    if model := model_for(arch, kind | needs, used):
-        return {model: kind}
+    if model := model_for(arch, wanted | needs, used):
+        return {model: wanted}
     served: dict[Listed, frozenset[str]] = defaultdict(frozenset)
-    for feature in sorted(kind):
+    for feature in sorted(wanted):
         if model := model_for(arch, needs | {feature}, used):
             served[model] |= {feature}
     return served

@@ -1,7 +1,7 @@
 """Reads the kernels of a wheel, a jar, a library or a program."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.binaries import archive
@@ -11,13 +11,15 @@ from hwmatrix.errors import InputError
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.kernels.reading import FileOfKernels, UnreadableCodeError, read_kernels
 
+Kind = Literal["program", "wheel", "jar"]
+"""What runs the code: the system alone, Python or a JDK. A lone library counts as a jar, which asks most."""
+
 
 class Code(NamedTuple):
     """The native code of a file that a cell could load."""
 
     libraries: list[FileOfKernels]
-    needs_runtime: bool
-    """Whether it takes a Python or a JDK to run it."""
+    kind: Kind
 
 
 def read_code(path: Path) -> Code:
@@ -40,7 +42,8 @@ def read_code(path: Path) -> Code:
     libraries = list(filter(None, found))
     if found and not libraries:
         raise InputError(f"{path.name} has no program or library for Linux on {' or '.join(ARCHES)}")
-    return Code(libraries, needs_runtime=not (is_elf and libraries[0].is_program))
+    is_program = is_elf and libraries[0].is_program
+    return Code(libraries, "program" if is_program else "wheel" if path.suffix == ".whl" else "jar")
 
 
 def _members(workspace: Workspace, path: Path, scratch: Path) -> list[FileOfKernels | None]:

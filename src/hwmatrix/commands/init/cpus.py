@@ -57,17 +57,18 @@ def cpu_lines(starter: Starter, notes: list[str]) -> list[CpuLine]:
 
 def _suggestions(starter: Starter, notes: list[str]) -> list[Suggestion]:
     try:
-        libraries = [library for path in starter.artifacts for library in read_code(path).libraries]
+        codes = list(map(read_code, starter.artifacts))
     except HwmatrixError as error:
-        libraries = []
+        codes = []
         notes.append(f"The CPUs are the usual ones, since {error}.")
+    libraries = [library for code in codes for library in code.libraries]
     if any(library.arch == HOST_ARCH.name for library in libraries):
         notes.append(
             f"The CPUs were chosen for the code in {', '.join(path.name for path in starter.artifacts)}."
         )
-        return choose_cpus(Code(libraries, needs_runtime=True)).suggestions
+        return choose_cpus(Code(libraries, codes[0].kind)).suggestions
     usual = (Suggestion(parse_cpu(name), why) for name, why in _USUAL.items())
-    return [baseline_of(HOST_ARCH, needs_runtime=True), *usual, the_host()]
+    return [baseline_of(HOST_ARCH, "jar"), *usual, the_host()]
 
 
 def _floors(dependencies: Mapping[str, SpecifierSet]) -> Iterator[_Floor]:

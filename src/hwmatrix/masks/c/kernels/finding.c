@@ -125,17 +125,18 @@ candidate_list find_candidates(struct survey *survey) {
     candidate_list found = {0};
     step_list row = {0};
     gather_facts(survey);
-    for (uint32_t at = 0, end; at < image->size; at = end) {
-        end = at + 1;
-        if (next < image->functions.count && listed[next].start == at) {
-            APPEND(found, judge_listed(survey, listed + next, &row));
-            end = listed[next++].end;
-        } else if (is_in_gap(survey, at)) {
-            end = end_of_stretch(survey, at, &row);
-            if (has_fact(survey, at, REACHED) || !has_fact(survey, at, ACCESSED))
-                divide_stretch(survey, at, end, &row, &found);
+    EACH(segment, image->code_segments)
+        for (uint32_t at = segment->p_vaddr, end; at < segment->p_vaddr + segment->p_filesz; at = end) {
+            end = at + 1;
+            if (next < image->functions.count && listed[next].start == at) {
+                APPEND(found, judge_listed(survey, listed + next, &row));
+                end = listed[next++].end;
+            } else if (is_in_gap(survey, at)) {
+                end = end_of_stretch(survey, at, &row);
+                if (has_fact(survey, at, REACHED) || !has_fact(survey, at, ACCESSED))
+                    divide_stretch(survey, at, end, &row, &found);
+            }
         }
-    }
     free(row.items);
     return found;
 }

@@ -66,7 +66,9 @@ static int by_offset(const void *a, const void *b) {
 
 /* Returns how many kernels there are. */
 uint32_t mark_kernels(struct image image, FILE *listing, mark_list *marks) {
-    struct survey survey = {image, allocate(image.size)};
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    struct survey survey = {image, mmap(NULL, image.size, PROT_READ | PROT_WRITE, flags, -1, 0)};
+    if (survey.facts == MAP_FAILED) abort();
     candidate_list functions = find_candidates(&survey);
     step_list steps = {0};
     uint32_t kernels = 0;
@@ -90,7 +92,7 @@ uint32_t mark_kernels(struct image image, FILE *listing, mark_list *marks) {
     /* A file need not have its segments in the order of their addresses. */
     if (image.code_segments.count > 1 && marks->count)
         qsort(marks->items, marks->count, sizeof *marks->items, by_offset);
-    free(survey.facts);
+    munmap(survey.facts, image.size);
     free(functions.items);
     free(steps.items);
     return kernels;

@@ -14,28 +14,26 @@ static uint8_t due_byte(const struct watched *library, const struct mark *mark, 
 }
 
 /* Brings up to date some marks that lie near each other. Other threads may be running there, so all other bytes are
- * written back as they were. A kernel may refuse that to /proc/PID/mem, and then each mark is written by itself. */
-static void rewrite(pid_t tid, int memory, struct mapping mapping, struct mark_range marks) {
+ * written back as they were. Where Linux refuses that, each mark is written by itself. */
+static void rewrite(pid_t tid, struct mapping mapping, struct mark_range marks) {
     static uint8_t code[CHUNK];
     uint64_t from = marks.items->offset, size = marks.items[marks.count - 1].offset + 1 - from;
     uint64_t address = mapping.start + from - mapping.offset;
-    if (!read_memory(tid, address, code, size) && !read_at(memory, address, code, size)) return;
+    if (!read_memory(tid, address, code, size)) return;
     EACH(mark, marks) code[mark->offset - from] = due_byte(mapping.library, mark, code[mark->offset - from]);
-    if (pwrite(memory, code, size, address) == (ssize_t)size) return;
+    if (write_to_memory_file(tid, address, code, size)) return;
     EACH(mark, marks) write_memory(tid, address + mark->offset - from, code + mark->offset - from, 1);
 }
 
 /* A page that is written becomes the process's own copy, so those without a mark are left out. */
 static void rewrite_all(pid_t tid, struct mapping mapping, struct mark_range marks) {
-    int memory = open(PATH("/proc/%d/mem", tid), O_RDWR | O_CLOEXEC);
     for (const struct mark *first = marks.items, *end = first + marks.count, *next; first < end; first = next) {
         next = first + 1;
         if (!first->may_patch) continue;
         while (next < end && next->offset - first->offset < CHUNK && next->offset / PAGE <= next[-1].offset / PAGE + 1)
             next++;
-        rewrite(tid, memory, mapping, (struct mark_range){first, next - first});
+        rewrite(tid, mapping, (struct mark_range){first, next - first});
     }
-    close(memory);
 }
 
 static struct mark_range marks_of(struct mapping mapping) {

@@ -79,27 +79,37 @@ static uint64_t find_log_filter(const struct task *task) {
 
 /* Each logged block costs a stop, so the log is fitted to the range in which the watched libraries lie. */
 static void fit_log(struct task *task) {
-    uint64_t range[2] = {1, 1}, filter = find_log_filter(task);
+    uint64_t lowest = QEMU_LANDMARK - 1, highest = 0, filter = find_log_filter(task);
     read_mappings(task);
-    if (task->mappings.count) {
-        range[0] = task->mappings.items[0].start;
-        range[1] = task->mappings.items[task->mappings.count - 1].end - 1;
+    EACH(mapping, task->mappings) {
+        if (mapping->start < lowest) lowest = mapping->start;
+        if (mapping->end > highest) highest = mapping->end;
     }
+    uint64_t range[2] = {lowest, highest ? highest : lowest};
     if (filter) write_memory(task->tid, filter, range, sizeof range);
     task->must_fit_log = false;
 }
 
-static void on_mapped(struct task *task) {
-    if (task->is_mapping_code) note_changed_code();
-    if (task->is_mapping_code && task->must_fit_log) fit_log(task);
-    task->is_mapping_code = false;
+static void before_mmap(struct task *task, uint64_t address, uint64_t size, int protection, int flags, int descriptor,
+                        uint64_t offset) {
+    note_mmap(task, address, protection, flags, descriptor, offset);
+    task->is_mapping_code = protection & PROT_EXEC;
+    task->new_code = (struct mapping){.end = size, offset};
+    if (task->is_mapping_code && descriptor >= 0)
+        task->new_code.library = note_code_file(PATH("/proc/%d/fd/%d", task->tid, descriptor));
+    if (task->new_code.library) task->must_fit_log = true;
 }
 
-static void on_mmap(struct task *task, uint64_t address, int protection, int flags, int descriptor, uint64_t offset) {
-    task->is_mapping_code = protection & PROT_EXEC;
-    if (task->is_mapping_code && descriptor >= 0 && note_code_file(PATH("/proc/%d/fd/%d", task->tid, descriptor)))
-        task->must_fit_log = true;
-    note_mmap(task, address, protection, flags, descriptor, offset);
+static void after_mmap(struct task *task, uint64_t address) {
+    struct mapping code = task->new_code;
+    if (!task->is_mapping_code) return;
+    task->is_mapping_code = false;
+    uint64_t last_page = quirk.page_size ? (code.end - 1) & -quirk.page_size : 0;
+    if (code.library && quirk.page_size && code.offset + last_page + quirk.page_size > code.library->marks->size)
+        note_copied_code(task, (struct mapping){code.library, address + last_page, address + code.end,
+                                                code.offset + last_page});
+    note_changed_code();
+    if (task->must_fit_log) fit_log(task);
 }
 
 static void on_mprotect(struct task *task, uint64_t address, int protection) {
@@ -116,14 +126,14 @@ static void on_block(struct task *task, const char *text) {
 
 /* Signals have the same numbers on both architectures. Only one that an instruction raises is queued. */
 void read_qemu_line(struct task *task, const char *line) {
-    uint64_t address, offset;
+    uint64_t address, size, offset;
     int protection, flags, descriptor, signal;
     if (quirk.page_size && !strncmp(line, "target_", 7)) check_alignment(task, line + 7);
-    if (!strncmp(line, "target_mmap_complete", 20))
-        on_mapped(task);
-    else if (sscanf(line, "target_mmap start=%lx len=%*x prot=%x flags=%x fd=%d offset=%lx", &address, &protection,
-                    &flags, &descriptor, &offset) == 5)
-        on_mmap(task, address, protection, flags, descriptor, offset);
+    if (sscanf(line, "target_mmap start=%lx len=%lx prot=%x flags=%x fd=%d offset=%lx", &address, &size, &protection,
+               &flags, &descriptor, &offset) == 6)
+        before_mmap(task, address, size, protection, flags, descriptor, offset);
+    else if (sscanf(line, "target_mmap_complete retaddr=%lx", &address) == 1)
+        after_mmap(task, address);
     else if (sscanf(line, "target_mprotect start=%lx len=%*x prot=%x", &address, &protection) == 2)
         on_mprotect(task, address, protection);
     else if (sscanf(line, "user_queue_signal env=%lx signal %d", &task->guest_cpu, &signal) == 2 && signal == SIGILL)

@@ -147,8 +147,9 @@ struct task {
     /* These are for coverage. */
     LIST(struct mapping) mappings;
     uint64_t seen_code_changes;
-    bool is_mapping_code; /* It has begun a call that does so, and its end has not been seen yet. */
-    bool must_fit_log;    /* Which blocks its QEMU should log has changed. */
+    bool is_mapping_code;    /* It has begun a call that does so, and its end has not been seen yet. */
+    struct mapping new_code; /* Under QEMU, what that call maps, as if at address 0. */
+    bool must_fit_log;       /* Which blocks its QEMU should log has changed. */
 };
 
 extern size_t task_count;
@@ -166,6 +167,7 @@ pid_t process_of(const struct task *task);
 int open_memory(pid_t tid);
 bool read_word(const struct task *task, uint64_t address, uint64_t *word);
 bool read_memory(pid_t tid, uint64_t address, void *data, size_t size);
+bool write_to_memory_file(pid_t tid, uint64_t address, const void *data, size_t size);
 bool write_memory(pid_t tid, uint64_t address, const void *data, size_t size);
 unsigned long process_field(pid_t tid, const char *file, const char *format, unsigned long fallback);
 enum { STAT_FIELDS = 52 }; /* They are numbered as in proc(5), and are 0 if they cannot be read. */
@@ -291,6 +293,7 @@ void note_illegal_instruction(struct mapping mapping, uint64_t address);
 /* mappings.c */
 void note_changed_code(void);
 struct watched *note_code_file(const char *path);
+void note_copied_code(const struct task *task, struct mapping mapping);
 void read_mappings(struct task *task);
 struct mapping mapping_at(struct task *task, uint64_t address);
 

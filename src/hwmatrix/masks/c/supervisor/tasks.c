@@ -124,17 +124,31 @@ bool read_word(const struct task *task, uint64_t address, uint64_t *word) {
     return syscall(SYS_ptrace, PTRACE_PEEKDATA, task->tid, address, word) == 0;
 }
 
+/* Docker's own seccomp filter may refuse the quick call, and that call cannot read what the thread may not. */
 bool read_memory(pid_t tid, uint64_t address, void *data, size_t size) {
-    return process_vm_readv(tid, &(struct iovec){data, size}, 1, &(struct iovec){(void *)address, size}, 1, 0) ==
-           (ssize_t)size;
+    struct iovec own = {data, size}, theirs = {(void *)address, size};
+    if (process_vm_readv(tid, &own, 1, &theirs, 1, 0) == (ssize_t)size) return true;
+    int memory = open_memory(tid);
+    bool is_read = read_at(memory, address, data, size);
+    close(memory);
+    return is_read;
 }
 
-/* Writes to a stopped thread's memory, even where the thread itself may not. That part goes a word at a time,
- * through ptrace, because some kernels refuse such a write to /proc/PID/mem. */
+/* Writes even where the thread itself may not. Some kernels refuse that. */
+bool write_to_memory_file(pid_t tid, uint64_t address, const void *data, size_t size) {
+    int memory = open(PATH("/proc/%d/mem", tid), O_WRONLY | O_CLOEXEC);
+    bool is_written = pwrite(memory, data, size, address) == (ssize_t)size;
+    close(memory);
+    return is_written;
+}
+
+/* Writes to a stopped thread's memory, even where the thread itself may not. Of three ways, each is slower than
+ * the one before and less often refused. The last goes a word at a time, through ptrace. */
 bool write_memory(pid_t tid, uint64_t address, const void *data, size_t size) {
-    ssize_t written =
-        process_vm_writev(tid, &(struct iovec){(void *)data, size}, 1, &(struct iovec){(void *)address, size}, 1, 0);
-    for (size_t done = written > 0 ? written : 0; done < size;) {
+    struct iovec own = {(void *)data, size}, theirs = {(void *)address, size};
+    if (process_vm_writev(tid, &own, 1, &theirs, 1, 0) == (ssize_t)size) return true;
+    if (size > 2 * sizeof(uint64_t) && write_to_memory_file(tid, address, data, size)) return true;
+    for (size_t done = 0; done < size;) {
         uint64_t word, skipped = (address + done) % sizeof word, place = address + done - skipped;
         size_t part = size - done < sizeof word - skipped ? size - done : sizeof word - skipped;
         if (syscall(SYS_ptrace, PTRACE_PEEKDATA, tid, place, &word)) return false;
