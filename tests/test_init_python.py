@@ -4,6 +4,8 @@ import json
 import shlex
 import sys
 
+import re
+
 import pytest
 import yaml
 from hypothesis import given
@@ -246,7 +248,7 @@ def test_init_then_run_builds_the_wheel_and_follows_the_sources(tmp_path):
         "Next: hwmatrix run\n"
     )
     matrix = tmp_path / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("Nehalem, SandyBridge, Haswell", "host"))
+    matrix.write_text(re.sub(r"    - (?!host).*\n", "", matrix.read_text()))
 
     def run():
         return hwmatrix("run", "--engine", "sandbox", cwd=tmp_path)

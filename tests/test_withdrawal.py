@@ -13,7 +13,7 @@ from support import CHECKOUT, hwmatrix, run, shell, write_files, write_project
 
 from hwmatrix import api
 
-REPORTS = ("results.json", "coverage.json", "junit.xml", "index.html", "summary.md")
+REPORTS = ("results.json", "junit.xml", "index.html", "summary.md")
 SIGNOFF = ("signoff.json", "signoff.html", "signoff.md", "support.md")
 GOOD, OTHER = "good__py__host__py3.11", "other__py__host__py3.11"
 NOXFILE = """
@@ -158,7 +158,7 @@ def test_failed_reads_withdrawn_results_and_the_new_run_leaves_nothing_old(proje
     write_files(project, {"reports/cells/mine/notes.txt": "Mine"})
     assert run(project, "docker", env={"DOCKER_HOST": f"unix://{project}/no-daemon"}).code == 3
     assert [cell["id"] for cell in run(project, "sandbox", "--failed").cells] == [GOOD]
-    assert contents(project / "reports").keys() == {*REPORTS, "README.md"}
+    assert contents(project / "reports").keys() == {*REPORTS, "coverage.json", "README.md"}
     assert {path.name for path in (project / "reports" / "cells").iterdir()} == {GOOD, "mine"}
 
 

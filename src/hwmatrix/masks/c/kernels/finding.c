@@ -49,8 +49,8 @@ static void gather_facts(struct survey *survey) {
 }
 
 /* Returns how many of a row of instructions make up its first function. That ends where control cannot go on, if
- * no conditional branch leads past that place. After an indirect jump, what follows may be a case of a switch.
- * `earliest` has for each instruction the lowest address that a branch leads to from there on. */
+ * no branch leads past that place, other than a jump forward. After an indirect jump, what follows may be a case of
+ * a switch. `earliest` has for each instruction the lowest address that a branch leads to from there on. */
 static size_t first_function_in(const struct step *steps, const uint32_t *earliest, size_t count) {
     uint32_t furthest = 0, end = end_of_step(steps + count - 1);
     for (size_t i = 0; i + 1 < count; i++) {
@@ -65,16 +65,17 @@ static uint32_t *earliest_targets(const step_list *row) {
     uint32_t *earliest = allocate(row->count * sizeof *earliest), lowest = UINT32_MAX;
     for (size_t i = row->count; i--;) {
         const struct step *step = row->items + i;
-        if (step->flow == BRANCH && step->target < lowest && step->target >= row->items->address) lowest = step->target;
+        bool may_stay_inside = step->flow == BRANCH || (step->flow == JUMP && step->target != row->items->address);
+        if (may_stay_inside && step->target < lowest && step->target >= row->items->address) lowest = step->target;
         earliest[i] = lowest;
     }
     return earliest;
 }
 
-/* Divides a stretch of a gap, in which nothing else is known to start. Unless sure code leads to a part, it may be
- * data. It then counts if it is unlike data, or else if it ends as a function does and all the stretch is like code. */
+/* Divides a stretch of a gap, in which nothing else is known to start. A part is sure to be code if sure code leads
+ * to it, if it is unlike data, or if it follows such a part and all the stretch is like code. */
 static void divide_stretch(struct survey *survey, uint32_t start, uint32_t end, step_list *row, candidate_list *found) {
-    bool is_all_code = read_in_a_row(survey, start, end, row) == end;
+    bool is_all_code = read_in_a_row(survey, start, end, row) == end, follows_sure_code = false;
     if (!is_all_code && has_fact(survey, start, REACHED)) {
         APPEND(*found, (struct candidate){start, end, SURE});
         return;
@@ -83,11 +84,11 @@ static void divide_stretch(struct survey *survey, uint32_t start, uint32_t end, 
     for (size_t first = 0, count; first < row->count; first += count) {
         const struct step *steps = row->items + first;
         count = steps->is_padding ? 1 : first_function_in(steps, earliest + first, row->count - first);
-        struct candidate function = {steps->address, end_of_step(steps + count - 1), SURE};
-        if (has_fact(survey, function.start, REACHED) || has_variety(survey, steps, count))
-            APPEND(*found, function);
-        else if (is_all_code && is_last(steps + count - 1))
-            APPEND(*found, (struct candidate){function.start, function.end, DOUBTED});
+        bool is_sure = has_fact(survey, steps->address, REACHED) || is_unlike_data(survey, steps, count, is_all_code);
+        enum trust trust = is_sure || follows_sure_code ? SURE : DOUBTED;
+        if (is_sure || (is_all_code && ends_as_a_function(steps, count)))
+            APPEND(*found, (struct candidate){steps->address, end_of_step(steps + count - 1), trust});
+        follows_sure_code |= is_sure;
     }
     free(earliest);
 }
@@ -97,7 +98,7 @@ static void divide_stretch(struct survey *survey, uint32_t start, uint32_t end, 
 static bool ends_in_instruction(const struct survey *survey, uint32_t start, uint32_t end, step_list *row) {
     uint32_t last = read_in_a_row(survey, start, end, row);
     if (last == end || step_at(&survey->image, last).length <= end - last) return false;
-    return has_fact(survey, start, REACHED) || has_variety(survey, row->items, row->count);
+    return has_fact(survey, start, REACHED) || is_unlike_data(survey, row->items, row->count, false);
 }
 
 static uint32_t end_of_stretch(const struct survey *survey, uint32_t start, step_list *row) {
@@ -113,7 +114,7 @@ static struct candidate judge_listed(const struct survey *survey, const struct f
     struct candidate candidate = {function->start, function->end, function->may_hold_data ? SPARED : SURE};
     if (function->content != ANYTHING || has_fact(survey, function->start, ENTERED)) return candidate;
     if (read_in_a_row(survey, function->start, function->end, row) != function->end) candidate.end = candidate.start;
-    if (!has_variety(survey, row->items, row->count)) candidate.trust = DOUBTED;
+    if (!is_unlike_data(survey, row->items, row->count, true)) candidate.trust = DOUBTED;
     return candidate;
 }
 

@@ -73,7 +73,8 @@ bool only_wants_return_address(const struct image *image, uint32_t function);
 /* reading.c */
 uint32_t read_in_a_row(const struct survey *survey, uint32_t start, uint32_t end, step_list *steps);
 bool comes_back(const struct survey *survey, const struct step *step);
-bool has_variety(const struct survey *survey, const struct step *steps, size_t count);
+bool ends_as_a_function(const struct step *steps, size_t count);
+bool is_unlike_data(const struct survey *survey, const struct step *steps, size_t count, bool is_all_code);
 void read_function(struct survey *survey, struct candidate function, step_list *steps);
 
 /* finding.c */

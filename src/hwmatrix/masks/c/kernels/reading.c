@@ -1,8 +1,9 @@
 /* Tells a function's instructions from the data that it may hold. */
 #include "kernels.h"
 
-/* Data does not decode, by chance, as so many different instructions that need a feature. */
-enum { VARIETY = 4, OPCODE_BYTES = 4 };
+/* Data does not decode, by chance, as so many different instructions that need a feature. Nor does it as a whole
+ * function with so many different ones of any sort. */
+enum { WITH_FEATURES = 4, OF_ANY_SORT = 10, OPCODE_BYTES = 4 };
 
 static bool is_plausible(const struct step *step) { return step->sort != ODD && step->sort != NO_INSTRUCTION; }
 
@@ -27,14 +28,28 @@ bool comes_back(const struct survey *survey, const struct step *step) {
     return !step->is_padding && !has_fact(survey, end_of_step(step), ACCESSED | TAKEN);
 }
 
-bool has_variety(const struct survey *survey, const struct step *steps, size_t count) {
-    uint32_t seen[VARIETY], distinct = 0;
-    for (size_t i = 0; i < count && distinct < VARIETY; i++) {
-        uint32_t opcode = number_at(&survey->image, steps[i].address, OPCODE_BYTES), known = 0;
+/* Says whether so many different instructions are of this sort or a later one. */
+static bool has_different(const struct survey *survey, const struct step *steps, size_t count, enum sort lowest,
+                          uint32_t wanted) {
+    uint32_t seen[OF_ANY_SORT], distinct = 0;
+    for (size_t i = 0; i < count && distinct < wanted; i++) {
+        unsigned size = steps[i].length < OPCODE_BYTES ? steps[i].length : OPCODE_BYTES;
+        uint32_t opcode = number_at(&survey->image, steps[i].address, size), known = 0;
         while (known < distinct && seen[known] != opcode) known++;
-        if (steps[i].sort >= FIRST_FEATURE && known == distinct) seen[distinct++] = opcode;
+        if (steps[i].sort >= lowest && known == distinct) seen[distinct++] = opcode;
     }
-    return distinct == VARIETY;
+    return distinct == wanted;
+}
+
+bool ends_as_a_function(const struct step *steps, size_t count) {
+    while (count > 1 && steps[count - 1].is_padding) count--;
+    return count && is_last(steps + count - 1);
+}
+
+bool is_unlike_data(const struct survey *survey, const struct step *steps, size_t count, bool is_all_code) {
+    if (has_different(survey, steps, count, FIRST_FEATURE, WITH_FEATURES)) return true;
+    if (!is_all_code || !ends_as_a_function(steps, count)) return false;
+    return has_different(survey, steps, count, BASELINE, OF_ANY_SORT);
 }
 
 /* An address within a function is that of a label if the function jumps indirectly, and otherwise of data. */
@@ -42,9 +57,7 @@ static bool holds_data(const struct survey *survey, struct candidate function, c
     int signs = ACCESSED | TAKEN;
     EACH(step, *steps) {
         if (step->flow == INDIRECT_JUMP) signs = ACCESSED;
-        if (step->flow != CALL) continue;
-        if (function.start < step->target && step->target < function.end) return true;
-        if (only_wants_return_address(&survey->image, step->target)) return true;
+        if (step->flow == CALL && only_wants_return_address(&survey->image, step->target)) return true;
     }
     for (uint32_t at = function.start + 1; at < function.end; at++)
         if (survey->facts[at] & signs) return true;

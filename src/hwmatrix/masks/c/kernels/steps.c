@@ -101,7 +101,8 @@ struct step step_at(const struct image *image, uint32_t address) {
 
 /* Code may call over some data to learn its address, which it then takes off the stack. */
 bool only_wants_return_address(const struct image *image, uint32_t function) {
-    enum { REX_B = 0x41, POP = 0x58 };
+    enum { REX_B = 0x41, POP = 0x58, LOAD_FROM_STACK = 0x24048b48, ITS_REGISTER = 0x00380004 };
     const uint8_t *code = image->bytes + function;
-    return !image->is_for_arm && (code[*code == REX_B] & 0xf8) == POP;
+    bool loads_it = (number_at(image, function, 4) & ~ITS_REGISTER) == LOAD_FROM_STACK; /* mov reg, [rsp] */
+    return !image->is_for_arm && (loads_it || (code[*code == REX_B] & 0xf8) == POP);
 }
