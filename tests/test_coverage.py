@@ -36,6 +36,10 @@ def as_expected(outcome, names, features, cpus):
 BUILDS = {
     "with symbols": ([], False),
     "stripped": ([], True),
+    "with no unwind table": (
+        ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fPIE", "-pie"],
+        True,
+    ),
     "at a fixed address": (["-fno-pie", "-no-pie"], True),
 }
 

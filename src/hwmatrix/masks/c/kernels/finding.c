@@ -26,6 +26,14 @@ static void follow_into_gaps(struct survey *survey, address_list *roots) {
         }
 }
 
+static void note_main(struct survey *survey) {
+    uint64_t at = survey->image.entry_point;
+    for (struct step step = {0}; has_fact(survey, at, IN_CODE) && !is_last(&step); at += step.length) {
+        step = step_at(&survey->image, at);
+        if (has_fact(survey, step.taken, IN_CODE)) survey->facts[step.taken] |= LIKELY_CALLED;
+    }
+}
+
 static void gather_facts(struct survey *survey) {
     struct image *image = &survey->image;
     address_list roots = {0};
@@ -34,7 +42,7 @@ static void gather_facts(struct survey *survey) {
         memset(survey->facts + range->start, IN_CODE | range->is_stubs * IN_LISTED_FUNCTION, range->end - range->start);
     EACH(function, image->functions)
         memset(survey->facts + function->start, IN_CODE | IN_LISTED_FUNCTION, function->end - function->start);
-    EACH(pointer, image->pointers) survey->facts[*pointer] |= TAKEN;
+    EACH(pointer, image->pointers) survey->facts[*pointer] |= TAKEN | LIKELY_CALLED;
     EACH(entry, image->entries) {
         survey->facts[*entry] |= ENTERED;
         APPEND(roots, *entry);
@@ -44,6 +52,7 @@ static void gather_facts(struct survey *survey) {
         EACH(step, steps) note_references(survey, step, &roots);
     }
     follow_into_gaps(survey, &roots);
+    note_main(survey);
     free(roots.items);
     free(steps.items);
 }
@@ -73,7 +82,8 @@ static uint32_t *earliest_targets(const step_list *row) {
 }
 
 /* Divides a stretch of a gap, in which nothing else is known to start. A part is sure to be code if sure code leads
- * to it, if it is unlike data, or if it follows such a part and all the stretch is like code. */
+ * to it, if it is unlike data, if it is a whole function that is likely to be called, or if it follows such a part
+ * and all the stretch is like code. */
 static void divide_stretch(struct survey *survey, uint32_t start, uint32_t end, step_list *row, candidate_list *found) {
     bool is_all_code = read_in_a_row(survey, start, end, row) == end, follows_sure_code = false;
     if (!is_all_code && has_fact(survey, start, REACHED)) {
@@ -84,9 +94,11 @@ static void divide_stretch(struct survey *survey, uint32_t start, uint32_t end, 
     for (size_t first = 0, count; first < row->count; first += count) {
         const struct step *steps = row->items + first;
         count = steps->is_padding ? 1 : first_function_in(steps, earliest + first, row->count - first);
-        bool is_sure = has_fact(survey, steps->address, REACHED) || is_unlike_data(survey, steps, count, is_all_code);
+        bool is_whole = is_all_code && ends_as_a_function(steps, count);
+        bool is_sure = has_fact(survey, steps->address, REACHED) || is_unlike_data(survey, steps, count, is_all_code) ||
+                       (is_whole && has_fact(survey, steps->address, LIKELY_CALLED));
         enum trust trust = is_sure || follows_sure_code ? SURE : DOUBTED;
-        if (is_sure || (is_all_code && ends_as_a_function(steps, count)))
+        if (is_sure || is_whole)
             APPEND(*found, (struct candidate){steps->address, end_of_step(steps + count - 1), trust});
         follows_sure_code |= is_sure;
     }
@@ -118,14 +130,12 @@ static struct candidate judge_listed(const struct survey *survey, const struct f
     return candidate;
 }
 
-/* Returns the functions in order. */
-candidate_list find_candidates(struct survey *survey) {
+static candidate_list list_candidates(struct survey *survey) {
     const struct image *image = &survey->image;
     const struct function *listed = image->functions.items;
     size_t next = 0;
     candidate_list found = {0};
     step_list row = {0};
-    gather_facts(survey);
     EACH(segment, image->code_segments)
         for (uint32_t at = segment->p_vaddr, end; at < segment->p_vaddr + segment->p_filesz; at = end) {
             end = at + 1;
@@ -140,4 +150,23 @@ candidate_list find_candidates(struct survey *survey) {
         }
     free(row.items);
     return found;
+}
+
+/* Returns the functions in order. One that turns out to be sure code makes what it leads to sure as well. */
+candidate_list find_candidates(struct survey *survey) {
+    enum { MAX_ROUNDS = 4 };
+    gather_facts(survey);
+    for (int round = 1;; round++) {
+        candidate_list found = list_candidates(survey);
+        address_list roots = {0};
+        EACH(function, found)
+            if (function->trust == SURE && is_in_gap(survey, function->start) &&
+                !has_fact(survey, function->start, REACHED) && !step_at(&survey->image, function->start).is_padding)
+                APPEND(roots, function->start);
+        bool is_settled = !roots.count || round == MAX_ROUNDS;
+        if (!is_settled) follow_into_gaps(survey, &roots);
+        free(roots.items);
+        if (is_settled) return found;
+        free(found.items);
+    }
 }

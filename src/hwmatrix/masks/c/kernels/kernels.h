@@ -45,6 +45,7 @@ enum {
     TAKEN = 16,
     REACHED = 32, /* Control flow leads there from sure code, and it is in no listed function. */
     VISITED = 64, /* reading.c uses this for a moment. */
+    LIKELY_CALLED = 128, /* The file's data points to it, or the program's start takes its address, as of `main`. */
 };
 
 struct survey {

@@ -242,6 +242,7 @@ bool load_image(struct image *image, int fd, struct contents file) {
     if (!read_headers(fd, &headers)) return false;
     image->is_for_arm = header->e_machine == EM_AARCH64;
     if (!image->is_for_arm && header->e_machine != EM_X86_64) return false;
+    image->entry_point = header->e_entry;
     image->has_fixed_address = header->e_type == ET_EXEC;
     if (!map_segments(image, &headers, file)) return false;
 

@@ -76,6 +76,7 @@ typedef LIST(uint32_t) address_list;
 struct image {
     const uint8_t *bytes; /* Indexed by virtual address. Gaps read as zeros. */
     uint32_t size;
+    uint64_t entry_point;
     bool has_fixed_address, is_for_arm;
     bool has_code_out_of_reach; /* It lies so far into the file that `code_segments` leaves it out. */
     LIST(Elf64_Phdr) code_segments;
