@@ -221,7 +221,7 @@ def test_a_library_that_checks_its_own_code_gets_no_breakpoint(tmp_path, cpu, ma
 
 
 def test_a_large_library_is_watched_on_first_sight_and_with_its_stored_scan(tmp_path):
-    filler = '__asm__(".text\\n.fill 5000000, 1, 0x90\\nret");'
+    filler = '__asm__(".text\\n.fill 13000000, 1, 0x90\\nret");'
     source = KERNELS + filler + 'KERNEL(far, "vpsubd %ymm0, %ymm0, %ymm0")\n'
     build(
         f'{source} char name[] = "{tmp_path}"; int main(void) {{ far(); third(); }}',

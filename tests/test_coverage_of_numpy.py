@@ -11,15 +11,19 @@ from support import python, run, write_project
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 PROGRAM = """
-    import json, sys, pytest
-    from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__, __cpu_targets_info__
+    import json, sys, numpy, pytest
+    from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_targets_info__
 
     code = pytest.main(["-q", "-m", "not slow", "--pyargs", "numpy._core.tests.test_umath", "--tb=no"])
     chosen = {name: {types: each["current"] for types, each in loops.items()}
               for name, loops in __cpu_targets_info__.items()}
-    with open("/dev/stdout", "w") as output:
-        said = {"targets": __cpu_dispatch__, "has": __cpu_features__, "chosen": chosen}
-        print("\\nsaid", json.dumps(said), file=output)
+    for name, loops in chosen.items():  # The tests leave some loops out.
+        if isinstance(ufunc := getattr(numpy, name, None), numpy.ufunc):
+            for types in loops:
+                if types[0] in "bhilBfd":
+                    ufunc(*(numpy.ones(999, each) for each in types[: ufunc.nin]))
+    called = {name: loops for name, loops in chosen.items() if isinstance(getattr(numpy, name, 0), numpy.ufunc)}
+    print("\\nsaid", json.dumps({"targets": __cpu_dispatch__, "chosen": called}))
     sys.exit(code)
 """
 TYPES = {"b": "BYTE", "h": "SHORT", "i": "INT", "l": "LONG", "B": "UBYTE", "f": "FLOAT", "d": "DOUBLE"}
@@ -29,7 +33,7 @@ TYPES = {"b": "BYTE", "h": "SHORT", "i": "INT", "l": "LONG", "B": "UBYTE", "f": 
     ("mask", "cpus"),
     [("native", ["Nehalem", "SandyBridge", "Haswell", "host"]), ("qemu", ["Haswell"])],
 )
-def test_each_loop_ran_only_where_numpy_chose_it(tmp_path, mask, cpus):
+def test_each_loop_ran_exactly_where_numpy_chose_it(tmp_path, mask, cpus):
     frameworks = {"py": {"pip": ["numpy==2.3.5", "pytest<9", "hypothesis"]}}
     write_project(tmp_path, {"tests": python(PROGRAM, timeout=1200)}, frameworks, cpu=cpus)
     outcome = run(tmp_path, "sandbox", "--mask", mask, timeout=1800)
@@ -51,12 +55,9 @@ def test_each_loop_ran_only_where_numpy_chose_it(tmp_path, mask, cpus):
                 targets = {name.removeprefix(loop) for name in functions if name.startswith(loop)}
                 targets = {each for each in targets if set(each.split("__")) <= set(said["targets"])}
                 ran = {target for target in targets if cpu in functions[loop + target]}
-                assert ran <= {current}, (cpu, loop, current)
-                counts[cpu, "chosen"] += current in targets
+                assert ran == targets & {current}, (cpu, loop, current)
                 counts[cpu, "ran"] += len(ran)
                 counts[cpu, "passed over"] += len(targets - {current})
-                if ufunc in ("add", "exp", "less", "maximum") and types[0] in "fd" and current in targets:
-                    assert ran == {current}, (cpu, loop)
     print(dict(counts))
     assert counts["Haswell", "ran"] > 50
     assert counts["Haswell", "passed over"] > 20

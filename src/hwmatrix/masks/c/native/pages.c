@@ -3,7 +3,7 @@
 
 enum { CHUNK = 64 * PAGE };
 /* Each page with a breakpoint has to be copied, so a large library gets them only in the pieces that it enters. */
-enum { LARGE_MAPPING = 1 << 20, PIECE = 16 * PAGE };
+enum { LARGE_MAPPING = 12 << 20, PIECE = 64 * PAGE };
 static const char OUT_OF_REACH[] = "the protection of its code cannot be changed";
 
 /* On x86 whatever can be executed can also be read. */
