@@ -32,7 +32,8 @@ X86_FEATURES = {"with_sse4_2": "sse4_2", "with_avx": "avx", "with_avx2": "avx2",
 ARM = r"""
     #include <stdio.h>
     #include <sys/auxv.h>
-    #define KERNEL(name, word) __attribute__((noinline, used)) void name(void) { __asm__(".inst " #word ::: "x0"); }
+    #define KEPT __attribute__((noinline, used))
+    #define KERNEL(name, word) KEPT void name(void) { __asm__(".inst " #word ::: "x0"); }
     KERNEL(with_crc32, 0x1ac04000)
     KERNEL(with_dot, 0x4e809400)
     KERNEL(with_sve, 0x04a0e3e0)

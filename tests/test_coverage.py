@@ -97,9 +97,9 @@ def test_entering_a_function_does_not_run_the_feature_in_its_other_branch(tmp_pa
             if (wide) __asm__ volatile("vpaddd %ymm0, %ymm0, %ymm0");
             else __asm__ volatile("pabsb %xmm0, %xmm0");
         }
-        int main(int count) { chooses(count > 1); }
+        int main(int count, char **words) { chooses(count > 1); }
     """
-    build(source.replace("int count)", "int count, char **words)"), tmp_path / "dist" / "program")
+    build(source, tmp_path / "dist" / "program")
     outcome = run(program_project(tmp_path, [cpu]), "sandbox", "--mask", mask)
     (function,) = coverage_of(outcome)["functions"]
     assert (function["features"], function["ran_on"]) == (["avx2", "ssse3"], [cpu])
@@ -185,7 +185,8 @@ HAND_WRITTEN = r"""
         static const char spelled[] = "\xc5\xfd\xfe\xc0\xc3";
         char *volatile third = table;
         pointer();
-        return memcmp(with_table(), spelled, 5) || memcmp(over_data(), spelled, 5) || memcmp(third, spelled, 5);
+        return memcmp(with_table(), spelled, 5) || memcmp(over_data(), spelled, 5) ||
+               memcmp(third, spelled, 5);
     }
 """
 

@@ -17,12 +17,13 @@ PROGRAM = """
     code = pytest.main(["-q", "-m", "not slow", "--pyargs", "numpy._core.tests.test_umath", "--tb=no"])
     chosen = {name: {types: each["current"] for types, each in loops.items()}
               for name, loops in __cpu_targets_info__.items()}
+    called = {}
     for name, loops in chosen.items():  # The tests leave some loops out.
         if isinstance(ufunc := getattr(numpy, name, None), numpy.ufunc):
+            called[name] = loops
             for types in loops:
                 if types[0] in "bhilBfd":
                     ufunc(*(numpy.ones(999, each) for each in types[: ufunc.nin]))
-    called = {name: loops for name, loops in chosen.items() if isinstance(getattr(numpy, name, 0), numpy.ufunc)}
     print("\\nsaid", json.dumps({"targets": __cpu_dispatch__, "chosen": called}))
     sys.exit(code)
 """

@@ -18,6 +18,7 @@ from support import write_files
 from hwmatrix.analysis.coverage_files import load_coverage
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.reports.html.coverage_view import demangled
+from hwmatrix.reports.withdrawal import withdraw_reports
 from hwmatrix.results import Results
 
 WHEEL = {"version": "1.0", "sha256": "c" * 64, "layer": "py", "file": "own.jar", "path": "dist/own.jar"}
@@ -173,8 +174,6 @@ def test_another_tools_file_of_that_name_is_kept(project):
 
 
 def test_coverage_is_withdrawn_and_comes_back_with_its_results(project):
-    from hwmatrix.reports.withdrawal import withdraw_reports
-
     reports = call(project, "report", save_run(project, "run", [function("a", "avx2")])).reports
     withdraw_reports(reports)
     assert not (reports / "coverage.json").exists()

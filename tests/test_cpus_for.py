@@ -19,6 +19,7 @@ from hwmatrix.isa.catalogue import catalogue, pitfalls
 from hwmatrix.isa.cpu import parse_cpu
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.kernels.reading import FileOfKernels, Kernel
+from hwmatrix.masks.registry import NATIVE
 
 TAG = f"cp3{sys.version_info.minor}-abi3-manylinux_2_17_x86_64"
 
@@ -112,8 +113,6 @@ def test_any_code_gets_at_most_16_distinct_cpus_with_each_baseline(data):
 @pytest.mark.engine
 @pytest.mark.slow
 def test_the_system_and_both_runtimes_start_on_every_cpu_that_can_be_listed(tmp_path):
-    from hwmatrix.masks.registry import NATIVE
-
     arch = ARCHES["x86_64"]
     cpus = {each.cpu for each in catalogue(arch) if each.cpu.name not in arch.last_resorts}
     cpus |= {parse_cpu(each.cpu) for each in pitfalls(arch)}

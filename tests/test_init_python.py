@@ -1,10 +1,9 @@
 """`init` carries over what a Python project says about its tests, and `run` then builds and tests it."""
 
 import json
+import re
 import shlex
 import sys
-
-import re
 
 import pytest
 import yaml

@@ -36,6 +36,11 @@ class LibraryCoverage:
         self._kinds = Counter((each.features, each.features_ran, bool(each.ran_on)) for each in functions)
         self._used = frozenset(feature for features, _, _ in self._kinds for feature in features)
 
+    @property
+    def tally(self) -> str:
+        ran = sum(number for (_, _, has_run), number in self._kinds.items() if has_run)
+        return f"{ran:,} of {count(len(self.functions), 'function')} ran"
+
     @cached_property
     def standings(self) -> list[Standing]:
         """One for each feature. Those of which nothing ran come first, and then the largest."""
@@ -94,8 +99,8 @@ class CoverageOverview:
             for place, library in enumerate(coverage.libraries)
             if by_library[place] or library.trouble
         )
-        self.libraries = sorted(shown, key=lambda each: (each.library.file, each.name))
-        """Those that have kernels, or that could not be read."""
+        self.libraries = sorted(shown, key=lambda each: (-len(each.functions), each.name))
+        """Those that have kernels, the largest first, and those that could not be read."""
         self.runs_left_out = sum(run.started not in coverage.covered_runs for run in results.sources)
         """How many of the merged runs came without their coverage."""
 

@@ -31,6 +31,9 @@ def command(
     plan = make_plan(load_project(matrix), Selection(cells=(cell_id,)), mask)
     (cell,) = plan.cells
     console = make_console(stderr=True)
-    with show_progress(console) as progress, open_cell_runner(plan.project, engine, progress) as runner:
+    with (
+        show_progress(console) as progress,
+        open_cell_runner(plan.project, engine, progress, coverage="none") as runner,
+    ):
         words = arguments or ["/bin/bash", "--norc"]
         return runner.open_shell(cell, words, lambda line: console.print(terminal_text(line)))

@@ -103,7 +103,9 @@ def _coverage_blocks(coverage: CoverageOverview) -> Iterator[str]:
     room = _ROOM_FOR_COVERAGE
     for number, each in enumerate(coverage.libraries):
         lines = [*filter(None, [each.library.trouble]), *map(str, each.standings)]
-        block = md.folded(clip(each.name, 300), md.bullets(list(map(md.text, lines)), _MAX_ROWS))
+        block = md.folded(
+            f"{clip(each.name, 300)}: {each.tally}", md.bullets(list(map(md.text, lines)), _MAX_ROWS)
+        )
         if (room := room - len(block)) < 0:
             yield f"And {count(len(coverage.libraries) - number, 'more file')}, in index.html."
             return
