@@ -25,7 +25,7 @@ from hwmatrix.results import Selection
 from hwmatrix.runner.cell_runner import open_cell_runner
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-ROUNDS = int(os.environ.get("ROUNDS", "7"))
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
 NUMPY = "numpy==2.3.5"
 SOME_TESTS = ["numpy._core.tests.test_umath", "numpy._core.tests.test_einsum", "numpy.fft"]
 WORK = {

@@ -104,7 +104,7 @@ def test_entering_a_function_does_not_run_the_feature_in_its_other_branch(tmp_pa
     (function,) = coverage_of(outcome)["functions"]
     assert (function["features"], function["ran_on"]) == (["avx2", "ssse3"], [cpu])
     assert function["features_ran"] == ["ssse3"]
-    assert f"avx2: 0 of 1 function ran; no scenario reached the rest on {cpu}" in outcome.stdout
+    assert f"avx2: 0 of 1 function ran; not reached even on {cpu}: chooses" in outcome.stdout
 
 
 UNDISTURBED = r"""
@@ -326,7 +326,7 @@ def test_the_sign_off_refuses_code_that_never_ran_only_if_asked_to(tmp_path):
     run(tmp_path, "sandbox")
     outcome = hwmatrix("signoff", cwd=tmp_path)
     assert outcome.code == 0, outcome
-    assert "dist/program has code for avx that ran in no cell." in outcome.stdout
+    assert "dist/program has code that ran in no cell, for avx (1 function)." in outcome.stdout
     assert hwmatrix("signoff", "--require-coverage", cwd=tmp_path).code == 1
 
     run(program_project(tmp_path, ["Nehalem", "SandyBridge", "Haswell"]), "sandbox")

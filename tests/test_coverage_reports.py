@@ -16,8 +16,8 @@ from reporting import HOSTILE, call, make_results, save, small_project
 from support import write_files
 
 from hwmatrix.analysis.coverage_files import load_coverage
+from hwmatrix.analysis.demangling import demangled
 from hwmatrix.isa.cpu import parse_cpu
-from hwmatrix.reports.html.coverage_view import demangled
 from hwmatrix.reports.withdrawal import withdraw_reports
 from hwmatrix.results import Results
 
@@ -58,8 +58,8 @@ def project(tmp_path):
     ("functions", "facts", "line"),
     [
         (["avx512bw avx512f"] * 41, {}, "avx512bw: 0 of 41 functions ran; add Skylake-Server"),
-        (["avx2"], {}, "avx2: 0 of 1 function ran; no scenario reached the rest on Haswell"),
-        (["avx2"], {"cpus": ["EPYC"]}, "avx2: 0 of 1 function ran; no scenario reached the rest on EPYC"),
+        (["avx2"], {}, "avx2: 0 of 1 function ran; not reached even on Haswell"),
+        (["avx2"], {"cpus": ["EPYC"]}, "avx2: 0 of 1 function ran; not reached even on EPYC"),
         (["avx2"], {"was_loaded": False}, "avx2: 0 of 1 function ran; no cell loaded the file"),
         (["avx", "avx2"], {}, "avx: 0 of 1 function ran; add SandyBridge"),
         (["sse4_1", "avx2"], {"needs": ["avx"]}, "sse4_1: 0 of 1 function ran; add SandyBridge"),
@@ -122,9 +122,30 @@ def test_a_waiver_excuses_a_file_or_some_of_its_features(project):
     for waiver in ({"feature": ["avx512f", "fma4"]}, {"owner": "all of it"}):
         signoff = sign_off(project, run, **waiver)
         assert (signoff["decision"], signoff["waivers"][0]["artifacts"]) == ("GO", ["dist/own.jar"])
-        assert "dist/own.jar has code for avx512f and fma4 that ran in no cell." in signoff["notes"]
+        assert "ran in no cell, for avx512f (1 function) and fma4 (1 function)." in " ".join(signoff["notes"])
     for waiver in ({"expires": "2000-01-01"}, {"artifact": "other.jar"}):
         assert kinds(sign_off(project, run, **waiver)) == ["coverage"]
+
+
+def test_a_waived_feature_excuses_its_whole_kernels_and_no_others(project):
+    widest, chooses = (
+        function("a", "avx2 avx512f"),
+        function("b", "avx2 avx512f", "Nehalem") | {"features_ran": []},
+    )
+    assert kinds(sign_off(project, save_run(project, "run", [widest]), feature="avx512f")) == []
+    for other in (function("c", "avx2"), chooses):
+        refused = sign_off(project, save_run(project, "run", [widest, other]), feature="avx512f")
+        assert "avx2: 0 of 1 function ran" in refused["reasons"][0]["details"][0]
+
+
+def test_with_no_files_of_the_users_the_frameworks_own_files_count(project):
+    package = {"name": "org:lib", "version": "1.0", "sha256": "f" * 64, "file": "lib-1.0.jar"}
+    others = package | {"name": "org:other", "file": "other.jar", "is_own": False}
+    libraries = [library(packages=[package]), library("libother.so", "e", packages=[others])]
+    run = save_run(project, "run", [function("a", "avx2"), function("b", "avx", library=1)], libraries)
+    save(run / "results.json", make_results(project) | {"commit": None})
+    assert kinds(sign_off(project, run)) == ["coverage"]
+    assert kinds(sign_off(project, run, artifact="lib-*.jar")) == []
 
 
 def test_one_function_that_ran_does_not_stand_for_the_others(project):

@@ -50,6 +50,7 @@ def test_a_program_gets_the_baseline_a_cpu_for_each_kernel_the_pitfalls_and_the_
 
 def test_arm_code_gets_arm_cpus_and_a_jar_with_both_gets_both(programs, tmp_path):
     assert list(chosen(programs / "arm")) == ["cortex-a53", "a64fx", "neoverse-n1", "neoverse-v1"]
+    assert "Even cortex-a53 has aes and crc32" in call(programs, "cpus", "--for", "arm").stdout
     with zipfile.ZipFile(tmp_path / "both.jar", "w") as jar:
         for name in ("x86", "arm"):
             jar.write(programs / name, f"{name}/libown.so")
@@ -94,6 +95,13 @@ def test_a_damaged_or_foreign_file_gets_a_clear_error(programs, tmp_path):
     for name, message in (messages | {"absent": "does not exist", ".": "is a folder"}).items():
         outcome = call(tmp_path, "cpus", "--for", name)
         assert (outcome.code, message in outcome.stderr) == (2, True), outcome
+
+
+def test_each_pitfall_has_what_it_is_listed_for():
+    for pitfall in (each for arch in ARCHES.values() for each in pitfalls(arch)):
+        features = parse_cpu(pitfall.cpu).features
+        assert pitfall.has & features, pitfall
+        assert (pitfall.lacks | ({"xsave"} if "xsave" in pitfall.cpu else set())) - features, pitfall
 
 
 @given(st.data())

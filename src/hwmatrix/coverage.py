@@ -13,6 +13,8 @@ class Shipper(BaseModel, frozen=True):
     """As `resolved` names it."""
     version: str
     sha256: str
+    file: str | None = None
+    """The name of its wheel or jar."""
     is_own: bool = True
     """Whether it is the framework itself, and not one of its dependencies."""
 

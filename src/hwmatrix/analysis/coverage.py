@@ -1,18 +1,19 @@
 """Says for each library and feature how much of its code ran, and what would run the rest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
-from hwmatrix.analysis.wording import join_words
+from hwmatrix.analysis.demangling import demangled
+from hwmatrix.analysis.wording import clip, join_words
 from hwmatrix.base.text import count
 from hwmatrix.coverage import Coverage, Function, Library
 from hwmatrix.isa.catalogue import model_for
 from hwmatrix.isa.registry import ARCHES
 from hwmatrix.results import Results
 
-_CPUS_NAMED = 3
+_CPUS_NAMED, _FUNCTIONS_NAMED = 3, 2
 
 
 class Standing(NamedTuple):
@@ -28,49 +29,71 @@ class Standing(NamedTuple):
         return f"{ran}; {self.advice}" if self.advice else ran
 
 
+class _Kind(NamedTuple):
+    """What many of a library's functions have in common."""
+
+    features: tuple[str, ...]
+    features_ran: tuple[str, ...]
+    was_entered: bool
+
+    def lacks(self, feature: str, excused: Set[str]) -> bool:
+        """Say whether its code for a feature is still to run. To excuse a kernel's feature excuses all of it.
+
+        A function that was entered chooses among its features itself, so there each stands alone.
+        """
+        is_excused = feature in excused or not (self.was_entered or excused.isdisjoint(self.features))
+        return feature in self.features and feature not in self.features_ran and not is_excused
+
+
 class LibraryCoverage:
     def __init__(self, library: Library, functions: Sequence[Function], has_namesake: bool) -> None:
         self.library, self.functions = library, functions
         shippers = join_words((f"{each.name} {each.version}" for each in library.packages), 2)
         self.name = f"{library.file} ({shippers}, {library.sha256[:8]})" if has_namesake else library.file
-        self._kinds = Counter((each.features, each.features_ran, bool(each.ran_on)) for each in functions)
-        self._used = frozenset(feature for features, _, _ in self._kinds for feature in features)
+        by_kind = defaultdict(list)
+        for each in functions:
+            by_kind[each.features, each.features_ran, bool(each.ran_on)].append(each)
+        self._kinds = {_Kind(*kind): alike for kind, alike in by_kind.items()}
+        self._used = frozenset(feature for kind in self._kinds for feature in kind.features)
 
     @property
     def tally(self) -> str:
-        ran = sum(number for (_, _, has_run), number in self._kinds.items() if has_run)
+        ran = sum(len(alike) for kind, alike in self._kinds.items() if kind.was_entered)
         return f"{ran:,} of {count(len(self.functions), 'function')} ran"
 
     @cached_property
     def standings(self) -> list[Standing]:
-        """One for each feature. Those of which nothing ran come first, and then the largest."""
+        return self.standings_without(frozenset())
+
+    def standings_without(self, excused: Set[str]) -> list[Standing]:
+        """List one for each feature. Those of which nothing ran come first, and then the largest."""
         found = []
         for feature in self._used:
-            kinds = [(kind, number) for kind, number in self._kinds.items() if feature in kind[0]]
-            left = [(kind[0], kind[2], number) for kind, number in kinds if feature not in kind[1]]
-            total = sum(number for _, number in kinds)
-            ran = total - sum(number for _, _, number in left)
+            left = [kind for kind in self._kinds if kind.lacks(feature, excused)]
+            ran = sum(len(alike) for kind, alike in self._kinds.items() if feature in kind.features_ran)
+            total = ran + sum(len(self._kinds[kind]) for kind in left)
             found.append(Standing(feature, ran, total, self._advice(feature, left) if left else ""))
         return sorted(found, key=lambda each: (each.ran > 0, -each.total, each.feature))
 
-    def _advice(self, feature: str, left: Iterable[tuple[tuple[str, ...], bool, int]]) -> str:
-        """Name the CPUs that would choose the functions which did not run.
-
-        A function that was entered all the same chooses for itself, and may need only this one feature.
-        """
+    def _advice(self, feature: str, left: Sequence[_Kind]) -> str:
+        """Name the CPUs that would choose the functions which did not run."""
         to_add, tried = Counter[str](), Counter[str]()
-        for features, was_entered, number in left:
-            model = None if was_entered else self._model_for(features)
+        for kind in left:
+            model = None if kind.was_entered else self._model_for(kind.features)
             if model := model or self._model_for([feature]):
                 name, is_tested = model
-                (tried if is_tested else to_add)[name] += number
+                (tried if is_tested else to_add)[name] += len(self._kinds[kind])
         if to_add:
             return f"add {join_words(name for name, _ in to_add.most_common(_CPUS_NAMED))}"
         if not tried:
             return "no CPU model has it"
         if not self.library.was_loaded:
             return "no cell loaded the file"
-        return f"no scenario reached the rest on {join_words(dict(tried.most_common(_CPUS_NAMED)))}"
+        missed = f"not reached even on {join_words(dict(tried.most_common(_CPUS_NAMED)))}"
+        functions = [function for kind in left for function in self._kinds[kind]]
+        if len(functions) > _FUNCTIONS_NAMED:
+            return missed
+        return f"{missed}: {join_words(clip(demangled(each.name), 80) for each in functions)}"
 
     def _model_for(self, features: Iterable[str]) -> tuple[str, bool] | None:
         """Name the CPU for these features, and say whether it was tested. One that is as good will do."""

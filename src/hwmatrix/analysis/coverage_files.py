@@ -50,7 +50,9 @@ def _read_all(parts: Mapping[Path, Results]) -> Iterator[Coverage]:
 
 def _read(path: Path) -> Coverage:
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB")
+        raise InputError(
+            f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB; delete it to go on without"
+        )
     try:
         coverage = Coverage.model_validate_json(path.read_bytes())
     except ValidationError as invalid:

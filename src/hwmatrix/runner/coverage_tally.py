@@ -69,7 +69,9 @@ def _library_in(result: CellResult, file: WatchedFile) -> Library:
         sha256=file.sha256,
         arch=file.arch,
         packages=[
-            Shipper(name=name, version=package.version, sha256=package.sha256, is_own=is_own)
+            Shipper(
+                name=name, version=package.version, sha256=package.sha256, file=package.file, is_own=is_own
+            )
             for name, package, is_own in packages
         ],
         cpus={result.axes["cpu"]: features} if file.is_watched else {},

@@ -65,7 +65,7 @@ def choose_cpus(code: Code) -> Choice:
             if known := found.get(each.cpu.name):
                 each = replace(known, why=f"{known.why} {each.why}", worth=min(known.worth, each.worth))
             found[each.cpu.name] = each
-        notes += _features_beyond_all_models(arch, libraries)
+        notes += _what_no_model_tests(arch, libraries, baseline_of(arch, code.kind).cpu)
     if not any(each.kernels for each in code.libraries):
         has = "native code uses nothing above the baseline" if code.libraries else "file has no native code"
         found = {name: replace(each, why=f"{each.why} The {has}.") for name, each in found.items()}
@@ -136,10 +136,12 @@ def _models_for(
     return served
 
 
-def _features_beyond_all_models(arch: Arch, libraries: Sequence[FileOfKernels]) -> Iterator[str]:
+def _what_no_model_tests(arch: Arch, libraries: Sequence[FileOfKernels], baseline: Cpu) -> Iterator[str]:
     used = frozenset(feature for each in libraries for feature in each.used)
     if beyond := sorted(name for name in used if not model_for(arch, frozenset([name]), used)):
         yield f"It also has code for {join_words(beyond)}, which no listed model has."
+    if everywhere := sorted(used & baseline.features):
+        yield f"Even {baseline.name} has {join_words(everywhere)}, so no listed CPU tests a fallback."
 
 
 def _place_in_list(suggestion: Suggestion) -> tuple[bool, bool, int]:

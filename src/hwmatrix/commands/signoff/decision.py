@@ -12,7 +12,7 @@ from hwmatrix.analysis.provenance import Tested, what_was_tested
 from hwmatrix.analysis.wording import SIMULATED, clip, flags, join_words
 from hwmatrix.base.text import count
 from hwmatrix.commands.signoff.artifacts import Inventory
-from hwmatrix.commands.signoff.coverage import describe_uncovered, find_uncovered
+from hwmatrix.commands.signoff.coverage import coverage_notes, find_uncovered, require_coverage
 from hwmatrix.commands.signoff.record import Baseline, KnownIssue, Signoff, WaiverUse
 from hwmatrix.commands.signoff.release import (
     Finding,
@@ -71,7 +71,7 @@ def decide(
     in_force = [waiver for waiver, use in zip(waivers, uses, strict=True) if use.status == "used"]
     waived = {name for use in uses for name in use.cells}
     open_gaps = [gap for gap in gaps if not any(_waives(waiver, gap) for waiver in in_force)]
-    excused = [each for each in uncovered if any(w.covers_file(each.name, each.feature) for w in in_force)]
+    unwaived = list(find_uncovered(code, inventory.artifacts, in_force))
     changes, not_here = changed_inputs(project, results)
     findings: list[Finding] = [
         *_unexpected_verdicts([cell for cell in results.cells if cell.id not in waived]),
@@ -84,10 +84,8 @@ def decide(
         *check_commit(release.checkout, results),
         *check_inputs([*inventory.changes(), *changes], [*inventory.not_here(), *not_here], results),
         *describe_gaps(open_gaps, inventory, results),
-        *describe_uncovered(
-            [each for each in uncovered if each not in excused], code, release.requires_coverage
-        ),
-        *describe_uncovered(excused, code, is_required=False),
+        *(require_coverage(unwaived, code) if release.requires_coverage else ()),
+        *coverage_notes(uncovered, code),
         *build_doubts(project, release.checkout, inventory.artifacts),
         *lost_native_code(results, baseline),
         *skipped_test_notes(results, baseline),

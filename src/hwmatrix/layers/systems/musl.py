@@ -25,8 +25,9 @@ class Musl(System):
         (build.files / "usr/bin/ldd").symlink_to(f"../../lib/{loader}")  # musl's loader answers to that name.
         (build.files / "etc/os-release").write_text(f'NAME="{self.name}"\nID=musl\n', encoding="utf-8")
 
-        busybox = build.files / "bin/busybox"
-        shutil.copy(debian / "usr/bin/busybox", busybox)
+        # The copy is not run: a process that another thread starts could still have it open for writing.
+        busybox = debian / "usr/bin/busybox"
+        shutil.copy(busybox, build.files / "bin/busybox")
         emulator = [] if arch.is_host else [qemu_layer(layers).files / f"qemu-{arch.qemu_name}"]
         for name in set(build.run("busybox", [*emulator, busybox, "--list"]).split()) - {"busybox"}:
             (build.files / "bin" / name).symlink_to("busybox")
