@@ -84,6 +84,10 @@ class Package(BaseModel, frozen=True):
     path: str | None = None
     """For one of the user's own files, where it was: relative to the folder of the matrix file."""
 
+    @property
+    def is_users_own(self) -> bool:
+        return bool(self.path) or self.version == "local"
+
 
 class LoadedFile(BaseModel, frozen=True):
     """A program or a shared library that one of a cell's processes loaded."""

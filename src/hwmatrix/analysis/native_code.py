@@ -36,7 +36,7 @@ def native_code(cells: Iterable[CellResult], is_meant: Callable[[str, Package], 
 
 
 def is_users_own(_name: str, package: Package) -> bool:
-    return bool(package.path) or package.version == "local"
+    return package.is_users_own
 
 
 def where_none_ran(cells: Sequence[CellResult], is_meant: Callable[[str, Package], bool]) -> list[str]:

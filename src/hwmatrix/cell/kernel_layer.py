@@ -92,8 +92,9 @@ def own_packages(name: str, recipe: Recipe, manifest: Manifest, shipped: Iterabl
     with_native_code = {each.package for each in shipped}
     users_own = {
         package
-        for package in manifest.local
-        if package in with_native_code or (manifest.packages[package].file or "").endswith(archive.SUFFIXES)
+        for package, installed in manifest.packages.items()
+        if installed.is_users_own
+        and (package in with_native_code or (installed.file or "").endswith(archive.SUFFIXES))
     }
     label, version = parse_framework(name)
     alike = {

@@ -76,7 +76,9 @@ def _floors(dependencies: Mapping[str, SpecifierSet]) -> Iterator[_Floor]:
     table = tomllib.loads(Path(__file__).with_name("floors.toml").read_text(encoding="utf-8"))
     for name, allowed in dependencies.items():
         if floor := table.get(name):
-            mentioned = (Version(each.version.removesuffix(".*")) for each in allowed)
+            mentioned = (
+                Version(each.version.removesuffix(".*")) for each in allowed if each.operator != "==="
+            )
             versions = [Version(floor["from"]), Version("9999"), *mentioned]
             if any(each >= Version(floor["from"]) and allowed.contains(each, True) for each in versions):
                 yield _Floor(f"{name}>={floor['from']}", parse_cpu(floor["cpu"]), frozenset(floor["needs"]))

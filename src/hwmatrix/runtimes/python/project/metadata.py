@@ -54,10 +54,10 @@ class PythonProject:
         return [wheel for wheel in sorted(self.folder.glob("dist/*.whl")) if usable.fullmatch(wheel.name)]
 
     def requirements(self, extras: Iterable[str]) -> list[str]:
-        """List what it requires, with some extras. A built wheel also has what setup.py computes."""
+        """List what it requires, with some extras. A built wheel also has what its back end computes."""
         stated = self.pyproject["project"]["dependencies"] or self._setup_py["install_requires"]
         stated = stated or self._setup_cfg["options"]["install_requires"]
-        found = sorted(self.pyproject["tool"]["poetry"]["dependencies"].table().keys() - {"python"})
+        found: list[str] = []
         for setting in (stated, *(self._extras[name] for name in extras)):
             with suppress(InputError):  # The build says what is wrong with it.
                 found += [line for text in setting.texts() for line in text.splitlines()]
