@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
 from pydantic import TypeAdapter
 
 from hwmatrix.axes.framework import parse_framework
@@ -102,12 +101,13 @@ def own_packages(name: str, recipe: Recipe, manifest: Manifest, shipped: Iterabl
         for package, installed in manifest.packages.items()
         if _words(label) in _words(package) or installed.version == version
     }
-    named = {package for package in manifest.packages if _words(package) in _words(" ".join(recipe.entries))}
+    entries = _words(" ".join(recipe.entries))
+    named = {package for package in manifest.packages if _words(package) in entries}
     return users_own or alike or named
 
 
 def _words(text: str) -> str:
-    return f"-{canonicalize_name(re.sub(r'[^A-Za-z0-9]+', '-', text))}-"
+    return f"-{re.sub(r'[^A-Za-z0-9]+', '-', text).lower()}-"
 
 
 class _Found(NamedTuple):

@@ -107,15 +107,15 @@ def _models_for_kernels(
     arch: Arch, libraries: Sequence[FileOfKernels], baseline: Cpu
 ) -> Iterator[Suggestion]:
     """Yield a model for each set of features, those with the most kernels first."""
-    used = frozenset(feature for each in libraries for feature in each.used)
+    used = _features_used(libraries)
     kernels: Counter[Listed] = Counter()
-    features: dict[Listed, Counter[str]] = defaultdict(Counter)
+    features: dict[Listed, set[str]] = defaultdict(set)
     for library in libraries:
         for wanted, number in Counter(frozenset(kernel.features) for kernel in library.kernels).items():
             for model, served in _models_for(arch, wanted, frozenset(library.needs), used).items():
                 if not served <= baseline.features or not baseline.features.issuperset(library.needs):
                     kernels[model] += number
-                    features[model].update(dict.fromkeys(served, number))
+                    features[model] |= served
     for model, number in kernels.most_common():
         newest = [name for name in reversed(arch.instruction_features()) if name in features[model]]
         why = f"Its best kernels: {count(number, 'function')} with {join_words(newest, _FEATURES_NAMED)}"
@@ -137,11 +137,15 @@ def _models_for(
 
 
 def _what_no_model_tests(arch: Arch, libraries: Sequence[FileOfKernels], baseline: Cpu) -> Iterator[str]:
-    used = frozenset(feature for each in libraries for feature in each.used)
+    used = _features_used(libraries)
     if beyond := sorted(name for name in used if not model_for(arch, frozenset([name]), used)):
         yield f"It also has code for {join_words(beyond)}, which no listed model has."
     if everywhere := sorted(used & baseline.features):
         yield f"Even {baseline.name} has {join_words(everywhere)}, so no listed CPU tests a fallback."
+
+
+def _features_used(libraries: Sequence[FileOfKernels]) -> frozenset[str]:
+    return frozenset(feature for each in libraries for feature in each.used)
 
 
 def _place_in_list(suggestion: Suggestion) -> tuple[bool, bool, int]:

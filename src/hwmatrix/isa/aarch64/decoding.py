@@ -73,11 +73,16 @@ def addresses_taken(code: bytes, address: int) -> Iterator[int]:
             yield pages[found[2]] + int(found[3], 0)
 
 
+def words_in(code: bytes) -> Iterable[int]:
+    """Split code into its 4-byte instructions. Bytes that are left over are dropped."""
+    return array("I", code[: len(code) // 4 * 4])
+
+
 def count_features(pieces: Iterable[bytes]) -> Counter[str]:
     """Count by feature. Each distinct word is decoded only once."""
     words: Counter[int] = Counter()
     for piece in pieces:
-        words.update(array("I", piece[: len(piece) // 4 * 4]))
+        words.update(words_in(piece))
     disassembler = new_disassembler()
     features: Counter[str] = Counter()
     for word, count in words.items():

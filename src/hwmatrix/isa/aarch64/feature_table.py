@@ -7,7 +7,7 @@ out the instructions of the baseline.
 from array import array
 from collections.abc import Iterable
 
-from hwmatrix.isa.aarch64.decoding import feature_of_text, known_features, new_disassembler
+from hwmatrix.isa.aarch64.decoding import feature_of_text, known_features, new_disassembler, words_in
 from hwmatrix.isa.arch import FeatureTable, Sort
 
 _ALWAYS_BASELINE = (
@@ -25,7 +25,7 @@ _ALWAYS_BASELINE = (
 def feature_table(pieces: Iterable[bytes]) -> FeatureTable:
     words: set[int] = set()
     for piece in pieces:
-        words.update(array("I", piece[: len(piece) // 4 * 4]))
+        words.update(words_in(piece))
     for mask, value in _ALWAYS_BASELINE:
         words = {word for word in words if word & mask != value}
     features, disassembler = known_features(), new_disassembler()
