@@ -71,7 +71,7 @@ def run_to_the_end(
 
 def _may_go_on(last: Observation, is_known_limit: Callable[[Observation], bool]) -> bool:
     suite = last.suite
-    if suite.status is not None:
+    if suite.status is not None or suite.why_unfinished:
         return False
     if last.limit:  # It can also strike between two tests.
         return bool(suite.crashed_ids or suite.not_run) and is_known_limit(last)

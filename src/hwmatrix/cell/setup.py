@@ -1,23 +1,21 @@
 """What a cell looks like from inside: its files, its environment and its command."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from hwmatrix.base.files import IGNORED_NAMES
 from hwmatrix.cell.stack import LayerStack
 from hwmatrix.config.project import Scenario
+from hwmatrix.config.suite_layout import copy_writable
 from hwmatrix.engines.base import HOSTNAME, Mount, User
-from hwmatrix.errors import CellError
 from hwmatrix.layers import paths
 from hwmatrix.layers.cuda.states import CUDA_LINKS
 from hwmatrix.layers.cuda.system_libraries import has_cuda_on_path
 from hwmatrix.layers.paths import HOME, REPORT, WORKING_FOLDER
 from hwmatrix.layers.root_paths import inside
 from hwmatrix.runtimes.private_libraries import private_name
-from hwmatrix.runtimes.runtime import Runtime
+from hwmatrix.runtimes.suite_runner import SuiteCell
 
 _OTHER_USERS = "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
 _OTHER_GROUPS = "root:x:0:\nnogroup:x:65534:\nnobody:x:65534:\n"
@@ -37,12 +35,10 @@ def lay_out_files(scratch: Path, stack: LayerStack, scenario: Scenario | None, u
         on_host(scratch, paths.OWN_LIBRARIES).mkdir(exist_ok=True)
         on_host(scratch, f"{paths.OWN_LIBRARIES}/{name}").symlink_to(library)
     if scenario:
-        _copy_scenario(scenario, scratch)
+        _copy_scenario(scenario, on_host(scratch, WORKING_FOLDER))
     if scenario and scenario.layout:
-        files_copy, support = on_host(scratch, WORKING_FOLDER), on_host(scratch, paths.SUITE_SUPPORT)
-        support.mkdir()
-        reproducer = replace(scenario.reproducer, keeps_machine_folders=quirk.restricts_folders)
-        stack.machine.runtime.prepare_suite(files_copy, support, stack.mounted[paths.FRAMEWORK], reproducer)
+        on_host(scratch, paths.SUITE_SUPPORT).mkdir()
+        scenario.layout.runner.prepare(suite_cell(scratch, stack, scenario))
 
     files = {
         "/etc/passwd": f"cell:x:{user.uid}:{user.gid}::{HOME}:/bin/bash\n{_OTHER_USERS}",
@@ -141,15 +137,18 @@ def _overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, st
     return {**below, **above, **{name: path.strip(":") for name, path in joined.items()}}
 
 
-def scenario_environment(scenario: Scenario, runtime: Runtime) -> dict[str, str]:
-    if scenario.spec.suite is None:
+def scenario_environment(scenario: Scenario) -> dict[str, str]:
+    if scenario.layout is None:
         return scenario.spec.env
-    for_suite = runtime.suite_environment(scenario.reproducer) | {"HWMATRIX_TEST_RECORD": f"{REPORT}/tests"}
-    return _overlay(for_suite | {"PWD": scenario.reproducer.working_folder}, scenario.spec.env)
+    for_suite = scenario.layout.runner.environment(scenario.reproducer)
+    for_suite |= {"HWMATRIX_TEST_RECORD": f"{REPORT}/tests", "PWD": scenario.reproducer.working_folder}
+    return _overlay(for_suite, scenario.spec.env)
 
 
 def reproducer_command(scenario: Scenario, stack: LayerStack) -> list[str]:
     run, runtime = scenario.spec.run, stack.machine.runtime
+    if scenario.layout:
+        return scenario.layout.runner.command(scenario.reproducer, stack.machine.cpu.arch)
     if scenario.is_run_by(runtime):
         return runtime.command(scenario.reproducer)
     if isinstance(run, list):
@@ -161,33 +160,16 @@ def reproducer_command(scenario: Scenario, stack: LayerStack) -> list[str]:
     return ["/bin/bash" if has_bash else "/bin/sh", f"./{run}"]
 
 
-def _copy_scenario(scenario: Scenario, scratch: Path) -> None:
-    """Fill the working folder with the scenario's files or its project's, and add what the suite names."""
-    copy, layout = on_host(scratch, WORKING_FOLDER), scenario.layout
-    ignore = shutil.ignore_patterns(*IGNORED_NAMES)
-    if layout and layout.project:
-        for file in layout.other_files():
-            _copy_file(file, copy / layout.name_in_cell(file))
-        on_host(scratch, scenario.reproducer.working_folder).mkdir(parents=True, exist_ok=True)
+def suite_cell(scratch: Path, stack: LayerStack, scenario: Scenario) -> SuiteCell:
+    reproducer = replace(scenario.reproducer, keeps_machine_folders=stack.machine.quirk.restricts_folders)
+    return SuiteCell(reproducer, stack.mounted[paths.FRAMEWORK], stack.mounted.get(paths.REPRODUCER), scratch)
+
+
+def _copy_scenario(scenario: Scenario, copy: Path) -> None:
+    if scenario.layout:
+        scenario.layout.copy_to(copy)
     else:
-        shutil.copytree(scenario.folder, copy, ignore=ignore, dirs_exist_ok=True)
+        copy_writable(scenario.folder, copy)
     copy.chmod(0o755)
-    for name, path in scenario.suite_paths.items():
-        if path.is_dir():
-            shutil.copytree(path, copy / name, ignore=ignore, dirs_exist_ok=True)
-        elif path.exists():
-            _copy_file(path, copy / name)
-        else:
-            raise CellError(
-                f"the suite's {path} does not exist; build it first, or correct the path, which starts at"
-                " the scenario's folder: the tests beside the matrix file are ../../tests"
-            )
-    for path in copy.rglob("*"):  # The checkout may be read-only.
-        path.chmod(path.stat().st_mode | 0o200)
     if isinstance(scenario.spec.run, str):
         (copy / scenario.spec.run).chmod(0o755)
-
-
-def _copy_file(file: Path, copy: Path) -> None:
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(file, copy)

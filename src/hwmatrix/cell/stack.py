@@ -26,6 +26,7 @@ from hwmatrix.plan.machine import Machine
 from hwmatrix.quirks.registry import NO_QUIRK
 from hwmatrix.results import DEFAULT_MASK, CoverageSetting, MaskSetting, Package
 from hwmatrix.runtimes.label import require_labelled_version
+from hwmatrix.runtimes.suite_runner import SuiteOrder
 
 
 @dataclass(frozen=True)
@@ -151,10 +152,8 @@ def cell_stack(
     if cell.is_inspected:
         return replace(base, mounted={paths.FRAMEWORK: framework})
 
-    own, on_host = {paths.FRAMEWORK: framework}, host_version(layers, machine, base.root)
-    if cell.scenario.is_run_by(runtime) and (
-        built := runtime.reproducer_layer(layers, cell.scenario.reproducer, on_host, framework)
-    ):
+    own = {paths.FRAMEWORK: framework}
+    if built := _reproducer_layer(layers, cell, base.root, framework):
         own = {paths.REPRODUCER: built} | own  # Its classes come first on the class path.
     if machine.cuda.driver == "simulated":
         from hwmatrix.layers.cuda.standins import simulated_layer
@@ -165,6 +164,18 @@ def cell_stack(
     if kernels := kernel_layer(layers, name, recipe, framework, arch, coverage):
         own[paths.KERNELS] = kernels
     return replace(base, mounted=own | base.mounted)
+
+
+def _reproducer_layer(layers: LayerStore, cell: Cell, root: Root, framework: Layer) -> Layer | None:
+    scenario, machine = cell.scenario, cell.machine
+    version = host_version(layers, machine, root)
+    if layout := scenario.layout:
+        order = SuiteOrder(scenario.reproducer, layout, framework, root.system, machine.cpu.arch, version)
+        with _suggesting_exclude(machine, {**cell.axes, "scenario": scenario.name}, "scenario", "os"):
+            return layout.runner.layer(layers, order)
+    if scenario.is_run_by(machine.runtime):
+        return machine.runtime.reproducer_layer(layers, scenario.reproducer, version, framework)
+    return None
 
 
 def host_version(layers: LayerStore, machine: Machine, root: Root) -> str:

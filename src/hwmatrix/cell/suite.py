@@ -7,8 +7,11 @@ The record has one JSON list on each line, written as the step happens, so that 
     ["result", id, name, outcome, seconds, message, report]
     ["finish", id]
     ["worker", process id, name]                   what a worker process turns to now; "" for nothing
+    ["blame", process id, [names]]                 the tests that a process turns out to have died of
     ["count", number of tests done, number of tests selected]
     ["end", the runner's own exit status, number of selected tests that never ran]
+    ["failure status", exit status]                the one that means that tests failed, if it is not 1
+    ["unfinished", why]                            in place of "end"; another start would not help
 
 An outcome is `passed`, `skipped`, `failed`, `error` (in set-up or tear-down), `unloadable` (a whole module or
 class failed) or `crashed`. One test can have several results. Ids are unique, and names need not be.
@@ -23,13 +26,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hwmatrix.cell.timeline import Timeline
 from hwmatrix.errors import CellError
 from hwmatrix.results import SuiteTest
+from hwmatrix.runtimes.suite_runner import Step
 
 RECORD_FILE = "tests"
 
@@ -90,6 +94,8 @@ class SuiteRecord:
     """It is empty in the joined record of several starts."""
     running: Sequence[str] = ()
     """The names of the tests that were under way when the whole run was stopped."""
+    failure_status: int = 1
+    why_unfinished: str | None = None
 
     @property
     def tests(self) -> list[SuiteTest]:
@@ -113,6 +119,11 @@ def read_suite_record(record: str, was_interrupted: bool = False) -> SuiteRecord
         raise CellError(
             f"the record of the suite's tests is damaged ({error}); a test may have written to it"
         ) from None
+
+
+def record_of_steps(steps: Iterable[Step]) -> SuiteRecord:
+    """Read a record that was made after the tests had run."""
+    return _replay(enumerate(steps, 1), was_interrupted=False)
 
 
 def last_count(lines: str) -> tuple[int, int] | None:
@@ -161,7 +172,7 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
     groups: set[str] = set()
     finished: list[str] = []
     selected: int | None = None
-    status, not_run, done = None, 0, 0
+    status, not_run, done, failure_status, why_unfinished = None, 0, 0, 1, None
     for position, step in steps:
         match step:
             case ["start", str(key), str(name), str(parent)]:
@@ -173,6 +184,12 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
                 timeline.start(position, key, name, parent, is_group=True)
             case ["worker", int(pid), str(name)]:
                 timeline.turn_worker(position, pid, name)
+            case ["blame", int(pid), list(blamed)]:
+                timeline.blame(pid, list(map(str, blamed)))
+            case ["failure status", int(given)]:
+                failure_status = given
+            case ["unfinished", str(why)]:
+                why_unfinished = why
             case ["count", int(done), int(total)]:
                 selected = total
             case ["finish", str(key)]:
@@ -209,9 +226,10 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
     _make_names_distinct(tests.values())
     in_group = not groups.isdisjoint(crashed)
     stopped = [name[:_NAME_CHARACTERS] for name in under_way.values() if was_interrupted]
-    return SuiteRecord(
+    record = SuiteRecord(
         tests, failures, status, not_run, selected, finished, crashed, in_group, names, timeline, stopped
     )
+    return replace(record, failure_status=failure_status, why_unfinished=why_unfinished)
 
 
 def _make_names_distinct(tests: Iterable[SuiteTest]) -> None:

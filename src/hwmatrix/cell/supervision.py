@@ -15,12 +15,13 @@ from hwmatrix.cell.observation import CutShort
 from hwmatrix.cell.recording import Recording, read_crash_files, read_recording, read_so_far
 from hwmatrix.cell.snapshots import CellFiles, with_stacks
 from hwmatrix.cell.stack import LayerStack
-from hwmatrix.cell.suite import ChosenTests
+from hwmatrix.cell.suite import ChosenTests, record_of_steps
 from hwmatrix.config.project import Scenario
 from hwmatrix.config.scenario import Limits
 from hwmatrix.engines.base import Engine, Launch, Mount
 from hwmatrix.errors import UnmaskableError
 from hwmatrix.layers import paths
+from hwmatrix.runtimes.suite_runner import DeadProcess
 
 _ENGINE_GRACE = 90
 _LONGEST_RUN = 2
@@ -91,12 +92,25 @@ def supervised(engine: Engine, workspace: Workspace, job: Job) -> Iterator[tuple
         report = setup.on_host(scratch, paths.REPORT)
         job.stack.mask.keep_work(workspace, report)
         recording = read_recording(report, job.command[0], cpu, crash_files, seconds)
+        recording = _with_result_files(recording, job, scratch)
         files = CellFiles(launch, job.debug_files)
         try:
             observation = with_stacks(recording.observation, recording.snapshots, files, workspace)
         except Cancelled:
             raise CutShort(recording.observation) from None
         yield replace(recording, observation=replace(observation, quirk=quirk.name)), files
+
+
+def _with_result_files(recording: Recording, job: Job, scratch: Path) -> Recording:
+    """Fill in the tests of a suite whose runner has them in files of its own."""
+    if not (job.scenario and job.scenario.layout):
+        return recording
+    seen, cell = recording.observation, setup.suite_cell(scratch, job.stack, job.scenario)
+    deaths = [DeadProcess(death.pid, death.signal, death.program) for death in seen.deaths]
+    steps = job.scenario.layout.runner.read_results(cell, seen.exit_code, deaths)
+    if steps is None:
+        return recording
+    return replace(recording, observation=replace(seen, suite=record_of_steps(steps)))
 
 
 def open_shell(engine: Engine, workspace: Workspace, job: Job) -> int:

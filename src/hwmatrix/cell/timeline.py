@@ -26,6 +26,7 @@ class Timeline:
     _spans: list[_Span] = field(default_factory=list)
     _open: dict[str, _Span] = field(default_factory=dict)
     _workers: dict[int, list[tuple[int, str]]] = field(default_factory=dict)
+    _blamed: dict[int, list[str]] = field(default_factory=dict)
 
     def start(self, position: int, key: str, name: str, parent: str, is_group: bool = False) -> None:
         if key not in self._open:  # A test that is run again may start twice and finish once.
@@ -40,12 +41,18 @@ class Timeline:
         """Note what a worker does from now on. The main process hears of that too late to tell."""
         self._workers.setdefault(pid, []).append((position, name))
 
+    def blame(self, pid: int, names: Sequence[str]) -> None:
+        """Note which tests a process died of, as the runner has found out since."""
+        self._blamed[pid] = list(names)
+
     def suspects(self, died_at: int, lineage: Sequence[tuple[int, int]]) -> list[str]:
         """Name the tests that were running when a process died, or when it or an ancestor was born.
 
         `lineage` has the id and the time of birth of the process, of its parent, and so on. A module or a
         class is named only if no test was running at any of those times.
         """
+        if lineage and lineage[0][0] in self._blamed:
+            return self._blamed[lineage[0][0]]
         moments = [died_at]
         for pid, born_at in lineage:
             if turns := self._workers.get(pid):

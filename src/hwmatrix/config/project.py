@@ -2,6 +2,7 @@
 
 import glob
 import os
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,8 +21,9 @@ from hwmatrix.config.scenario import ScenarioFile
 from hwmatrix.config.suite_layout import SuiteLayout
 from hwmatrix.errors import InputError
 from hwmatrix.layers import paths
-from hwmatrix.runtimes.registry import RUNTIMES
-from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteFilter
+from hwmatrix.runtimes.registry import FREE_RUNNERS, RUNTIMES, suite_runners
+from hwmatrix.runtimes.reproducer import Reproducer, SuiteFilter
+from hwmatrix.runtimes.runtime import Runtime
 
 _SHELL_SCRIPT = ".sh"
 
@@ -49,8 +51,7 @@ class Scenario:
         """Where the files of its suite come from and go to. It is None if the scenario is not a suite."""
         if (suite := self.spec.suite) is None:
             return None
-        runners = (runtime.suite_runner for runtime in RUNTIMES.values())
-        runner = next(each for each in runners if each and each.name == suite.runner)
+        runner = suite_runners()[suite.runner]
         return SuiteLayout(suite, runner, Path(os.path.normpath(self.folder)), self.matrix_file)
 
     @property
@@ -69,20 +70,26 @@ class Scenario:
         def in_cell(path: Path) -> str:
             return str(PurePosixPath(paths.WORKING_FOLDER, layout.name_in_cell(path)))
 
+        start = in_cell(layout.working_folder) if layout.working_folder else paths.WORKING_FOLDER
         return replace(
             plain,
             suite_paths=[in_cell(layout.on_host(path)) for path in layout.suite.paths],
             suite_files=[in_cell(layout.on_host(path)) for path in layout.suite.files],
             suite_arguments=layout.suite.args,
-            working_folder=in_cell(layout.working_folder) if layout.working_folder else paths.WORKING_FOLDER,
+            working_folder=start,
+            suite_command=layout.suite.command,
+            result_files=[
+                posixpath.normpath(posixpath.join(glob.escape(start), each)) for each in layout.suite.results
+            ],
+            build_arguments=layout.suite.build_args,
             suite_filter=SuiteFilter(*(getattr(layout.suite, key) for key in SuiteFilter._fields)),
             has_project=layout.project is not None,
         )
 
     def is_run_by(self, runtime: Runtime) -> bool:
-        """Say whether the runtime starts the reproducer. It does not start a shell script or a command."""
+        """Say whether the runtime starts the reproducer. It starts only files with its suffix."""
         run = self.spec.run
-        return bool(self.spec.suite) or (isinstance(run, str) and Path(run).suffix == runtime.suffix)
+        return isinstance(run, str) and Path(run).suffix == runtime.suffix
 
     def tests(self, framework: str) -> bool:
         return any(condition.holds(framework) for condition in self.spec.frameworks)
@@ -241,21 +248,15 @@ def _check_inspection(scenario: Scenario, matrix: Matrix) -> None:
 def _check_suite(scenario: Scenario, project: Project) -> None:
     if scenario.layout is None:
         return
-    suite = scenario.layout.suite
     if mistake := scenario.layout.mistake():
         raise scenario.document.error(["suite", *mistake[0]], mistake[1])
-    runtime = next(r for r in RUNTIMES.values() if r.suite_runner and r.suite_runner.name == suite.runner)
-    assert runtime.suite_runner
-    for key in () if runtime.suite_runner.takes_filter else SuiteFilter._fields:
-        if getattr(suite, key):
-            raise scenario.document.error(
-                ["suite", key], f"{suite.runner} does not take `{key}`; choose its tests with `args`"
-            )
-    for framework in filter(scenario.tests, project.frameworks):
+    runner = scenario.layout.runner
+    for framework in () if runner in FREE_RUNNERS else filter(scenario.tests, project.frameworks):
         recipe = project.matrix.recipe(framework)
-        if recipe.runtime is not runtime or not any(
-            each.may_provide(suite.runner) for each in recipe.sources
-        ):
-            raise scenario.document.error(
-                ["suite", "runner"], f"add {runtime.suite_runner.package} to the packages of {framework}"
+        lacks_package = runner.package and not any(each.may_provide(runner.name) for each in recipe.sources)
+        if lacks_package or recipe.runtime.suite_runner is not runner:
+            keys = (each.sources[0].key() for each in RUNTIMES.values() if each.suite_runner is runner)
+            wanted = (
+                f"{runner.package} to the packages" if runner.package else f"`{next(keys)}` to the recipe"
             )
+            raise scenario.document.error(["suite", "runner"], f"add {wanted} of {framework}")

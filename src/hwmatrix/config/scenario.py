@@ -10,13 +10,14 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainVali
 from hwmatrix.axes.cpu import CPU_AXIS
 from hwmatrix.axes.own import declared_axes, fill_placeholders
 from hwmatrix.base.document import ErrorAt, OneOrMany, Section
-from hwmatrix.base.text import unknown_name
+from hwmatrix.base.text import join_words, unknown_name
 from hwmatrix.config.known_axes import known_axes
 from hwmatrix.config.matrix import FormatVersion
 from hwmatrix.config.selector import Conditions, Narrowing, Selector, Values
 from hwmatrix.isa.features import parse_feature
 from hwmatrix.results import Kind
-from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.registry import suite_runners
+from hwmatrix.runtimes.reproducer import SuiteFilter
 
 
 def _one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
@@ -37,9 +38,7 @@ def _parse_axis(text: str) -> str:
 
 
 def _parse_runner(text: str) -> str:
-    return _one_of("runner", [each.suite_runner.name for each in RUNTIMES.values() if each.suite_runner])(
-        text
-    )
+    return _one_of("runner", suite_runners())(text)
 
 
 def _parse_signal(text: str) -> str:
@@ -142,9 +141,18 @@ def _parse_switch(written: object) -> object:
     return {"true": {}, "false": None}.get(written.lower(), written) if isinstance(written, str) else written
 
 
+def _require_words(written: object) -> object:
+    if not isinstance(written, list):
+        raise ValueError("write the command as a list of words, such as [sh, run-tests.sh]")
+    return written
+
+
 class Suite(Section, frozen=True):
     runner: Annotated[str, AfterValidator(_parse_runner)]
-    paths: Annotated[OneOrMany[Argument], Field(min_length=1)]
+    paths: Annotated[OneOrMany[Argument], Field(min_length=1)] = []
+    command: Annotated[list[Argument], BeforeValidator(_require_words), Field(min_length=1)] = []
+    results: Annotated[OneOrMany[Annotated[Argument, Field(min_length=1)]], Field(min_length=1)] = []
+    build_args: OneOrMany[Argument] = []
     args: OneOrMany[Argument] = []
     min_passed: Annotated[int, Field(ge=1)] = 1
     project: Argument = ""
@@ -155,6 +163,23 @@ class Suite(Section, frozen=True):
     exclude_classes: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
     tags: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
     exclude_tags: OneOrMany[Annotated[Argument, Field(min_length=1)]] = []
+
+    @model_validator(mode="after")
+    def _has_its_runners_keys(self) -> Self:
+        runners = suite_runners()
+        runner = runners[self.runner]
+        for key in runner.needed_keys:
+            if not getattr(self, key):
+                raise ValueError(f"the key '{key}' is required")
+        for key in type(self).model_fields:
+            takers = [
+                name for name, each in runners.items() if key in (*each.needed_keys, *each.optional_keys)
+            ]
+            if takers and self.runner not in takers and getattr(self, key):
+                is_filter = key in SuiteFilter._fields
+                advice = "choose its tests with `args`" if is_filter else f"it is for {join_words(takers)}"
+                raise ErrorAt([key], f"{self.runner} does not take `{key}`; {advice}")
+        return self
 
 
 class Limits(Section, frozen=True):
@@ -215,10 +240,14 @@ class ScenarioFile(Narrowing, frozen=True):
         return self
 
     @property
+    def _suites_words(self) -> dict[str, list[str]]:
+        return {key: getattr(self.suite, key) for key in ("args", "command", "build_args") if self.suite}
+
+    @property
     def templates(self) -> list[str]:
         """List the texts in which `{name}` stands for the value of one of the user's own axes."""
         run = [self.run] if isinstance(self.run, str) else self.run
-        return [*run, *self.env.values(), *(self.suite.args if self.suite else ())]
+        return [*run, *self.env.values(), *(word for words in self._suites_words.values() for word in words)]
 
     def with_own_values(self, values: Mapping[str, str]) -> Self:
         """Return a copy in which the templates are filled in. A value never splits a word in two."""
@@ -228,5 +257,6 @@ class ScenarioFile(Narrowing, frozen=True):
 
         run = fill(self.run) if isinstance(self.run, str) else list(map(fill, self.run))
         env = {name: fill(text) for name, text in self.env.items()}
-        suite = self.suite and self.suite.model_copy(update={"args": list(map(fill, self.suite.args))})
+        words = {key: list(map(fill, written)) for key, written in self._suites_words.items()}
+        suite = self.suite and self.suite.model_copy(update=words)
         return self.model_copy(update={"run": run, "env": env, "suite": suite})

@@ -7,14 +7,29 @@ copy of the scenario's folder, to which each of its paths is added under its las
 import json
 import os
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwmatrix.base.files import IGNORED_NAMES, tree_hash
 from hwmatrix.config.project_files import files_digest, project_files
 from hwmatrix.config.scenario import Suite
-from hwmatrix.runtimes.runtime import SuiteRunner
+from hwmatrix.errors import CellError
+from hwmatrix.layers.store import digest
+from hwmatrix.runtimes.suite_runner import SuiteRunner
+
+
+def copy_writable(source: Path, copy: Path) -> None:
+    """Copy a file or a folder, and let its owner write to all of it. The checkout may be read-only."""
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, copy, ignore=shutil.ignore_patterns(*IGNORED_NAMES), dirs_exist_ok=True)
+    else:
+        shutil.copy(source, copy)
+    for path in (copy, *copy.rglob("*")) if source.is_dir() else [copy]:
+        path.chmod(path.stat().st_mode | 0o200)
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,10 @@ class SuiteLayout:
     def project(self) -> Path | None:
         """The folder that is copied to be the top of the suite's files."""
         return self.on_host(self.suite.project) if self.suite.project and not self._says_false else None
+
+    @property
+    def top(self) -> Path:
+        return self.project or self.scenario_folder
 
     @property
     def _says_false(self) -> bool:
@@ -76,6 +95,29 @@ class SuiteLayout:
         absent: dict[Path, str | None] = dict.fromkeys(path for path in settings if not path.exists())
         return absent | {top: files_digest(self.project, files) for top, files in groups.items()}
 
+    def digest(self) -> str:
+        """Hash all that `copy_to` copies."""
+        rest = list(self.other_digests().values()) if self.project else tree_hash(self.scenario_folder)
+        return digest([rest, {name: tree_hash(path) for name, path in self.whole_paths.items()}])
+
+    def copy_to(self, folder: Path) -> None:
+        """Fill a folder with the project's files or the scenario's, and add what the suite names."""
+        if self.project:
+            for file in self.other_files():
+                copy_writable(file, folder / self.name_in_cell(file))
+            (folder / self.name_in_cell(self.working_folder or self.project)).mkdir(
+                parents=True, exist_ok=True
+            )
+        else:
+            copy_writable(self.scenario_folder, folder)
+        for name, path in self.whole_paths.items():
+            if not path.exists():
+                raise CellError(
+                    f"the suite's {path} does not exist; build it first, or correct the path, which starts at"
+                    " the scenario's folder: the tests beside the matrix file are ../../tests"
+                )
+            copy_writable(path, folder / name)
+
     def mistake(self) -> tuple[Sequence[str | int], str] | None:
         """Return the place within `suite` and the text of the first mistake in its paths, if there is one."""
         if not self.project:
@@ -121,7 +163,7 @@ class SuiteLayout:
         """Yield the settings files above the tests that are not copied. A scenario's own tests have none."""
         copied = [self.scenario_folder, *self.whole_paths.values()]
         for tests in map(self.on_host, self.suite.paths):
-            if self.runner.find_settings and not tests.is_relative_to(self.scenario_folder):
+            if not tests.is_relative_to(self.scenario_folder):
                 top = self._top_above(tests)
                 above = [folder for folder in tests.parents if folder.is_relative_to(top)]
                 for file in self.runner.find_settings(above):

@@ -115,7 +115,7 @@ class CellRunner:
     def job(self, cell: Cell, stack: LayerStack) -> Job:
         spec = cell.scenario.spec
         command = reproducer_command(cell.scenario, stack)
-        env = scenario_environment(cell.scenario, cell.machine.runtime)
+        env = scenario_environment(cell.scenario)
         return Job(
             stack, command, spec.timeout, spec.limits, env, cell.scenario, debug_files=self._debug_files
         )
@@ -244,8 +244,8 @@ class CellRunner:
         result.mask, result.mask_reason, result.resolved = stack.mask.name, stack.mask_reason, stack.packages
         software = self.prove_software(cell, stack)
         job, spec, known = self.job(cell, stack), cell.scenario.spec, cell.known_failures
-        if spec.suite and not known and (runner := cell.machine.runtime.suite_runner):
-            job = dataclasses.replace(job, most_crashes=runner.most_failures(spec.suite.args))
+        if (layout := cell.scenario.layout) and not known:
+            job = dataclasses.replace(job, most_crashes=layout.runner.most_failures(layout.suite.args))
         goes_on = partial(is_known_limit, spec=spec, known=known)
         attempts: list[Attempt] = []
         observations = []

@@ -24,6 +24,7 @@ from hwmatrix.layers.store import LayerStore, digest
 from hwmatrix.plan.cell import Cell
 from hwmatrix.runner.clean_copy import copy_sources, source_files
 from hwmatrix.runtimes.package import uncached_build
+from hwmatrix.runtimes.registry import suite_runners
 from hwmatrix.runtimes.system_runtime import SYSTEM
 
 _logger = logging.getLogger(__name__)
@@ -124,9 +125,11 @@ def _run_commands(layers: LayerStore, folder: Path, framework: str, recipe: Reci
         env = {**os.environ, **recipe.runtime.build_environment(layers, errand, version)}
         for command in recipe.build:
             log, failure = errand.scratch / "build.log", f"cannot build {framework}: `{shlex.join(command)}`"
+            runner = suite_runners().get(command[0])
+            for_tool = runner.build_environment(layers, folder) if runner else {}
             try:
                 with log.open("wb") as stream:
-                    status = layers.workspace.run(command, stream, TOOL_TIMEOUT, env, folder)
+                    status = layers.workspace.run(command, stream, TOOL_TIMEOUT, env | for_tool, folder)
             except TimeoutError:
                 raise CellError(f"{failure} took over {TOOL_TIMEOUT} s; run it yourself first") from None
             except OSError as error:

@@ -5,52 +5,23 @@ A new one also needs a `Source`, whose fields become a recipe's keys. Without `i
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hwmatrix.axes.axis import Axis
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.isa.arch import Arch
-from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.results import Frame
 from hwmatrix.runtimes.package import PackageSupport
+from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
+from hwmatrix.runtimes.suite_runner import SuiteRunner
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
-
-
-class SuiteRunner(NamedTuple):
-    name: str
-    """The value of `suite.runner` in a scenario."""
-    package: str
-    """The package that a recipe must install for it."""
-    settings_files: Sequence[str] = ()
-    """The files that it looks for in its working folder."""
-    find_settings: Callable[[Sequence[Path]], Iterable[Path]] | None = None
-    """Finds the settings files that it reads in the folders above some tests, given the nearest first."""
-    takes_filter: bool = False
-    """Whether it applies a `SuiteFilter`."""
-    advice_on_start: Callable[[str], str | None] | None = None
-    """Reads the output of a start that ran no test, and says what the recipe lacks, if that was why."""
-    most_failures: Callable[[Sequence[str]], int | None] = lambda _: None
-    """Reads from a suite's arguments after how many failed tests it is to stop."""
-
-
-class SuiteFilter(NamedTuple):
-    """The keys of a suite that choose among its tests."""
-
-    classes: Sequence[str] = ()
-    exclude_classes: Sequence[str] = ()
-    tags: Sequence[str] = ()
-    exclude_tags: Sequence[str] = ()
-
-
-_NO_FILTER = SuiteFilter()
 
 
 class PackedLibrary(NamedTuple):
@@ -60,30 +31,6 @@ class PackedLibrary(NamedTuple):
     archive: Path
     entry: str | None
     """Its path in the archive. It is None if several entries fit equally well."""
-
-
-@dataclass(frozen=True)
-class Reproducer:
-    """What a runtime needs to know of a scenario."""
-
-    name: str
-    folder: Path
-    file: str | None
-    """The file in `folder` that is run. It is None for a suite and for a plain command."""
-    suite_paths: Sequence[str]
-    """Where the tests are inside the cell. It is empty unless the scenario is a suite."""
-    suite_arguments: Sequence[str]
-    memory_limit: int
-    env: Mapping[str, str]
-    working_folder: str = paths.WORKING_FOLDER
-    """Where the command starts inside the cell."""
-    suite_files: Sequence[str] = ()
-    """Where the further files that the suite names are inside the cell."""
-    suite_filter: SuiteFilter = _NO_FILTER
-    has_project: bool = False
-    """Whether the suite runs in a copy of the project, and not of the scenario's folder."""
-    keeps_machine_folders: bool = False
-    """Whether to ignore a build's own choice of temporary and home folder, which its users would not have."""
 
 
 class Runtime(ABC):
@@ -96,6 +43,7 @@ class Runtime(ABC):
     sources: Sequence[type[Source]]
     """Where its frameworks' packages come from, in the order of installing."""
     suite_runner: SuiteRunner | None = None
+    """The test runner that needs this runtime in its cell."""
     version_command: Sequence[str]
     """A command that prints a line such as `python version 3.11.9`."""
     needs_glibc: bool = False
@@ -150,27 +98,16 @@ class Runtime(ABC):
     def reproducer_layer(
         self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer
     ) -> Layer | None:
-        """Return a layer with what must be built for a suite or for a file with its suffix, if anything."""
+        """Return a layer with what must be built for a file with its suffix, if anything."""
         return None
 
     @abstractmethod
     def command(self, reproducer: Reproducer) -> list[str]:
-        """Return the command that runs a suite, or a file with its suffix."""
+        """Return the command that runs a file with its suffix."""
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         """Return the variables that it needs in a cell. `layers` are all the layers of the cell."""
         return {}
-
-    def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
-        """Return the further variables that its test runner needs."""
-        return {}
-
-    def prepare_suite(self, files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
-        """Adjust the cell's copy of the suite's files before it starts.
-
-        The cell finds `files` at paths.WORKING_FOLDER, and the empty folder `support` at paths.SUITE_SUPPORT.
-        """
-        return
 
     def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
         """Return files to mount in the cell's home folder, keyed by their path below it."""

@@ -109,7 +109,7 @@ def _failed_tests(run: Evidence, entries: Entries) -> Iterator[Problem]:
 
 def _early_end(start: Evidence, entries: Entries) -> Problem:
     return Problem(
-        "the test runner ended before its tests had finished",
+        start.suite.why_unfinished or "the test runner ended before its tests had finished",
         _entries_that_stopped_the_suite(start, entries),
         "give its cause as `output` or `kind`" if start.observation.exit_code else "",
     )
@@ -200,11 +200,11 @@ def _exit_status(run: Evidence, entries: Entries) -> Iterator[Problem]:
     code, suite = run.observation.exit_code, run.suite
     if code == 0 and suite.status and not suite.failures:
         yield Problem(f"the test runner's own exit status was {suite.status}")
-    elif code and suite.failures and suite.finished and code != 1:  # Failed tests explain only a 1.
+    elif code and suite.failures and suite.finished and code != suite.failure_status:
         excusing = _one_of(entry for entry in entries if entry.exit_code or entry.has_diagnosis)
         excusing = excusing or _entries_that_stopped_the_suite(run, entries)
         yield Problem(f"it exited with {code}", excusing, "add `exit_code`")
-    elif code and not (suite.failures and code == 1):
+    elif code and not (suite.failures and code == suite.failure_status):
         yield Problem(f"it exited with {code}", _one_of(entries))
 
 

@@ -12,7 +12,7 @@ from hwmatrix.cell.observation import Observation
 from hwmatrix.config.scenario import KnownFailure, ScenarioFile
 from hwmatrix.diagnose.cell import Findings
 from hwmatrix.results import Diagnosis, Kind, SuiteTest, Verdict
-from hwmatrix.runtimes.registry import RUNTIMES
+from hwmatrix.runtimes.registry import suite_runners
 from hwmatrix.verdict.agreement import Comparison
 from hwmatrix.verdict.checks import Entries, Problem, find_problems
 from hwmatrix.verdict.evidence import Evidence
@@ -108,9 +108,7 @@ def _advice_on_start(run: Evidence) -> str | None:
     """Ask the suite's runner what the recipe lacks, if no test began."""
     if not run.spec.suite or run.suite.not_run < (run.suite.selected or 0):
         return None
-    runners = (runtime.suite_runner for runtime in RUNTIMES.values() if runtime.suite_runner)
-    advise = next(runner.advice_on_start for runner in runners if runner.name == run.spec.suite.runner)
-    return advise(run.output.visible.content) if advise else None
+    return suite_runners()[run.spec.suite.runner].advice_on_start(run.output.visible.content)
 
 
 def _advice_on_project(run: Evidence) -> str | None:

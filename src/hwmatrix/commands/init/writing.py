@@ -14,13 +14,13 @@ from hwmatrix.commands.init.joining import groovy_string
 from hwmatrix.commands.init.matrix import QUICK, matrix_values
 from hwmatrix.commands.init.pipelines import PIPELINES, Pipeline, shell_glob
 from hwmatrix.errors import InputError
-from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, RUNTIMES
+from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, FREE_RUNNERS, PLAIN_RUNTIME, RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.starter import Starter
 
 _NO_PROJECT = (
-    "No project was recognised here: there is no pyproject.toml, setup.py, wheel, pom.xml or Gradle build."
-    " What follows is an example that tests NumPy, and none of your code."
+    "No project was recognised here: there is no pyproject.toml, setup.py, wheel, pom.xml, Gradle build,"
+    " package.json, go.mod or Cargo.toml. What follows is an example that tests NumPy, and none of your code."
 )
 
 
@@ -46,10 +46,13 @@ def scaffold(folder: Path, source: str | None, ci: str = "github") -> Iterator[s
 
 
 def _recognise(folder: Path) -> tuple[Runtime, Starter] | None:
-    """Ask each runtime about the folder, beginning with the default one."""
+    """Ask each runtime about the folder, beginning with the default one, and then each other test runner."""
     for runtime in dict.fromkeys([DEFAULT_RUNTIME, *RUNTIMES.values()]):
         if starter := runtime.recognise_project(folder):
             return runtime, starter
+    for runner in FREE_RUNNERS:
+        if starter := runner.recognise_project(folder):
+            return PLAIN_RUNTIME, starter
     return None
 
 

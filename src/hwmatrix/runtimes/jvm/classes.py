@@ -13,7 +13,7 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.jvm.junit_jars import runner_layer
 from hwmatrix.runtimes.jvm.suite_settings import read_suite_settings
-from hwmatrix.runtimes.runtime import Reproducer
+from hwmatrix.runtimes.reproducer import Reproducer
 
 _JUNIT_RECORDER = Path(__file__).with_name("HwmatrixJUnit.java")
 _RUNNER_FOLDER = "junit-runner"

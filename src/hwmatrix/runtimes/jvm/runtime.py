@@ -12,16 +12,18 @@ from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.results import Frame
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
-from hwmatrix.runtimes.jvm import classes, suite_start
+from hwmatrix.runtimes.jvm import classes
 from hwmatrix.runtimes.jvm.builds.source import JavaBuild
 from hwmatrix.runtimes.jvm.jars import LocalJars, find_packed_library, installed_jars
 from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer, require_glibc_for, system_jdk
+from hwmatrix.runtimes.jvm.junit_suite import JUnit, java_command
 from hwmatrix.runtimes.jvm.maven import Maven
 from hwmatrix.runtimes.jvm.package_support import JvmPackages
 from hwmatrix.runtimes.jvm.starter import java_starter
 from hwmatrix.runtimes.jvm.tracebacks import crash_stacks, find_tracebacks
 from hwmatrix.runtimes.jvm.unpacked_libraries import LIBRARY_PATH, UnpackedLibraries, javacpp_files
-from hwmatrix.runtimes.runtime import PackedLibrary, Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.reproducer import Reproducer
+from hwmatrix.runtimes.runtime import PackedLibrary, Runtime
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
@@ -50,9 +52,7 @@ class Jvm(Runtime):
     )
     suffix = ".java"
     sources = (LocalJars, Maven, JavaBuild, UnpackedLibraries, Files)
-    suite_runner = SuiteRunner(
-        "junit", package="org.junit.jupiter:junit-jupiter or junit:junit", takes_filter=True
-    )
+    suite_runner = JUnit()
     unpacked_ahead = (f"{paths.FRAMEWORK}/{LIBRARY_PATH}",)
     version_command = ("java", "-Xint", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-version")
     needs_glibc = True
@@ -80,11 +80,7 @@ class Jvm(Runtime):
         return classes.classes_layer(layers, reproducer, jdk_layer(layers, version), framework)
 
     def command(self, reproducer: Reproducer) -> list[str]:
-        # Without MaxRAM, the JVM would size its heap differently on each engine.
-        java = [f"{paths.RUNTIME}/bin/java", f"-XX:MaxRAM={reproducer.memory_limit:d}"]
-        if reproducer.has_project:
-            java = ["/bin/sh", suite_start.START_SCRIPT, *java]
-        return [*java, *reproducer.suite_arguments, classes.main_class(reproducer), *reproducer.suite_paths]
+        return [*java_command(reproducer), classes.main_class(reproducer)]
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         class_path = [entry for layer in layers for entry in layer.manifest.class_path]
@@ -92,15 +88,6 @@ class Jvm(Runtime):
             paths.RUNTIME / java_home(runtime).relative_to(runtime.files.resolve())
         )
         return {"JAVA_HOME": home, "CLASSPATH": ":".join([*class_path, "."])}
-
-    def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
-        return {
-            "CLASSPATH": ":".join(reproducer.suite_paths),
-            "HWMATRIX_TEST_SELECTION": suite_start.SELECTION,
-        }
-
-    def prepare_suite(self, files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
-        suite_start.write_start_files(files, support, framework, reproducer)
 
     def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
         # JavaCPP compares file times, and in another time zone it would find them wrong.

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from hwmatrix.base.files import files_under
 from hwmatrix.errors import CellError
-from hwmatrix.runtimes.runtime import SuiteFilter
+from hwmatrix.runtimes.reproducer import SuiteFilter
 
 _ANT_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _NO_TEST_CLASS = re.compile(r"-|\$\d")  # These are module-info, META-INF/ and anonymous classes.

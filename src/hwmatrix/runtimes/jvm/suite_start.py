@@ -9,7 +9,7 @@ from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.jvm.class_copies import give_way_to_own_jars
 from hwmatrix.runtimes.jvm.selection import selection_text
 from hwmatrix.runtimes.jvm.suite_settings import SuiteSettings, read_suite_settings
-from hwmatrix.runtimes.runtime import Reproducer
+from hwmatrix.runtimes.reproducer import Reproducer
 
 SELECTION = f"{paths.SUITE_SUPPORT}/selection"
 START_SCRIPT = f"{paths.SUITE_SUPPORT}/start.sh"

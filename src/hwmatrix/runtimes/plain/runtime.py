@@ -12,7 +12,8 @@ from hwmatrix.runtimes.framework_layer import layer_from_requests
 from hwmatrix.runtimes.plain.jar_libraries import JarLibraries
 from hwmatrix.runtimes.plain.npm import Npm
 from hwmatrix.runtimes.plain.package_support import Executables
-from hwmatrix.runtimes.runtime import Reproducer, Runtime
+from hwmatrix.runtimes.reproducer import Reproducer
+from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
 
 
@@ -34,4 +35,4 @@ class Plain(Runtime):
         return layer_from_requests(layers, "files", name, [each.request(layers, target) for each in sources])
 
     def command(self, reproducer: Reproducer) -> list[str]:
-        raise CellError("a framework with only `files` runs commands and shell scripts, and no suite")
+        raise CellError("a framework with only `files` has no runtime to run a reproducer with")

@@ -1,48 +1,69 @@
-"""Tells pytest where a suite's tests are, and gives it the plugin that keeps the source tree out."""
+"""pytest as a `SuiteRunner`. It gets one plugin that records, and one that keeps the source tree out."""
 
 import marshal
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hwmatrix.layers.store import Layer
+from hwmatrix.base.files import file_hash
+from hwmatrix.isa.arch import Arch
+from hwmatrix.layers import paths
+from hwmatrix.layers.build import Build
+from hwmatrix.layers.store import Layer, LayerStore
+from hwmatrix.runtimes.python.project.pytest_config import CONFIG_FILES, advice_on_start, find_settings
 from hwmatrix.runtimes.python.source_trees import SourceTrees
-from hwmatrix.runtimes.runtime import Reproducer
+from hwmatrix.runtimes.reproducer import Reproducer
+from hwmatrix.runtimes.suite_runner import SuiteCell, SuiteOrder, SuiteRunner
 
-CONFIG_FILES = (
-    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
-    *("pyproject.toml", "tox.ini", "setup.cfg"),
-)
-"""The files that may hold pytest's configuration, in the order in which it tries them."""
-SETTINGS_FILES = ("conftest.py", *CONFIG_FILES)
+PYTHON = f"{paths.FRAMEWORK}/bin/python"
 
+_RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
 _IN_CELL = Path(__file__).with_name("in_cell")
 _PORTABLE_MARSHAL_VERSION = 2
 
 
-def pytest_arguments(reproducer: Reproducer) -> list[str]:
-    """Return the arguments that select the suite's tests, followed by the scenario's own."""
-    tests = [os.path.relpath(path, reproducer.working_folder) for path in reproducer.suite_paths]
-    if reproducer.has_project and tests != ["."]:
-        selection = [f"./{path}" if path.startswith(("-", "@")) else path for path in tests]
-    else:
-        selection = []
-    return ["-p", "hwmatrix_project", *selection, *reproducer.suite_arguments]
+class Pytest(SuiteRunner):
+    name = package = "pytest"
+    needed_keys = ("paths",)
+    settings_files = ("conftest.py", *CONFIG_FILES)
 
+    def find_settings(self, folders: Sequence[Path]) -> Iterable[Path]:
+        return find_settings(folders)
 
-def most_failures(arguments: Sequence[str]) -> int | None:
-    """Return after how many failed tests pytest stops, as its last `-x` or `--maxfail` says."""
-    option = r"(?<!\S)(?:-[qsvl]*x[qsvl]*|--exitfirst|--maxfail[= ](\d{1,9}))(?!\S)"
-    limits = re.findall(option, " ".join(word for word in arguments if " " not in word))
-    return (int(limits[-1] or 1) or None) if limits else None
+    def layer(self, layers: LayerStore, order: SuiteOrder) -> Layer:
+        def fill(build: Build) -> None:
+            shutil.copyfile(_RECORDER, build.files / _RECORDER.name)
 
+        return layers.layer("recorder", "the pytest recorder", file_hash(_RECORDER), fill)
 
-def prepare_files(files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
-    """Replace the source trees among the suite's files, and write the modules that guard its imports."""
-    layout = SourceTrees(files, framework, reproducer).replace()
-    (support / "layout.marshal").write_bytes(marshal.dumps(layout, _PORTABLE_MARSHAL_VERSION))
-    for module in _IN_CELL.glob("[a-z]*.py"):
-        if module.stem != "sitecustomize" or layout["installed"]:
-            shutil.copyfile(module, support / module.name)
+    def command(self, reproducer: Reproducer, arch: Arch) -> list[str]:
+        tests = [os.path.relpath(path, reproducer.working_folder) for path in reproducer.suite_paths]
+        if reproducer.has_project and tests != ["."]:
+            selection = [f"./{path}" if path.startswith(("-", "@")) else path for path in tests]
+        else:
+            selection = []
+        plugins = ["-p", _RECORDER.stem, "-p", "hwmatrix_project"]
+        return [PYTHON, "-m", "pytest", *plugins, *selection, *reproducer.suite_arguments]
+
+    def environment(self, reproducer: Reproducer) -> dict[str, str]:
+        return {"PYTHONPATH": f"{paths.SUITE_SUPPORT}:{paths.REPRODUCER}"}
+
+    def prepare(self, cell: SuiteCell) -> None:
+        """Replace the source trees among the suite's files, and write the modules that guard its imports."""
+        files, support = cell.on_host(paths.WORKING_FOLDER), cell.on_host(paths.SUITE_SUPPORT)
+        layout = SourceTrees(files, cell.framework, cell.reproducer).replace()
+        (support / "layout.marshal").write_bytes(marshal.dumps(layout, _PORTABLE_MARSHAL_VERSION))
+        for module in _IN_CELL.glob("[a-z]*.py"):
+            if module.stem != "sitecustomize" or layout["installed"]:
+                shutil.copyfile(module, support / module.name)
+
+    def advice_on_start(self, output: str) -> str | None:
+        return advice_on_start(output)
+
+    def most_failures(self, arguments: Sequence[str]) -> int | None:
+        """Return after how many failed tests pytest stops, as its last `-x` or `--maxfail` says."""
+        option = r"(?<!\S)(?:-[qsvl]*x[qsvl]*|--exitfirst|--maxfail[= ](\d{1,9}))(?!\S)"
+        limits = re.findall(option, " ".join(word for word in arguments if " " not in word))
+        return (int(limits[-1] or 1) or None) if limits else None

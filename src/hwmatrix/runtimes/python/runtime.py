@@ -2,14 +2,12 @@
 
 import os
 import re
-import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hwmatrix.axes.axis import Axis
-from hwmatrix.base.files import file_hash
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build, Manifest
@@ -23,24 +21,18 @@ from hwmatrix.runtimes.python.environment import environment_layer, installed_wh
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.musl_interpreter import musl_python_layer
 from hwmatrix.runtimes.python.package_support import PythonPackages
-from hwmatrix.runtimes.python.project.pytest_config import advice_on_start, find_settings
 from hwmatrix.runtimes.python.project.starter import example_starter, python_starter
-from hwmatrix.runtimes.python.pytest_suite import (
-    SETTINGS_FILES,
-    most_failures,
-    prepare_files,
-    pytest_arguments,
-)
+from hwmatrix.runtimes.python.pytest_suite import PYTHON, Pytest
 from hwmatrix.runtimes.python.system_python import facts_of, system_python
 from hwmatrix.runtimes.python.tracebacks import crash_stacks, find_tracebacks
 from hwmatrix.runtimes.python.wheels import Pip
-from hwmatrix.runtimes.runtime import Reproducer, Runtime, SuiteRunner
+from hwmatrix.runtimes.reproducer import Reproducer
+from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
-_RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
 _PRINT_VERSION = """import sys
 has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
 print("python version %d.%d.%d" % sys.version_info[:3] + ("" if has_gil else "t"))
@@ -80,14 +72,7 @@ class Python(Runtime):
     )
     suffix = ".py"
     sources = (Conda, Pip, Files)
-    suite_runner = SuiteRunner(
-        "pytest",
-        package="pytest",
-        settings_files=SETTINGS_FILES,
-        find_settings=find_settings,
-        advice_on_start=advice_on_start,
-        most_failures=most_failures,
-    )
+    suite_runner = Pytest()
     version_command = ("python", "-c", _PRINT_VERSION)
     framework_depends_on = ("python", "os")
     relative_cost = 0.3
@@ -129,32 +114,12 @@ class Python(Runtime):
             "VIRTUAL_ENV": str(environment),
         }
 
-    def reproducer_layer(
-        self, layers: LayerStore, reproducer: Reproducer, version: str, framework: Layer
-    ) -> Layer | None:
-        if not reproducer.suite_paths:
-            return None
-
-        def fill(build: Build) -> None:
-            shutil.copyfile(_RECORDER, build.files / _RECORDER.name)
-
-        return layers.layer("recorder", "the pytest recorder", file_hash(_RECORDER), fill)
-
     def command(self, reproducer: Reproducer) -> list[str]:
-        python = f"{paths.FRAMEWORK}/bin/python"
-        if reproducer.suite_paths:
-            return [python, "-m", "pytest", "-p", _RECORDER.stem, *pytest_arguments(reproducer)]
         # The option has a crash print its Python frames. pytest sees to that itself.
-        return [python, "-X", "faulthandler", f"{paths.WORKING_FOLDER}/{reproducer.file}"]
+        return [PYTHON, "-X", "faulthandler", f"{paths.WORKING_FOLDER}/{reproducer.file}"]
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1"}  # Otherwise a crash would lose the last lines of output.
-
-    def suite_environment(self, reproducer: Reproducer) -> dict[str, str]:
-        return {"PYTHONPATH": f"{paths.SUITE_SUPPORT}:{paths.REPRODUCER}"}
-
-    def prepare_suite(self, files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
-        prepare_files(files, support, framework, reproducer)
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return installed_wheels(framework)

@@ -16,7 +16,7 @@ from hwmatrix.base.files import files_under
 from hwmatrix.layers import paths
 from hwmatrix.layers.store import Layer
 from hwmatrix.runtimes.python.import_names import NOT_THE_PRODUCT
-from hwmatrix.runtimes.runtime import Reproducer
+from hwmatrix.runtimes.reproducer import Reproducer
 
 TEST_FILE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 _TEST_FOLDER = re.compile(r"_?(unit_?)?tests?")

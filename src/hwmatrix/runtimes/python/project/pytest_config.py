@@ -7,7 +7,12 @@ from pathlib import Path
 
 from hwmatrix.runtimes.python.project.cibuildwheel import split_words
 from hwmatrix.runtimes.python.project.settings import Setting, read_settings
-from hwmatrix.runtimes.python.pytest_suite import CONFIG_FILES
+
+CONFIG_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+"""The files that may hold pytest's configuration, in the order in which it tries them."""
 
 _PLUGINS = {
     "hypothesis": "--hypothesis-*",
