@@ -1,4 +1,4 @@
-# Plans shards, runs them and merges their results, as docs/how-to/nightly-job.md describes.
+# Plans shards, runs them and merges their results, as docs/how-to/release.md describes.
 # In a copy, change `pip install .` to what installs hwmatrix for you.
 # To fit a hosted runner's disk, it deletes the Android SDK there, and runs one cell at a time.
 # For small frameworks, raise CELLS_AT_A_TIME and CELLS_PER_SHARD.
