@@ -46,12 +46,14 @@ HELPERS = {
 RUNTIMES_FOLDER = FOLDER.parent.parent / "runtimes" / "c"
 BRIDGE = ["musl_bridge.c", "-shared", "-dynamic", "-fPIC", "-fno-builtin", "-funwind-tables", "-rtlib=none"]
 BRIDGES = {f"musl-bridge-{arch}": (f"{arch}-linux-musl", BRIDGE) for arch in ("x86_64", "aarch64")}
+DRIVER = [str(path.relative_to(RUNTIMES_FOLDER)) for path in sorted(RUNTIMES_FOLDER.glob("driver/*.c"))]
+DRIVERS = {f"test-driver-{arch}": (f"{arch}-linux-musl", DRIVER) for arch in ("x86_64", "aarch64")}
 
 
 class NativeHelpers(BuildHookInterface):
     def initialize(self, version: str, build_data: dict) -> None:
         compile_folder(FOLDER, HELPERS)
-        compile_folder(RUNTIMES_FOLDER, BRIDGES)
+        compile_folder(RUNTIMES_FOLDER, BRIDGES | DRIVERS)
 
 
 def compile_folder(folder: Path, outputs: dict[str, tuple[str, list[str]]]) -> None:

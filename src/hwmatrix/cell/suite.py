@@ -6,6 +6,8 @@ The record has one JSON list on each line, written as the step happens, so that 
     ["start group", id, name, id of the parent]    for a module's import, a class or another container
     ["result", id, name, outcome, seconds, message, report]
     ["finish", id]
+    ["pause", id]                                  it is not running, and will start again
+    ["process", process id, id]                    only this group's tests run in it, and in its children
     ["worker", process id, name]                   what a worker process turns to now; "" for nothing
     ["blame", process id, [names]]                 the tests that a process turns out to have died of
     ["count", number of tests done, number of tests selected]
@@ -196,6 +198,11 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
                 running.pop(key, None)
                 finished.append(key)
                 timeline.finish(position, key)
+            case ["pause", str(key)]:
+                running.pop(key, None)
+                timeline.finish(position, key)
+            case ["process", int(pid), str(key)]:
+                timeline.confine(pid, key)
             case ["result", str(key), str(name), str(outcome), seconds, str(message), str(traceback)]:
                 if outcome not in ("passed", "skipped"):
                     failures.append(Failure(name, outcome, message, traceback))

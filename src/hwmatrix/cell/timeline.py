@@ -26,6 +26,7 @@ class Timeline:
     _spans: list[_Span] = field(default_factory=list)
     _open: dict[str, _Span] = field(default_factory=dict)
     _workers: dict[int, list[tuple[int, str]]] = field(default_factory=dict)
+    _groups: dict[int, str] = field(default_factory=dict)
     _blamed: dict[int, list[str]] = field(default_factory=dict)
 
     def start(self, position: int, key: str, name: str, parent: str, is_group: bool = False) -> None:
@@ -40,6 +41,10 @@ class Timeline:
     def turn_worker(self, position: int, pid: int, name: str) -> None:
         """Note what a worker does from now on. The main process hears of that too late to tell."""
         self._workers.setdefault(pid, []).append((position, name))
+
+    def confine(self, pid: int, group: str) -> None:
+        """Note that a process and its children run only the tests within one group."""
+        self._groups[pid] = group
 
     def blame(self, pid: int, names: Sequence[str]) -> None:
         """Note which tests a process died of, as the runner has found out since."""
@@ -62,8 +67,16 @@ class Timeline:
                 return list(dict.fromkeys(filter(None, tests or names)))
             moments.append(born_at)
         spans = [span for moment in moments for span in self._innermost(moment)]
+        if group := next((self._groups[pid] for pid, _ in lineage if pid in self._groups), None):
+            spans = [span for span in spans if self._is_within(span.key, group)]
         tests = [span.name for span in spans if not span.is_group]
         return list(dict.fromkeys(tests or (span.name for span in spans)))
+
+    def _is_within(self, key: str, group: str) -> bool:
+        parents = {span.key: span.parent for span in self._spans}
+        while key != group and key in parents:
+            key = parents.pop(key)
+        return key == group
 
     def _innermost(self, position: int) -> list[_Span]:
         running = [span for span in self._spans if span.start <= position < span.end]

@@ -84,7 +84,7 @@ def _check_variable(name: str) -> str:
 def _parse_run(run: object) -> str | list[str]:
     words = run if isinstance(run, list) else [run]
     if not words or not all(isinstance(word, str) for word in words):
-        raise ValueError("`run` is a .java, .py or .sh file, or a command as a list of words")
+        raise ValueError("`run` is a .java, .py, .js or .sh file, or a command as a list of words")
     checked = [_check_argument(str(word)) for word in words]
     return checked if isinstance(run, list) else checked[0]
 
@@ -152,7 +152,6 @@ class Suite(Section, frozen=True):
     paths: Annotated[OneOrMany[Argument], Field(min_length=1)] = []
     command: Annotated[list[Argument], BeforeValidator(_require_words), Field(min_length=1)] = []
     results: Annotated[OneOrMany[Annotated[Argument, Field(min_length=1)]], Field(min_length=1)] = []
-    build_args: OneOrMany[Argument] = []
     args: OneOrMany[Argument] = []
     min_passed: Annotated[int, Field(ge=1)] = 1
     project: Argument = ""
@@ -241,7 +240,7 @@ class ScenarioFile(Narrowing, frozen=True):
 
     @property
     def _suites_words(self) -> dict[str, list[str]]:
-        return {key: getattr(self.suite, key) for key in ("args", "command", "build_args") if self.suite}
+        return {key: getattr(self.suite, key) for key in ("args", "command") if self.suite}
 
     @property
     def templates(self) -> list[str]:

@@ -110,11 +110,12 @@ class Build:
         env: Mapping[str, str] | None = None,
         inherited: Mapping[str, str] = os.environ,
         timeout: float = TOOL_TIMEOUT,
+        cwd: Path | None = None,
     ) -> str:
         """Run a tool on the host, and return its output. `env` is added to the `inherited` variables."""
         log = self.scratch / _TOOL_LOG
         with log.open("wb") as stream, following(log, self.detail):
-            status = self.workspace.run(command, stream, timeout, {**inherited, **(env or {})})
+            status = self.workspace.run(command, stream, timeout, {**inherited, **(env or {})}, cwd)
         output = self.last_output()
         if status:
             complaint = _complaint(output)

@@ -17,6 +17,7 @@ from hwmatrix.config.project import Project
 from hwmatrix.config.project_files import files_digest
 from hwmatrix.config.recipe import Recipe
 from hwmatrix.errors import CellError
+from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 from hwmatrix.layers.build import TOOL_TIMEOUT
 from hwmatrix.layers.fetch.local import find_matches
 from hwmatrix.layers.origins import file_stamp
@@ -35,7 +36,7 @@ _Stamps = dict[str, list[int]]
 def build_own_files(layers: LayerStore, project: Project, cell: Cell) -> None:
     """Build the files that the cell's recipe names, if need be. That happens at most once in a run."""
     for recipe in project.matrix.recipes(cell.framework):
-        if recipe.build:
+        if recipe.build and recipe.arch in (None, cell.machine.cpu.arch.name):
             key = digest([str(project.folder.resolve()), recipe.local_patterns])[:16]
             layers.once(("own build", key), partial(_bring_up_to_date, layers, project, cell, recipe, key))
 
@@ -126,7 +127,8 @@ def _run_commands(layers: LayerStore, folder: Path, framework: str, recipe: Reci
         for command in recipe.build:
             log, failure = errand.scratch / "build.log", f"cannot build {framework}: `{shlex.join(command)}`"
             runner = suite_runners().get(command[0])
-            for_tool = runner.build_environment(layers, folder) if runner else {}
+            arch = ARCHES.get(recipe.arch or "", HOST_ARCH)
+            for_tool = runner.build_environment(layers, folder, arch, command[1:]) if runner else {}
             try:
                 with log.open("wb") as stream:
                     status = layers.workspace.run(command, stream, TOOL_TIMEOUT, env | for_tool, folder)

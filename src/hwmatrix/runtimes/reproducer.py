@@ -43,4 +43,3 @@ class Reproducer:
     suite_command: Sequence[str] = ()
     result_files: Sequence[str] = ()
     """Globs of the files that `suite_command` writes, as absolute paths in the cell."""
-    build_arguments: Sequence[str] = ()

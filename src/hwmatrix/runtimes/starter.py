@@ -64,8 +64,8 @@ class BuildJob(NamedTuple):
 class Starter:
     """The content of a project's first matrix, and how to build what that matrix tests."""
 
-    recipes: Mapping[str, Mapping[str, object]]
-    """The recipe for each value of the `framework` axis. The values must fit in JSON."""
+    recipes: Mapping[str, Mapping[str, object] | Sequence[Mapping[str, object]]]
+    """The recipe, or the recipes, for each value of the `framework` axis. The values must fit in JSON."""
     runtime_versions: Sequence[str]
     scenarios: Sequence[StarterScenario]
     arch: Arch = HOST_ARCH

@@ -114,6 +114,11 @@ class SuiteRunner(ABC):
         """Say what `init` writes for a project whose cells have no runtime, if it is one for this runner."""
         return None
 
-    def build_environment(self, layers: LayerStore, folder: Path) -> dict[str, str]:
-        """Return the variables for a command of a recipe's `build` that starts with the runner's name."""
+    def build_environment(
+        self, layers: LayerStore, folder: Path, arch: Arch, arguments: Sequence[str]
+    ) -> dict[str, str]:
+        """Return the variables for a command of a recipe's `build` that starts with the runner's name.
+
+        The command runs in `folder`, and is to build for `arch`.
+        """
         return {}

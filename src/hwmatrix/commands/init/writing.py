@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -75,7 +75,8 @@ def _notes_on_waivers(folder: Path, starter: Starter) -> Iterator[str]:
 def _next_command(starter: Starter) -> str:
     if starter.is_built:
         return "hwmatrix run"
-    if all("build" in recipe for recipe in starter.recipes.values()):  # It builds for one architecture.
+    recipes = (each if isinstance(each, Mapping) else each[0] for each in starter.recipes.values())
+    if all("build" in recipe for recipe in recipes):  # It builds for one architecture.
         is_whole = all(cells.arch == starter.arch for cells in starter.further_cells)
         return "hwmatrix run" if is_whole else f"hwmatrix run --profile {QUICK}"
     return " && ".join([*map(shlex.join, starter.build_commands), "hwmatrix run"])

@@ -1,0 +1,1 @@
+"""Go: its test programs, and what `init` writes for a module."""

@@ -1,0 +1,1 @@
+"""The runner `junit-xml`: any command that writes its results as JUnit XML."""

@@ -1,0 +1,103 @@
+"""The place in which test programs are built. It has the same path on the host as in a cell.
+
+Compilers write the paths of sources into a program, and tests find their data by them. So the build reaches
+its copy of the project through a link in /tmp, and a cell has a link of that name to its own copy.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from hwmatrix.base.files import remove_tree
+from hwmatrix.errors import CellError
+from hwmatrix.layers import paths
+from hwmatrix.layers.store import LayerStore, digest
+from hwmatrix.runtimes.suite_runner import SuiteOrder
+
+_IN_CELL = PurePosixPath(paths.WORKING_FOLDER).parent
+_CAPTURE = """set -e
+slot=$(mktemp -d "${0%/*}/captured/XXXXXXXX")
+cp -- "$1" "$slot/program"
+printf '%s\\0' "$(pwd)" "$@" >"$slot/words"
+env -0 >"$slot/variables"
+"""
+
+
+class Captured(NamedTuple):
+    """A start of a test program, which a build tool handed to `Site.capturing_command`."""
+
+    file: Path
+    """A copy of the program."""
+    folder: Path
+    command: list[str]
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Site:
+    top: Path
+    """The link. What a build leaves here, outside the project's copy, stays for the next build."""
+
+    def path_of(self, path_in_cell: str) -> Path:
+        """Return the path, valid both here and in a cell, of one of the suite's files."""
+        return self.top / PurePosixPath(path_in_cell).relative_to(_IN_CELL)
+
+    @property
+    def links(self) -> dict[str, str]:
+        """What a cell needs for those paths to hold."""
+        return {str(self.top): str(_IN_CELL)}
+
+    @property
+    def capturing_command(self) -> list[str]:
+        """The words to put before a program, so that it is captured in place of being run."""
+        return ["/bin/sh", str(self.top / "capture.sh")]
+
+    def captured(self) -> Iterator[Captured]:
+        for slot in (self.top / "captured").iterdir():
+            folder, *command = _words_in(slot / "words")
+            variables = dict(each.partition("=")[::2] for each in _words_in(slot / "variables"))
+            yield Captured(slot / "program", self._by_link(Path(folder)), command, variables)
+
+    def _by_link(self, path: Path) -> Path:
+        real = self.top.resolve()
+        return self.top / path.relative_to(real) if path.is_relative_to(real) else path
+
+
+@contextmanager
+def open_site(layers: LayerStore, order: SuiteOrder) -> Iterator[Site]:
+    """Yield the site of a project, with a fresh copy of the suite's files."""
+    cache = layers.workspace.cache.resolve()
+    name = digest([str(cache), str(order.files.top)])[:12]
+    folder, site = cache / "downloads" / "test-builds" / name, Site(Path(f"/tmp/hwmatrix-{name}"))
+    passing = [folder / site.path_of(paths.WORKING_FOLDER).name, folder / "captured"]
+    with layers.exclusively(f"test-build-{name}"):
+        for each in passing:
+            remove_tree(each)
+            each.mkdir(parents=True)
+        (folder / "capture.sh").write_text(_CAPTURE)
+        _make_link(site.top, folder)
+        try:
+            order.files.copy_to(passing[0])
+            yield site
+        finally:
+            site.top.unlink(missing_ok=True)
+            for each in passing:
+                remove_tree(each)
+
+
+def _make_link(link: Path, target: Path) -> None:
+    """Make the link anew, since anyone may write to /tmp. A build that was killed leaves its own behind."""
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+    except OSError as error:
+        raise CellError(
+            f"cannot make the link {link}, through which tests are built: {error.strerror}"
+        ) from None
+
+
+def _words_in(file: Path) -> list[str]:
+    return os.fsdecode(file.read_bytes()).split("\0")[:-1]
