@@ -71,6 +71,8 @@ class SuiteRunner(ABC):
     """The value of `suite.runner` in a scenario."""
     package: str | None = None
     """What a recipe must install for it, if anything. The runner's name is a part of that package's."""
+    other_packages: Collection[str] = ()
+    """Parts of the names of packages that will do as well."""
     needed_keys: Collection[str] = ()
     optional_keys: Collection[str] = ()
     """These two list those keys of a suite that not every runner takes."""
