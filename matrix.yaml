@@ -129,7 +129,7 @@ matrix:
   include: # Each of these has machines of its own, which do not multiply the cells above.
     - {framework: [ruff@0.0.259, ruff@0.1.0], cpu: cortex-a76, quirk: [none, 16k-pages, 64k-pages]}
     - {framework: [numpy-cp38@1.19.0, numpy-cp38@1.19.2], cpu: neoverse-n1, python: 3.9, quirk: [none, 64k-pages]}
-    - {framework: workerd@1.20251001.0, cpu: cortex-a72, quirk: [none, 39-bit-addresses]}
+    - {framework: workerd@1.20251001.0, cpu: cortex-a72, node: 20, quirk: [none, 39-bit-addresses]}
     - {framework: [opencv@4.12.0.88, opencv@4.13.0.90], cpu: host, quirk: [none, fips]}
     - {framework: apache, cpu: host, quirk: [linux-3.10, linux-4.4]}
     - {framework: stringzilla@3.12.6, cpu: [SandyBridge, Haswell, "Haswell,-avx"]}

@@ -41,7 +41,8 @@ def run_in_system(
     job = Job(LayerStack(Machine(cpu), root, mask, mounted), command)
     if long_job:
         shared = Mount(long_job.folder, long_job.folder_in_cell, writable=True)
-        job = replace(job, timeout=long_job.timeout, limits=_FOR_A_BUILD, mounts=[shared])
+        tools = [Mount(folder, path) for path, folder in long_job.tools.items()]
+        job = replace(job, timeout=long_job.timeout, limits=_FOR_A_BUILD, mounts=[shared, *tools])
     with closing(open_engine(engine, layers, folder)) as opened:
         recording = supervise(opened, layers.workspace, job)
     seen = recording.observation

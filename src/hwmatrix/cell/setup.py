@@ -34,6 +34,8 @@ def lay_out_files(scratch: Path, stack: LayerStack, scenario: Scenario | None, u
     for name, library in _replacing_the_runtimes(stack).items():
         on_host(scratch, paths.OWN_LIBRARIES).mkdir(exist_ok=True)
         on_host(scratch, f"{paths.OWN_LIBRARIES}/{name}").symlink_to(library)
+    for link, target in stack.machine.runtime.links.items():
+        on_host(scratch, link).symlink_to(target)
     if scenario:
         _copy_scenario(scenario, on_host(scratch, WORKING_FOLDER))
     if scenario and scenario.layout:

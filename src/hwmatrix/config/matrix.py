@@ -308,6 +308,12 @@ class Matrix(Section, frozen=True):
                     self.recipe(framework)
                 except ValueError as error:
                     raise ErrorAt((*location, "framework", n), str(error)) from None
+                if (runtime := self.recipe(framework).runtime).name in self.axes:
+                    message = (
+                        f"{framework} needs the built-in axis `{runtime.name}`;"
+                        " give your own axis of that name another one"
+                    )
+                    raise ErrorAt(["axes", self.axes.index(runtime.name)], message)
         for location, block in blocks:
             for name in self.axes:
                 for n, value in enumerate(block.added.get(name, ())):

@@ -81,7 +81,6 @@ class Scenario:
             result_files=[
                 posixpath.normpath(posixpath.join(glob.escape(start), each)) for each in layout.suite.results
             ],
-            build_arguments=layout.suite.build_args,
             suite_filter=SuiteFilter(*(getattr(layout.suite, key) for key in SuiteFilter._fields)),
             has_project=layout.project is not None,
         )
@@ -89,7 +88,7 @@ class Scenario:
     def is_run_by(self, runtime: Runtime) -> bool:
         """Say whether the runtime starts the reproducer. It starts only files with its suffix."""
         run = self.spec.run
-        return isinstance(run, str) and Path(run).suffix == runtime.suffix
+        return isinstance(run, str) and Path(run).suffix in runtime.suffixes
 
     def tests(self, framework: str) -> bool:
         return any(condition.holds(framework) for condition in self.spec.frameworks)
@@ -214,7 +213,7 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
         return scenario.document.error(["run"], message)
 
     path = scenario.folder / run
-    suffixes = [*(runtime.suffix for runtime in RUNTIMES.values() if runtime.suffix), _SHELL_SCRIPT]
+    suffixes = [*(suffix for runtime in RUNTIMES.values() for suffix in runtime.suffixes), _SHELL_SCRIPT]
     if Path(run).is_absolute() or ".." in Path(run).parts:
         raise mistake(f"the reproducer '{run}' must be inside the scenario's folder")
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
@@ -229,7 +228,7 @@ def _check_reproducer(scenario: Scenario, project: Project) -> None:
     if path.suffix == _SHELL_SCRIPT and b"\r\n" in path.read_bytes():
         raise mistake(f"'{run}' has Windows line ends, which a shell misreads; save it with LF")
     for framework, runtime in project.frameworks.items():
-        if scenario.tests(framework) and path.suffix not in (_SHELL_SCRIPT, runtime.suffix):
+        if scenario.tests(framework) and path.suffix not in (_SHELL_SCRIPT, *runtime.suffixes):
             has = f"only a {runtime.name}" if runtime.has_versions else "no runtime"
             raise mistake(f"'{run}' cannot run on {framework}, whose cells have {has}")
 
@@ -253,7 +252,8 @@ def _check_suite(scenario: Scenario, project: Project) -> None:
     runner = scenario.layout.runner
     for framework in () if runner in FREE_RUNNERS else filter(scenario.tests, project.frameworks):
         recipe = project.matrix.recipe(framework)
-        lacks_package = runner.package and not any(each.may_provide(runner.name) for each in recipe.sources)
+        words = (runner.name, *runner.other_packages)
+        lacks_package = runner.package and not any(e.may_provide(w) for e in recipe.sources for w in words)
         if lacks_package or recipe.runtime.suite_runner is not runner:
             keys = (each.sources[0].key() for each in RUNTIMES.values() if each.suite_runner is runner)
             wanted = (

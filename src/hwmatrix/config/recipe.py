@@ -155,7 +155,7 @@ class Recipe(Extensible, frozen=True):
         recipe_arch = ARCHES.get(self.arch or "")
         own = self.runtime.systems_own(layers, version, system, arch) if version else None
         version, libc = (own.version, own.libc) if own else (version, system.manifest.libc)
-        target = Target(framework, version, arch, libc, folder, recipe_arch, self._own_values, own)
+        target = Target(framework, version, arch, libc, folder, recipe_arch, self._own_values, own, system)
         layer = self.runtime.framework_layer(layers, self.sources, target)
         require_labelled_version(framework, layer.manifest)
         return layer

@@ -73,6 +73,8 @@ class LongJob(NamedTuple):
     folder: Path
     timeout: float
     folder_in_cell: str = "/cell/work"
+    tools: Mapping[str, Path] = {}
+    """Folders that it may read, by their path in the cell."""
 
 
 class OwnKernels(NamedTuple):

@@ -13,9 +13,11 @@ LEFT_TO_THE_SYSTEM = ("libstdcxx", "libstdcxx-ng")
 """A process can have only one C++ library, and that must be the system's."""
 
 
-def install_runtime(build: Build, package: str, version: str, arch: Arch) -> None:
+def install_runtime(build: Build, package: str, version: str, arch: Arch, glibc: str | None = None) -> None:
+    """Install the newest build that runs on `glibc`, or else on the oldest glibc that has one."""
+    specs = [f"{package}={version}"]
     records = conda.install_records(
-        build, [f"{package}={version}"], build.files, paths.RUNTIME, arch=arch, drop=LEFT_TO_THE_SYSTEM
+        build, specs, build.files, paths.RUNTIME, arch=arch, drop=LEFT_TO_THE_SYSTEM, glibc=glibc
     )
     installed = {record["name"]: conda.Installed(record["version"], record["sha256"]) for record in records}
     build.record(package, installed[package].version, digest(installed))

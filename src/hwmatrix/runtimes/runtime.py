@@ -40,6 +40,7 @@ class Runtime(ABC):
     """Without versions, its axis only lends it a name, and is in no matrix and no cell."""
     suffix: str | None
     """The ending of the reproducer files that it runs, if it runs any."""
+    other_suffixes: Sequence[str] = ()
     sources: Sequence[type[Source]]
     """Where its frameworks' packages come from, in the order of installing."""
     suite_runner: SuiteRunner | None = None
@@ -52,6 +53,8 @@ class Runtime(ABC):
     """The axes that decide, with the framework's version, whether a registry has packages for a cell."""
     unpacked_ahead: Sequence[str] = ()
     """The folders on the library path that only spare a program the unpacking of its own libraries."""
+    links: Mapping[str, str] = {}
+    """The symbolic links that its cells need below /cell, each with its target."""
     relative_cost: float = 1
     """How long its cells tend to take, for ordering cells that have never run."""
     package_support: PackageSupport | None = None
@@ -60,6 +63,10 @@ class Runtime(ABC):
     @property
     def name(self) -> str:
         return self.axis.name
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [self.suffix, *self.other_suffixes] if self.suffix else []
 
     @abstractmethod
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:

@@ -14,7 +14,7 @@ from hwmatrix.base.text import unknown_name
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.build import Build, Recheck
 from hwmatrix.layers.libc import Libc
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.system_runtime import SystemRuntime
 
 PLACEHOLDERS = ("{version}",)
@@ -56,6 +56,8 @@ class Target:
     """The values of the user's own axes that the recipe mentions."""
     system_runtime: SystemRuntime | None = None
     """The system's own runtime, if the cell uses that."""
+    system: Layer | None = None
+    """The cell's system. It is None for what is installed only for the host."""
 
     @property
     def host_version(self) -> str:

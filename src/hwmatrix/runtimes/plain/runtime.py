@@ -10,7 +10,6 @@ from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
 from hwmatrix.runtimes.plain.jar_libraries import JarLibraries
-from hwmatrix.runtimes.plain.npm import Npm
 from hwmatrix.runtimes.plain.package_support import Executables
 from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.runtime import Runtime
@@ -21,7 +20,7 @@ class Plain(Runtime):
     axis = Axis(name="plain", title="Plain", noun="the plain runtime")
     has_versions = False
     suffix = None
-    sources = (Files, JarLibraries, Npm)
+    sources = (Files, JarLibraries)
     version_command = ()
     relative_cost = 0.1
     package_support = Executables()
