@@ -16,7 +16,8 @@ The record has one JSON list on each line, written as the step happens, so that 
     ["unfinished", why]                            in place of "end"; another start would not help
 
 An outcome is `passed`, `skipped`, `failed`, `error` (in set-up or tear-down), `unloadable` (a whole module or
-class failed) or `crashed`. One test can have several results. Ids are unique, and names need not be.
+class failed) or `crashed`. One test can have several results. Ids are unique, and names need not be. A test
+that is only `compiled` counts as passed beside one that did pass, and otherwise as skipped.
 
 After a crash or a limit, the recorder finds a file beside the record, with `.chosen` added to its name.
 It holds ids, each ended by NUL and marked with `-` (done) or `!` (crashed).
@@ -173,6 +174,7 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
     running: dict[str, tuple[str, str]] = {}
     groups: set[str] = set()
     finished: list[str] = []
+    compiled: set[str] = set()
     selected: int | None = None
     status, not_run, done, failure_status, why_unfinished = None, 0, 0, 1, None
     for position, step in steps:
@@ -203,6 +205,9 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
                 timeline.finish(position, key)
             case ["process", int(pid), str(key)]:
                 timeline.confine(pid, key)
+            case ["result", str(key), str(name), "compiled", *_]:
+                compiled.add(key)
+                tests[key] = SuiteTest(name=name, outcome="skipped", message="it is only compiled")
             case ["result", str(key), str(name), str(outcome), seconds, str(message), str(traceback)]:
                 if outcome not in ("passed", "skipped"):
                     failures.append(Failure(name, outcome, message, traceback))
@@ -215,6 +220,10 @@ def _replay(steps: Iterable[tuple[int, Any]], was_interrupted: bool) -> SuiteRec
                 status = status or given
             case _:
                 raise ValueError(f"unknown step {str(step)[:80]}")
+
+    if any(test.outcome == "passed" for test in tests.values()):
+        for key in compiled:
+            tests[key].outcome = "passed"
 
     # What started and never finished was running at the end. The class around a test is not to blame.
     parents = {parent for _, parent in running.values()}

@@ -7,6 +7,7 @@ from hwmatrix.runtimes.node.runtime import Node
 from hwmatrix.runtimes.plain.runtime import Plain
 from hwmatrix.runtimes.python.runtime import Python
 from hwmatrix.runtimes.runtime import Runtime
+from hwmatrix.runtimes.rust.runner import CargoTest
 from hwmatrix.runtimes.suite_runner import SuiteRunner
 
 RUNTIMES: dict[str, Runtime] = {runtime.name: runtime for runtime in (Jvm(), Python(), Node(), Plain())}
@@ -17,7 +18,7 @@ DEFAULT_RUNTIME = RUNTIMES[Python.axis.name]
 PLAIN_RUNTIME = RUNTIMES[Plain.axis.name]
 """The runtime of a recipe whose keys select no other."""
 
-FREE_RUNNERS: list[SuiteRunner] = [GoTest(), JUnitXml()]
+FREE_RUNNERS: list[SuiteRunner] = [GoTest(), CargoTest(), JUnitXml()]
 """The test runners that need no runtime, and so work with any recipe."""
 
 

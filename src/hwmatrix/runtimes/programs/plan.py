@@ -17,8 +17,10 @@ COMMAND = (f"{paths.REPRODUCER}/{_DRIVER}", f"{paths.REPRODUCER}/{_PLAN}")
 class TestProgram(NamedTuple):
     """A program with tests in it. Its paths are those in a cell."""
 
-    dialect: Literal["go", "libtest", "exit"]
-    """How it reports its tests. With `exit`, it is one test, which passes if it exits with 0."""
+    dialect: Literal["go", "libtest", "exit", "panic", "settled"]
+    """How it reports its tests. With `exit`, it is one test, which must exit with 0, and with `panic`,
+    must not. A `settled` test runs nothing: its `command` is its outcome, its message and its report.
+    """
     label: str
     """How the names of its tests start."""
     folder: str

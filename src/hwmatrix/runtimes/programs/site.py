@@ -1,7 +1,7 @@
 """The place in which test programs are built. It has the same path on the host as in a cell.
 
-Compilers write the paths of sources into a program, and tests find their data by them. So the build reaches
-its copy of the project through a link in /tmp, and a cell has a link of that name to its own copy.
+Compilers write the paths of sources into a program, and tests find their data by them. So the build has
+its copy of the project in a folder in /tmp, and a cell has a link of that name to its own copy.
 """
 
 import os
@@ -22,7 +22,7 @@ _CAPTURE = """set -e
 slot=$(mktemp -d "${0%/*}/captured/XXXXXXXX")
 cp -- "$1" "$slot/program"
 printf '%s\\0' "$(pwd)" "$@" >"$slot/words"
-env -0 >"$slot/variables"
+cat /proc/$$/environ >"$slot/variables"  # The shell would leave out a name with a dash.
 """
 
 
@@ -39,7 +39,9 @@ class Captured(NamedTuple):
 @dataclass(frozen=True)
 class Site:
     top: Path
-    """The link. What a build leaves here, outside the project's copy, stays for the next build."""
+    """It is no link, since a macro may resolve a path before it writes that into a program."""
+    kept: Path
+    """What a build leaves in this folder of the cache stays for the next build."""
 
     def path_of(self, path_in_cell: str) -> Path:
         """Return the path, valid both here and in a cell, of one of the suite's files."""
@@ -71,32 +73,31 @@ def open_site(layers: LayerStore, order: SuiteOrder) -> Iterator[Site]:
     """Yield the site of a project, with a fresh copy of the suite's files."""
     cache = layers.workspace.cache.resolve()
     name = digest([str(cache), str(order.files.top)])[:12]
-    folder, site = cache / "downloads" / "test-builds" / name, Site(Path(f"/tmp/hwmatrix-{name}"))
-    passing = [folder / site.path_of(paths.WORKING_FOLDER).name, folder / "captured"]
+    site = Site(Path(f"/tmp/hwmatrix-{name}"), cache / "downloads" / "test-builds" / name)
+    captured = site.kept / "captured"
     with layers.exclusively(f"test-build-{name}"):
-        for each in passing:
-            remove_tree(each)
-            each.mkdir(parents=True)
-        (folder / "capture.sh").write_text(_CAPTURE)
-        _make_link(site.top, folder)
+        remove_tree(captured)
+        captured.mkdir(parents=True)
+        _make_folder(site.top)
         try:
-            order.files.copy_to(passing[0])
+            (site.top / "captured").symlink_to(captured)
+            (site.top / "capture.sh").write_text(_CAPTURE)
+            order.files.copy_to(site.path_of(paths.WORKING_FOLDER))
             yield site
         finally:
-            site.top.unlink(missing_ok=True)
-            for each in passing:
-                remove_tree(each)
+            remove_tree(site.top)
+            remove_tree(captured)
 
 
-def _make_link(link: Path, target: Path) -> None:
-    """Make the link anew, since anyone may write to /tmp. A build that was killed leaves its own behind."""
+def _make_folder(folder: Path) -> None:
+    """Make a folder anew, since anyone may write to /tmp. A build that was killed leaves its own behind."""
     try:
-        link.unlink(missing_ok=True)
-        link.symlink_to(target)
+        if folder.is_symlink():
+            folder.unlink()
+        remove_tree(folder)
+        folder.mkdir(mode=0o700)
     except OSError as error:
-        raise CellError(
-            f"cannot make the link {link}, through which tests are built: {error.strerror}"
-        ) from None
+        raise CellError(f"cannot make {folder}, in which tests are built: {error.strerror}") from None
 
 
 def _words_in(file: Path) -> list[str]:

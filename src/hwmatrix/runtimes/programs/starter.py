@@ -11,6 +11,10 @@ from hwmatrix.runtimes.starter import Starter, StarterScenario, framework_name, 
 _STARTS = """\
 # Starts each program of the release, which a sign-off asks for. Replace this with some real work for them.
 for program in {names}; do
+    case $program in lib*.so)  # The loader only complains if it cannot load a library.
+        LD_BIND_NOW=1 LD_PRELOAD=$program sh -c : 2>&1 | grep . && exit 1
+        continue ;;
+    esac
     output=$(env "$program" --help 2>&1) && status=0 || status=$?
     printf '%s\\n' "$output"
     case $status:$output in
@@ -37,10 +41,12 @@ def program_starter(
     arguments: Sequence[str],
     release_for: Callable[[Arch], Release | None],
     has_tests: bool,
+    leave_out: Sequence[str] = (),
 ) -> Starter:
     """Describe a project. Its recipe builds the release for whichever architecture a cell has."""
     framework = framework_name(name)
-    suite = {"runner": runner, "project": "../..", **({"args": list(arguments)} if arguments else {})}
+    lists = {"args": list(arguments), "leave_out": list(leave_out)}
+    suite = {"runner": runner, "project": "../..", **{key: each for key, each in lists.items() if each}}
     scenarios = [suite_scenario(framework, suite)] * has_tests
     own = release_for(HOST_ARCH)
     if own is None:

@@ -72,14 +72,14 @@ struct program {
     const struct dialect *dialect;
     const char *label, *folder;
     struct list words, variables;
-    bool runs_alone;
+    bool runs_alone, should_panic, is_settled;
 
     struct list tests;
     /* These are of its latest start. */
     bool has_begun, has_summed_up, has_failures, was_ended_by_a_failure;
     struct text last_words;
     /* These are of all its starts. */
-    size_t done_count, crashes_in_a_row;
+    size_t done_count;
     bool has_gone_wrong;
 };
 
@@ -109,5 +109,5 @@ extern const struct dialect go_dialect, libtest_dialect;
 /* Runs a command in the program's folder, and returns its status from waitpid. */
 int run_command(struct program *program, struct list words, void (*read_line)(struct program *, char *), pid_t *pid);
 
-/* program.c. A program with no dialect is one test, which passes if it exits with 0. */
+/* program.c. A program with no dialect is one test, of one of the kinds that plan.py describes. */
 int run_program(struct program *program, const char *group);

@@ -27,6 +27,8 @@ static void read_plan(const char *path) {
             program = malloc(sizeof *program);
             require(program, "no memory");
             *program = (struct program){dialect_named(word[1]), word[2], word[3]};
+            program->should_panic = !strcmp(word[1], "panic");
+            program->is_settled = !strcmp(word[1], "settled");
             add_item(&programs, program);
             word += 3;
         } else if (!strcmp(*word, "alone")) {

@@ -10,7 +10,10 @@ static void become(const struct program *program, struct list words, int output)
     dup2(output, STDERR_FILENO);
     require(!chdir(program->folder), program->folder);
     setenv("PWD", program->folder, true);
-    EACH(char, variable, program->variables) putenv(variable);
+    EACH(char, variable, program->variables) {
+        const char *libraries = after(variable, "LD_LIBRARY_PATH=") ? getenv("LD_LIBRARY_PATH") : NULL;
+        putenv(libraries && *libraries ? format("%s:%s", variable, libraries) : variable);
+    }
     execv(words.items[0], (char **)words.items);
     bool lacks_loader = errno == ENOENT && !access(words.items[0], F_OK);
     require(false, format("cannot start %s%s", (char *)words.items[0],

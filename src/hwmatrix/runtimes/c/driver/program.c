@@ -6,8 +6,6 @@
  */
 #include "driver.h"
 
-enum { MAX_CRASHES_IN_A_ROW = 50 };
-
 struct death {
     pid_t pid;
     int status;
@@ -113,7 +111,6 @@ static const char *run_tests(struct program *program, struct death *doubt) {
 
         printf("\n[hwmatrix: %s ended early; its remaining tests follow]\n", program->label);
         if (!program->was_ended_by_a_failure) {
-            program->crashes_in_a_row++;
             if (death.suspects.count > 1 && !doubt->pid) {
                 *doubt = death;
                 continue;
@@ -122,17 +119,30 @@ static const char *run_tests(struct program *program, struct death *doubt) {
             else blame_program(program, &death, "error");
         }
         if (count_progress(program) == progress) return "it kept ending at the same place";
-        if (program->crashes_in_a_row >= MAX_CRASHES_IN_A_ROW)
-            return format("%d tests crashed with no pass between them", MAX_CRASHES_IN_A_ROW);
     }
 }
 
 static void keep_output(struct program *program, char *line) { pass_on(program, NULL, line); }
 
+/* rustdoc takes any failure for a panic. Here the program must at least have started, and not have crashed. */
+static bool has_panicked(const struct death *death) {
+    int code = WIFEXITED(death->status) ? WEXITSTATUS(death->status) : 0;
+    return code && code < BROKEN && !strstr(death->last_words, " not found (required by ");
+}
+
+static void record_settled(struct program *program) {
+    char **words = (char **)program->words.items;
+    record("result", "sssfss", program->label, program->label, words[0], 0.0, words[1], words[2]);
+    program->has_gone_wrong = !strcmp(words[0], "failed");
+    if (program->has_gone_wrong) puts(words[2]);
+}
+
 static void run_as_one_test(struct program *program) {
+    if (program->is_settled) return record_settled(program);
     double started = now();
     struct death death = start(program, program->words, keep_output);
-    if (death.status) return blame_program(program, &death, "failed");
+    if (program->should_panic && !death.status) death.last_words = "it should have panicked";
+    if (program->should_panic ? !has_panicked(&death) : death.status) return blame_program(program, &death, "failed");
     record("result", "sssfss", program->label, program->label, "passed", now() - started, "", "");
 }
 
@@ -145,7 +155,8 @@ int run_program(struct program *program, const char *group) {
     if (program->dialect) why_unfinished = run_tests(program, &doubt);
     else run_as_one_test(program);
     if (doubt.pid) settle_doubt(program, &doubt);
-    if (why_unfinished) record("unfinished", "s", format("tests of %s never ran, since %s", program->label, why_unfinished));
+    if (why_unfinished)
+        record("unfinished", "s", format("tests of %s never ran, since %s", program->label, why_unfinished));
     record("finish", "s", program->label);
     fflush(stdout);
     return why_unfinished ? UNFINISHED : program->has_gone_wrong ? TESTS_FAILED : ALL_WELL;

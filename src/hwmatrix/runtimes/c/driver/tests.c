@@ -48,7 +48,6 @@ void end_test(struct program *program, struct test *test, const char *outcome, c
         record("result", "sssfss", test->id, test->id, outcome, now() - test->started, message,
                is_well ? "" : string_of(&test->output));
     record("finish", "s", test->id);
-    if (!test->is_done && !strcmp(outcome, "passed")) program->crashes_in_a_row = 0;
     if (!is_well) program->has_gone_wrong = program->has_failures = test->has_failed = true;
     program->done_count += !test->is_done;
     test->is_done = true;

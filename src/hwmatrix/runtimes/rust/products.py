@@ -1,0 +1,69 @@
+"""Keeps what tests need of Cargo's target folder, and shows it to a cell where Cargo would have put it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from hwmatrix.layers import paths
+from hwmatrix.runtimes.programs.site import Site
+
+_PRODUCTS = "products"
+"""This folder of the layer is laid over the copy of the project."""
+_STANDARD = "standard-library"
+_SHARED = re.compile(r".*\.so(\.\d+)*")
+_LINKED_IN = (".o", ".a", ".rlib", ".rmeta", ".d")
+
+
+def keep_products(layer: Path, site: Site, target_folder: Path, messages: Sequence[Any]) -> None:
+    """Put into a layer the programs, shared libraries and generated files that Cargo's messages name."""
+    _kept(layer, site, target_folder / "tmp").mkdir(parents=True)
+    for file in dict.fromkeys(_needed(messages)):
+        if file.is_relative_to(target_folder) and (file.is_dir() or file.is_file()):
+            copy = _kept(layer, site, file)
+            (copy if file.is_dir() else copy.parent).mkdir(parents=True, exist_ok=True)
+            if file.is_file():
+                shutil.copy(file, copy)
+
+
+def path_in_layer(site: Site, product: Path) -> str:
+    return str(_kept(Path(paths.REPRODUCER), site, product))
+
+
+def _kept(layer: Path, site: Site, product: Path) -> Path:
+    return layer / _PRODUCTS / product.relative_to(site.path_of(paths.WORKING_FOLDER))
+
+
+def _needed(messages: Sequence[Any]) -> Iterator[Path]:
+    for message in messages:
+        if message["reason"] == "compiler-artifact" and "proc-macro" not in message["target"]["kind"]:
+            yield from (Path(each) for each in message["filenames"] if _SHARED.fullmatch(each))
+        if message.get("executable"):
+            yield Path(message["executable"])
+        if message["reason"] == "build-script-executed":
+            folder, is_own = Path(message["out_dir"]), "path+file:" in message["package_id"]
+            yield from [folder] * is_own
+            for file in folder.rglob("*"):
+                if _SHARED.fullmatch(file.name) or (is_own and file.suffix not in _LINKED_IN):
+                    yield file
+
+
+def keep_standard_library(layer: Path, folder: Path, program: bytes) -> list[str]:
+    """Keep Rust's shared library if a program needs it, as a macro's tests do. List the folder it is in."""
+    needed = [file for file in folder.glob("libstd-*.so") if file.name.encode() in program]
+    for file in needed:
+        (layer / _STANDARD).mkdir(exist_ok=True)
+        if not (layer / _STANDARD / file.name).exists():
+            shutil.copy(file, layer / _STANDARD)
+    return [f"{paths.REPRODUCER}/{_STANDARD}"] * bool(needed)
+
+
+def show_products(layer: Path, project: Path) -> None:
+    """Link each product into a cell's copy of the project. The folders are real, so tests may write there."""
+    for folder, _, files in os.walk(layer / _PRODUCTS):
+        place = os.path.relpath(folder, layer / _PRODUCTS)
+        (project / place).mkdir(exist_ok=True)
+        for name in files:
+            (project / place / name).symlink_to(PurePosixPath(paths.REPRODUCER, _PRODUCTS, place, name))
