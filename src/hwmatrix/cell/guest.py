@@ -16,6 +16,7 @@ from hwmatrix.isa.arch import Cpu
 from hwmatrix.layers import paths
 from hwmatrix.masks.real_kernel import EMULATOR, LOADER
 
+RESULTS = f"{paths.REPORT}/results"
 SECONDS_OF_SILENCE = 90
 """A guest says each second that it is alive. It counts as hung if it does not for this long."""
 
@@ -35,11 +36,18 @@ _CAUSE = re.compile(r"(?m)^hwmatrix: (.*)|Kernel panic - not syncing: (.*)")
 
 @contextmanager
 def in_guest(
-    launch: Launch, stack: LayerStack, scratch: Path, user: User, memory: int, is_recorded: bool
+    launch: Launch,
+    stack: LayerStack,
+    scratch: Path,
+    user: User,
+    memory: int,
+    is_recorded: bool,
+    result_files: Sequence[str],
 ) -> Iterator[Launch]:
     """Yield the launch for the engine to run. Raise CellError after the block if the guest has failed.
 
     `memory` is the cell's limit. The guest has more, so that the supervisor meets that limit first.
+    The files that match the globs `result_files` come back under RESULTS, with their whole paths.
     """
     of_the_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory = min(memory * 3 // 2 + _FOR_THE_KERNEL, of_the_host * 3 // 4, _MOST_MEMORY)
@@ -60,7 +68,7 @@ def in_guest(
             place.touch()
     own = setup.on_host(folder, "/cell")
     (own / "plan").write_bytes(
-        b"".join(os.fsencode(word) + b"\0" for word in _plan(launch, stack, sources, user))
+        b"".join(os.fsencode(word) + b"\0" for word in _plan(launch, stack, sources, user, result_files))
     )
     (own / "initramfs").write_bytes(_initramfs(stack))
     boot = [f"{paths.HELPERS}/boot", str(SECONDS_OF_SILENCE), paths.REPORT * is_recorded, "/cell/ending"]
@@ -83,7 +91,9 @@ def in_guest(
         raise _failure(own, (own / "ending").read_text())
 
 
-def _plan(launch: Launch, stack: LayerStack, sources: Mapping[str, Mount], user: User) -> Iterator[str]:
+def _plan(
+    launch: Launch, stack: LayerStack, sources: Mapping[str, Mount], user: User, result_files: Sequence[str]
+) -> Iterator[str]:
     """Yield the words that masks/c/guest/guest.h describes."""
     yield from ("page-size", str(stack.machine.quirk.page_size), "user", str(user.uid), str(user.gid))
     for source, mount in sources.items():
@@ -94,6 +104,8 @@ def _plan(launch: Launch, stack: LayerStack, sources: Mapping[str, Mount], user:
         else:
             yield from ("bind", source, mount.target)
     yield from ("report", paths.REPORT, "live", "output", "live", RECORD_FILE, "keep", paths.CRASH_FILES)
+    for pattern in result_files:  # There, `*` also matches a slash.
+        yield from ("results", pattern.replace("**/", "*"))
     yield from ("folder", launch.cwd)
     for word in launch.command:
         yield from ("word", word)

@@ -9,7 +9,7 @@ from pathlib import Path
 from hwmatrix.base.files import holding_lock
 from hwmatrix.base.workspace import Cancelled, Workspace
 from hwmatrix.cell import setup
-from hwmatrix.cell.guest import in_guest
+from hwmatrix.cell.guest import RESULTS, in_guest
 from hwmatrix.cell.kernel_layer import has_marks
 from hwmatrix.cell.observation import CutShort
 from hwmatrix.cell.recording import Recording, read_crash_files, read_recording, read_so_far
@@ -21,7 +21,7 @@ from hwmatrix.config.scenario import Limits
 from hwmatrix.engines.base import Engine, Launch, Mount
 from hwmatrix.errors import UnmaskableError
 from hwmatrix.layers import paths
-from hwmatrix.runtimes.suite_runner import DeadProcess
+from hwmatrix.runtimes.suite_runner import DeadProcess, Ending
 
 _ENGINE_GRACE = 90
 _LONGEST_RUN = 2
@@ -105,9 +105,10 @@ def _with_result_files(recording: Recording, job: Job, scratch: Path) -> Recordi
     """Fill in the tests of a suite whose runner has them in files of its own."""
     if not (job.scenario and job.scenario.layout):
         return recording
-    seen, cell = recording.observation, setup.suite_cell(scratch, job.stack, job.scenario)
+    writable = setup.on_host(scratch, RESULTS) if job.stack.mask.has_own_kernel else scratch
+    seen, cell = recording.observation, setup.suite_cell(writable, job.stack, job.scenario)
     deaths = [DeadProcess(death.pid, death.signal, death.program) for death in seen.deaths]
-    steps = job.scenario.layout.runner.read_results(cell, seen.exit_code, deaths)
+    steps = job.scenario.layout.runner.read_results(cell, Ending(seen.exit_code, seen.output, deaths))
     if steps is None:
         return recording
     return replace(recording, observation=replace(seen, suite=record_of_steps(steps)))
@@ -133,7 +134,8 @@ def _for_engine(
     engine: Engine, job: Job, launch: Launch, scratch: Path, is_recorded: bool = True
 ) -> AbstractContextManager[Launch]:
     if job.stack.mask.has_own_kernel:
-        return in_guest(launch, job.stack, scratch, engine.user, job.limits.memory, is_recorded)
+        results = job.scenario.reproducer.result_files if job.scenario else ()
+        return in_guest(launch, job.stack, scratch, engine.user, job.limits.memory, is_recorded, results)
     return nullcontext(launch)
 
 

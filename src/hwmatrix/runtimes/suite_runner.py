@@ -66,6 +66,15 @@ class DeadProcess(NamedTuple):
     program: str
 
 
+class Ending(NamedTuple):
+    """How a runner's command ended."""
+
+    exit_code: int | None
+    """It is None if the command was stopped at a limit."""
+    output: str
+    deaths: Sequence[DeadProcess]
+
+
 class SuiteRunner(ABC):
     name: str
     """The value of `suite.runner` in a scenario."""
@@ -98,9 +107,7 @@ class SuiteRunner(ABC):
         """Adjust the cell's copy of the suite's files. It may fill the empty paths.SUITE_SUPPORT."""
         return
 
-    def read_results(
-        self, cell: SuiteCell, exit_code: int | None, deaths: Sequence[DeadProcess]
-    ) -> Iterable[Step] | None:
+    def read_results(self, cell: SuiteCell, ending: Ending) -> Iterable[Step] | None:
         """Return the record of the tests, unless it was written in the cell."""
         return None
 

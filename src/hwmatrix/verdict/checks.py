@@ -181,6 +181,9 @@ def _entries_that_stopped_the_suite(run: Evidence, entries: Entries) -> Entries:
     """
     suite, failures = run.suite, run.suite.failures
     giving_a_cause = [entry for entry in entries if known.gives_a_cause(entry)]
+    if suite.why_unfinished:  # An entry for the tests that are there says nothing of the missing ones.
+        entries = [entry for entry in entries if not entry.tests and not suite.names("passed")]
+        giving_a_cause = [entry for entry in giving_a_cause if entry in entries]
     if suite.status is None:
         if run.observation.limit or any(death.is_main for death in run.observation.deaths):
             return _one_of(entry for entry in entries if known.names_crash(entry, run))

@@ -165,6 +165,8 @@ def _tests_not_run(run: Evidence) -> Iterator[str]:
         left = f"{count(run.suite.not_run, 'test')} never ran" if run.suite.not_run else None
         if why := run.observation.gave_up:
             yield f"The test runner was not started again, since {why}; {left or 'tests may be missing'}."
+        elif run.suite.why_unfinished and run.findings.faults:
+            yield f"Also, {run.suite.why_unfinished}."
         elif left:
             yield f"{left}."
 
@@ -181,6 +183,8 @@ def _reason(run: Evidence, first: Problem) -> str:
         return _reason(run.starts[0], first)
     if observation.limit or run.findings.faults:
         reason = run.findings.diagnosis.summary
+    elif suite.why_unfinished:
+        return f"It exited with {observation.exit_code}, and {suite.why_unfinished}."
     elif failed and not crashed:
         return f"{count(len(failed), 'test')} failed: {_listed(failed)}"
     elif observation.exit_code == 0 and crashed:

@@ -48,6 +48,8 @@ class GoTest(ProgramRunner):
             for pattern in all_packages(build, tests, env)
         ]
         options = ["-count=1", "-vet=off", f"-exec={' '.join(site.capturing_command)}"]
+        if "ldflags" not in go(build, folder, env, "env", "GOFLAGS"):
+            options.append("-ldflags=-s=false -w=false")  # A crash's stack needs what `go test` strips.
         go(build, folder, env, "test", *options, *packages, *reproducer.suite_arguments)
 
         starts = sorted(site.captured(), key=lambda each: each.folder)

@@ -15,6 +15,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.ci_jobs import find_release_jobs
+from hwmatrix.runtimes.go.tool_users import find_tool_users
 from hwmatrix.runtimes.go.toolchain import all_packages, go_list, go_tools
 from hwmatrix.runtimes.package import uncached_build
 from hwmatrix.runtimes.programs.starter import Release, program_starter
@@ -59,9 +60,14 @@ def go_starter(folder: Path, runner: str) -> Starter | None:
         sources = [f"./{each.folder}".removesuffix("/.") for each in programs]
         return Release(files, ["go", "build", "-o", f"dist/{arch}/", *sources]) if programs else None
 
+    users = find_tool_users(folder / each.folder for each in packages if each.has_tests)
+    arguments = [f"-skip=^({'|'.join(users.tests)})$"] if users.tests else []
+    left_out = [os.path.relpath(each / "*_test.go", folder) for each in users.packages]
+    if unfit := [*users.tests, *left_out]:
+        notes.append(f"Left out, since they run `go`, which a cell does not have: {', '.join(unfit)}.")
     name = next((each.name for each in packages if each.folder == "."), folder.name)
     return replace(
-        program_starter(name, runner, [], release_for, has_tests),
+        program_starter(name, runner, arguments, release_for, has_tests, left_out),
         release_jobs=find_release_jobs(folder, _PUBLISHES, notes) if programs else (),
         setup_actions={"actions/setup-go@v6": {"go-version-file": top_file}},
         build_image="golang:1-bookworm",

@@ -14,12 +14,24 @@ _SPELLINGS = {
     "SIGBUS": r"Bus error|signal:? 7\b",
     "SIGFPE": r"NUMERICAL|Floating point exception|signal:? 8\b",
 }
+_REASON_OF_CTEST = re.compile(r"(?m)^\s*\d+ - (.{1,1000}?) \(([\w ]+)\)(?:\s|$)")
+
+
+def with_reasons(cases: Sequence[Case], output: str) -> list[Case]:
+    """Add why each of CTest's tests failed, which its older versions only print."""
+    reasons = dict(_REASON_OF_CTEST.findall(output))
+    return [
+        case._replace(message=case.message or reason, report=f"{reason}\n{case.report}")
+        if case.outcome == "failed" and (reason := reasons.get(case.name))
+        else case
+        for case in cases
+    ]
 
 
 def culprits(cases: Sequence[Case], deaths: Sequence[DeadProcess]) -> Iterator[tuple[DeadProcess, list[int]]]:
     """Yield each death with the places of the failed tests that it may have ended.
 
-    They name its signal or, failing that, its program. Where that leaves as many tests as deaths, they are
+    They name its signal, or one alone names its program. Where that leaves as many tests as deaths, they are
     paired in their order. Only the supervisor's record makes a crash: a test's own words never do.
     """
     failed = [place for place, case in enumerate(cases) if case.outcome == "failed"]
@@ -31,7 +43,8 @@ def culprits(cases: Sequence[Case], deaths: Sequence[DeadProcess]) -> Iterator[t
         by_name = [
             place for place in by_signal or failed if program in re.split(r"::|[./ ]", cases[place].name)
         ]
-        shared.setdefault(tuple(by_name or by_signal), []).append(death)
-    for places, group in shared.items():
+        places = by_name if by_name and (by_signal or len(by_name) == 1) else by_signal
+        shared.setdefault(tuple(places), []).append(death)
+    for suspects, group in shared.items():
         for number, death in enumerate(group):
-            yield death, [places[number]] if len(places) == len(group) else list(places)
+            yield death, [suspects[number]] if len(suspects) == len(group) else list(suspects)

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
-from junitparser import JUnitXml, JUnitXmlError
-
 MAX_BYTES = 256 << 20
 
 _TRACE_CHARACTERS = 32_000
@@ -36,6 +34,8 @@ class ResultFile(NamedTuple):
 
 def read_result_file(path: Path) -> ResultFile:
     """Read a file, or raise ValueError with a clause that says what is wrong with it."""
+    from junitparser import JUnitXml, JUnitXmlError  # The noxfile reads a matrix without it.
+
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:

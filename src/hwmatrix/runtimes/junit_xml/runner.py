@@ -1,14 +1,19 @@
 """A command that writes JUnit XML, as a `SuiteRunner`."""
 
 import glob
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from hwmatrix.isa.arch import Arch
+from hwmatrix.runtimes.junit_xml.crashes import culprits, with_reasons
+from hwmatrix.runtimes.junit_xml.reading import ResultFile, read_result_file
 from hwmatrix.runtimes.reproducer import Reproducer
-from hwmatrix.runtimes.suite_runner import DeadProcess, Step, SuiteCell, SuiteRunner
+from hwmatrix.runtimes.suite_runner import Ending, Step, SuiteCell, SuiteRunner
 
 _LEFT_OVER = b"This file was here before the tests ran, so hwmatrix has emptied it.\n"
+_NOT_RUN_BY_NEXTEST = re.compile(r"\b(\d{1,9})/\d{1,9} tests? (?:were|was) not run due to")
+"""By default it stops at the first failure, and its file does not tell."""
 
 
 class JUnitXml(SuiteRunner):
@@ -25,41 +30,41 @@ class JUnitXml(SuiteRunner):
             for file in _matches(cell, pattern):
                 file.write_bytes(_LEFT_OVER)
 
-    def read_results(
-        self, cell: SuiteCell, exit_code: int | None, deaths: Sequence[DeadProcess]
-    ) -> Iterator[Step]:
-        from hwmatrix.runtimes.junit_xml.crashes import culprits  # Reading a matrix needs no XML parser.
-        from hwmatrix.runtimes.junit_xml.reading import read_result_file
-
-        def shown(path: str) -> str:
-            return path.removeprefix(f"{cell.reproducer.working_folder}/")
-
-        found = {pattern: _matches(cell, pattern) for pattern in cell.reproducer.result_files}
-        problems = [
-            f"the command wrote no file that matches {shown(each)}" for each in found if not found[each]
-        ]
-        read = []
-        for file in dict.fromkeys(file for files in found.values() for file in files):
-            try:
-                if file.stat().st_size == len(_LEFT_OVER) and file.read_bytes() == _LEFT_OVER:
-                    raise ValueError("is left from an earlier run; delete it, or narrow `results`")
-                read.append(read_result_file(file))
-            except ValueError as error:
-                problems.append(f"{shown(f'/{file.relative_to(cell.writable)}')} {error}")
-
-        cases = [case for each in read for case in each.cases]
+    def read_results(self, cell: SuiteCell, ending: Ending) -> Iterator[Step]:
+        files, problems = _read_files(cell)
+        cases = with_reasons([case for file in files for case in file.cases], ending.output)
         crashed: set[int] = set()
-        for death, places in culprits(cases, deaths):
+        for death, places in culprits(cases, ending.deaths):
             crashed.update(places)
             yield ["blame", death.pid, [cases[place].name for place in places]]
         for place, case in enumerate(cases):
             outcome = "crashed" if place in crashed else case.outcome
             yield ["result", str(place), case.name, outcome, case.seconds, case.message, case.report]
-        if exit_code in {each.failure_status for each in read}:
-            yield ["failure status", exit_code]
-        if exit_code is None:
+        if ending.exit_code in {file.failure_status for file in files}:
+            yield ["failure status", ending.exit_code]
+        if ending.exit_code is None:
             problems.append("the command was stopped before its end")
-        yield ["unfinished", problems[0]] if problems else ["end", exit_code, 0]
+        not_run = sum(map(int, _NOT_RUN_BY_NEXTEST.findall(ending.output)))
+        yield ["unfinished", problems[0]] if problems else ["end", ending.exit_code, not_run]
+
+
+def _read_files(cell: SuiteCell) -> tuple[list[ResultFile], list[str]]:
+    """Return the sound files, and a clause for each that is missing or unsound."""
+
+    def shown(path: str) -> str:
+        return path.removeprefix(f"{cell.reproducer.working_folder}/")
+
+    found = {pattern: _matches(cell, pattern) for pattern in cell.reproducer.result_files}
+    problems = [f"the command wrote no file that matches {shown(each)}" for each in found if not found[each]]
+    files = []
+    for path in dict.fromkeys(path for paths in found.values() for path in paths):
+        try:
+            if path.stat().st_size == len(_LEFT_OVER) and path.read_bytes() == _LEFT_OVER:
+                raise ValueError("is left from an earlier run; delete it, or narrow `results`")
+            files.append(read_result_file(path))
+        except ValueError as error:
+            problems.append(f"{shown(f'/{path.relative_to(cell.writable)}')} {error}")
+    return files, problems
 
 
 def _matches(cell: SuiteCell, pattern: str) -> list[Path]:

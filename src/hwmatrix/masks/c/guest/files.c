@@ -108,3 +108,21 @@ void return_files(const char *folder, const char *pattern) {
     walk.pattern = pattern;
     nftw(JOINED(ROOT, folder), return_entry, OPEN_FOLDERS, FTW_PHYS | FTW_MOUNT);
 }
+
+static int return_result(const char *path, const struct stat *status, int type, struct FTW *place) {
+    const char *in_cell = path + strlen(ROOT);
+    if (!S_ISREG(status->st_mode) || type != FTW_F || fnmatch(walk.pattern, in_cell, FNM_NOESCAPE)) return 0;
+    char *copy = JOINED(REPORT RESULTS, in_cell);
+    for (char *slash = copy + strlen(REPORT); (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        mkdir(copy, 0755);
+        *slash = '/';
+    }
+    require(copy_file(path, copy, status, 0), JOINED("cannot hand back ", path));
+    return 0;
+}
+
+void return_results(const char *folder, const char *pattern) {
+    walk.pattern = pattern;
+    nftw(JOINED(ROOT, folder), return_result, OPEN_FOLDERS, FTW_PHYS | FTW_MOUNT);
+}

@@ -13,6 +13,7 @@
  *   report FOLDER               its files go back to the host at the end
  *   live NAME                   this one goes back each second too, as it grows
  *   keep PATTERN                such files go back with them, from any tmpfs
+ *   results PATTERN             files at such paths go back too, with their paths, into the report's RESULTS
  *   folder PATH                 where the command starts
  *   word TEXT                   the next word of the command
  *   variable NAME=VALUE
@@ -56,6 +57,7 @@ bool receive_message(int port, struct message *message);
 /* files.c. The guest sees the engine's container at HOST, and builds the cell's root at ROOT. */
 #define HOST "/host"
 #define ROOT "/cell-root"
+#define RESULTS "/results"
 void mount_host(void);
 void mount_kernel_folders(void);
 void bind_from_host(const char *source, const char *target);
@@ -63,3 +65,4 @@ void copy_from_host(const char *source, const char *target, const char *options,
 void return_growth(const char *folder, const char *name);
 void withdraw_file(const char *name);
 void return_files(const char *folder, const char *pattern);
+void return_results(const char *folder, const char *pattern);

@@ -202,6 +202,8 @@ int main(void) {
     EACH_STEP(step) {
         if (IS(step, "live")) withdraw_file(step->words[0]);
         if (IS(step, "copy")) return_files(step->words[1], *planned("keep"));
+        for (char **pattern = all_planned("results"); IS(step, "copy") && *pattern; pattern++)
+            return_results(step->words[1], *pattern);
     }
     return_files(*planned("report"), "*");
     send_message(port, EXIT, &(char){WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)}, 1);

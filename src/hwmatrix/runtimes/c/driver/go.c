@@ -77,6 +77,8 @@ static void end_failing_tests(struct program *program, bool has_exited) {
     EACH(struct test, test, failing) {
         const char *report = has_panicked && test == latest ? panic : string_of(&test->output);
         end_test(program, test, "failed", first_line(report));
+        /* A panic fails the tests around it too, and their other subtests have yet to run. */
+        if (has_panicked && is_within(latest, test)) test->is_done = false;
     }
     failing = (struct list){0};
 }
