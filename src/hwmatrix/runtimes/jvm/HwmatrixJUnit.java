@@ -1,192 +1,277 @@
-import java.io.FileOutputStream;
 import java.io.IOException;
-import java.io.PrintStream;
-import java.io.PrintWriter;
-import java.io.StringWriter;
+import java.lang.reflect.Modifier;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
-import java.util.HashMap;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
+import java.util.Scanner;
+import java.util.ServiceLoader;
 import java.util.Set;
-import java.util.StringJoiner;
-import org.junit.platform.engine.TestExecutionResult;
+import java.util.stream.Collectors;
+import org.junit.platform.engine.TestEngine;
 import org.junit.platform.launcher.Launcher;
 import org.junit.platform.launcher.LauncherDiscoveryRequest;
-import org.junit.platform.launcher.TestExecutionListener;
-import org.junit.platform.launcher.TestIdentifier;
 import org.junit.platform.launcher.TestPlan;
+import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
-/** Runs the tests in the given class-path roots, and records each step at once. cell/suite.py describes the record. */
-public class HwmatrixJUnit implements TestExecutionListener {
-    private static final int MESSAGE_CHARACTERS = 500;
-    private static final int TRACE_CHARACTERS = 16000;
+/** Runs the tests in the given class-path roots on the JUnit Platform, or this JVM's share of them. */
+public class HwmatrixJUnit {
+    private static final String RECORD = System.getenv("HWMATRIX_TEST_RECORD");
+    private static final String SCALATEST = "scalatest";
+    static HwmatrixRestart restart;
+    static HwmatrixRecorder recorder;
 
-    private final PrintStream record;
-    private final HwmatrixRestart restart;
-    private final Map<String, Long> started = new HashMap<>();
-    private final Set<String> reported = new HashSet<>();
-    private TestPlan plan;
-    private int tests;
-    private int failures;
-    private long done;
-    private long total;
+    private final HwmatrixSelection selection;
+    private final Launcher launcher = LauncherFactory.create();
+    /** The engines that may run, other than ScalaTest's. */
+    private final List<String> engines = new ArrayList<>();
+    private final boolean runsScalaTest;
 
-    HwmatrixJUnit() throws IOException {
-        record = new PrintStream(new FileOutputStream(System.getenv("HWMATRIX_TEST_RECORD"), true), true, "UTF-8");
-        restart = new HwmatrixRestart(System.getenv("HWMATRIX_TEST_RECORD"));
+    private HwmatrixJUnit(HwmatrixSelection selection) {
+        this.selection = selection;
+        ServiceLoader.load(TestEngine.class).forEach(engine -> engines.add(engine.getId()));
+        engines.removeIf(engine -> !selection.allows(engine));
+        runsScalaTest = engines.remove(SCALATEST);
     }
 
     public static void main(String[] paths) throws IOException {
-        Set<Path> roots = new HashSet<>();
-        for (String path : paths) {
-            roots.add(Paths.get(path));
+        restart = new HwmatrixRestart(RECORD);
+        recorder = new HwmatrixRecorder(RECORD, restart);
+        HwmatrixSelection selection =
+                new HwmatrixSelection(Arrays.stream(paths).map(Paths::get).collect(Collectors.toSet()));
+        try {
+            if (selection.forkEvery == 0) {
+                HwmatrixJUnit runner = new HwmatrixJUnit(selection);
+                runner.run(runner.load(selection.classes));
+            } else if (new HwmatrixJUnit(selection).runShare()) {
+                System.exit(0);
+            }
+        } catch (RuntimeException | LinkageError error) { // A thread of the tests must not keep the JVM alive.
+            error.printStackTrace();
+            System.exit(1);
         }
-        HwmatrixJUnit listener = new HwmatrixJUnit();
-        listener.execute(HwmatrixSelection.request(roots, listener::cannotLoad).build());
-        System.exit(listener.end());
+        int status = recorder.failures > 0 || (recorder.ran == 0 && !restart.isRestart()) ? 1 : 0;
+        recorder.write("end", status, recorder.total - recorder.done + restart.incomplete);
+        System.out.println(recorder.ran + " tests ran, " + recorder.failures + " failed");
+        System.exit(status);
     }
 
-    /** Records a class that cannot be loaded as a failure, unless an earlier start has done so. */
-    private void cannotLoad(String name, Throwable error) {
-        if (!restart.isSettled(name)) {
-            failures++;
-            System.err.print("The class " + name + " cannot be loaded. Add what it needs to the recipe or, if it has no"
-                    + " tests, list it under the suite's `exclude_classes`.\n" + stackTrace(error));
-            writeResult(name, name, "unloadable", 0, error.toString(), stackTrace(error));
+    /**
+     * Runs the next `forkEvery` classes that have tests, each with the classes nested in it, and says whether any
+     * is left. If so, it leaves its place and its counts in a file, for which the start script begins another JVM.
+     */
+    private boolean runShare() throws IOException {
+        Map<String, List<String>> families = new LinkedHashMap<>();
+        for (String name : selection.classes) {
+            families.computeIfAbsent("[jvm]" + name.split("(?<=\\w)\\$")[0], key -> new ArrayList<>()).add(name);
         }
+        List<String> keys = new ArrayList<>(families.keySet());
+        Path handOver = Paths.get(RECORD + ".next");
+        int next = 0;
+        if (Files.exists(handOver)) {
+            try (Scanner numbers = new Scanner(handOver)) {
+                next = numbers.nextInt();
+                restart.incomplete = numbers.nextInt();
+                recorder.ran = numbers.nextLong();
+                recorder.failures = numbers.nextLong();
+                recorder.done = numbers.nextLong();
+                recorder.total = numbers.nextLong();
+            }
+            Files.delete(handOver);
+        }
+        int first = next;
+        List<Class<?>> share = new ArrayList<>();
+        for (int taken = 0; next < keys.size() && taken < selection.forkEvery; next++) {
+            List<Class<?>> types = load(restart.isSettled(keys.get(next)) ? new ArrayList<>() : families.get(keys.get(next)));
+            taken += hasTests(types) && share.addAll(types) ? 1 : 0;
+        }
+        run(share);
+        keys.subList(first, next).forEach(key -> recorder.write("finish", key));
+        if (next < keys.size()) {
+            Files.write(handOver, (next + " " + restart.incomplete + " " + recorder.ran + " " + recorder.failures + " "
+                    + recorder.done + " " + recorder.total + "\n").getBytes("UTF-8"));
+        }
+        return next < keys.size();
+    }
+
+    private List<Class<?>> load(List<String> names) {
+        List<Class<?>> types = new ArrayList<>();
+        for (String name : names) {
+            if (!crashedOnLoading(name)) {
+                types.add(HwmatrixSelection.load(name, recorder::cannotRun));
+            }
+        }
+        types.removeIf(type -> type == null || lacksEngine(type));
+        return types;
+    }
+
+    private static boolean crashedOnLoading(String name) {
+        return restart.hasCrashed("[loading]" + name);
+    }
+
+    /** Records a failure for a class of tests that is meant to run, and that no engine would even report. */
+    private boolean lacksEngine(Class<?> type) {
+        String reason = null;
+        if (runsScalaTest && HwmatrixSelection.isAnnotated(type.getAnnotations(), "org.scalatest.WrapWith")) {
+            reason = "ScalaTest's engine does not follow @WrapWith; use `runner: junit-xml`";
+        } else if (selection.followsBuild) {
+            return false;
+        } else if (!runsScalaTest && isSuite(type)) {
+            reason = "ScalaTest has an engine only from 3.1 on; upgrade it, or use `runner: junit-xml`";
+        } else if (!engines.contains("kotest") && isKotest(type)) {
+            reason = "it needs Kotest's engine, io.kotest:kotest-runner-junit5-jvm";
+        }
+        if (reason != null) {
+            recorder.cannotRun(type.getName(), new UnsupportedOperationException(reason));
+        }
+        return reason != null;
+    }
+
+    /** Says whether a class is for ScalaTest's engine to run. */
+    private boolean isSuite(Class<?> type) {
+        boolean isHidden = HwmatrixSelection.isAnnotated(type.getAnnotations(), "org.scalatest.DoNotDiscover")
+                && !selection.namedSuites.contains(type.getName())
+                && (!selection.followsBuild || selection.isOnlyFor(SCALATEST));
+        boolean isForJUnit4 = !selection.followsBuild && engines.contains("junit-vintage")
+                && HwmatrixSelection.isAnnotated(type.getAnnotations(), "org.junit.runner.RunWith");
+        return HwmatrixSelection.isA(type, "org.scalatest.Suite") && Modifier.isPublic(type.getModifiers())
+                && Arrays.stream(type.getConstructors()).anyMatch(each -> each.getParameterCount() == 0)
+                && !isHidden && !isForJUnit4;
+    }
+
+    private static boolean isKotest(Class<?> type) {
+        return HwmatrixSelection.isA(type, "io.kotest.core.spec.Spec");
+    }
+
+    /** Says whether any of these classes has tests. It runs none of the code of a TestNG class or a suite. */
+    private boolean hasTests(List<Class<?>> types) {
+        if (types.stream().anyMatch(type -> runsScalaTest && isSuite(type) || isTestNg(type))) {
+            return true;
+        }
+        TestPlan plan = types.isEmpty() || engines.isEmpty() ? null : launcher.discover(request(types, false));
+        return plan != null && plan.getRoots().stream().anyMatch(root -> !plan.getChildren(root).isEmpty());
+    }
+
+    private boolean isTestNg(Class<?> type) {
+        return engines.contains("testng") && TestNg.HOOKS.hasTests(type);
+    }
+
+    private void run(List<Class<?>> types) {
+        List<Class<?>> others = new ArrayList<>(types);
+        others.removeIf(type -> isTestNg(type) && !initialises(type));
+        // A search would lead TestNG to a broken class, which takes all the others down with it.
+        boolean searches = selection.isSearched && others.size() == types.size()
+                && !(engines.contains("testng") && selection.classes.stream().anyMatch(HwmatrixJUnit::crashedOnLoading));
+        if (searches) { // Some versions of Kotest's engine search nothing, and others the whole class path.
+            others.removeIf(type -> !isKotest(type));
+        }
+        if (!engines.isEmpty() && (searches || !others.isEmpty())) {
+            restart.batch = selection.forkEvery == 0 ? "" : others.get(0).getName();
+            execute(request(others, searches));
+        }
+        // ScalaTest's engine gives up at the first suite that throws, so each has a run of its own.
+        types.stream().filter(type -> runsScalaTest && isSuite(type)).forEach(this::runSuite);
+    }
+
+    /** Initialises a class, which TestNG would do while it looks for tests, where nothing could be blamed on it. */
+    private boolean initialises(Class<?> type) {
+        try {
+            recorder.inClass(type.getName(), () -> {
+                try {
+                    Class.forName(type.getName(), true, type.getClassLoader());
+                } catch (ClassNotFoundException error) {
+                    throw new NoClassDefFoundError(type.getName());
+                }
+            });
+            return true;
+        } catch (LinkageError error) {
+            recorder.cannotRun(type.getName(), error);
+            return false;
+        }
+    }
+
+    private LauncherDiscoveryRequest request(List<Class<?>> types, boolean searches) {
+        List<String> asked = new ArrayList<>(engines);
+        if (asked.size() > 1 && types.stream().noneMatch(HwmatrixJUnit::isKotest)) {
+            asked.remove("kotest");
+        }
+        LauncherDiscoveryRequestBuilder request = selection.filtered(selection.request(types, asked, searches));
+        addHook(request, "testng", "testng.listeners", "HwmatrixTestNG");
+        addHook(request, "kotest", "kotest.extensions", "HwmatrixKotest");
+        return request.build();
+    }
+
+    private void addHook(LauncherDiscoveryRequestBuilder request, String engine, String parameter, String hook) {
+        if (engines.contains(engine) && getClass().getResource("/" + hook + ".class") != null) {
+            String own = request.build().getConfigurationParameters().get(parameter).map(each -> "," + each).orElse("");
+            request.configurationParameter(parameter, hook + own);
+        }
+    }
+
+    private void runSuite(Class<?> suite) {
+        restart.batch = suite.getName();
+        if (restart.isSettled(restart.keyOfEngine("[engine:scalatest]"))) {
+            return;
+        }
+        List<LauncherDiscoveryRequest> requests = new ArrayList<>();
+        try {
+            recorder.inClass(suite.getName(), () -> { // To list a suite's tests, the engine runs its constructor.
+                LauncherDiscoveryRequestBuilder request =
+                        selection.request(Collections.singleton(suite), Arrays.asList(SCALATEST), false);
+                // A suite of other suites lists no test to filter. One with all its tests filtered out may run them all.
+                if (countTests(request) == 0 || !selection.hasFilters() || countTests(selection.filtered(request)) > 0) {
+                    requests.add(request.build());
+                }
+            });
+        } catch (RuntimeException | LinkageError error) {
+            Throwable cause = error;
+            while (cause.getClass().getName().startsWith("org.junit.platform.") && cause.getCause() != null) {
+                cause = cause.getCause();
+            }
+            recorder.cannotRun(suite.getName(), cause);
+        }
+        requests.forEach(this::execute);
+    }
+
+    private long countTests(LauncherDiscoveryRequestBuilder request) {
+        return launcher.discover(request.build()).countTestIdentifiers(each -> each.isTest());
     }
 
     /** Runs the tests of the request or, after a crash, those of them that are left. */
     private void execute(LauncherDiscoveryRequest request) {
-        Launcher launcher = LauncherFactory.create();
         if (restart.isRestart()) {
-            plan = launcher.discover(request);
-            request = restart.narrowed(request, plan);
-            total = restart.stranded.size();
-            restart.stranded.forEach((test, group) -> skip(test, name(group) + " crashed before it ran"));
+            TestPlan plan = launcher.discover(request);
+            Set<String> dependedOn = engines.contains("testng") ? TestNg.HOOKS.dependedOn(plan) : new HashSet<>();
+            request = restart.narrowed(request, plan, dependedOn);
+            recorder.strand(plan, restart.stranded);
         }
-        launcher.execute(request, this);
-    }
-
-    /** Records that the run has ended, and returns its exit status. */
-    private synchronized int end() {
-        int status = failures > 0 || (tests == 0 && !restart.isRestart()) ? 1 : 0;
-        write("end", status, plan.countTestIdentifiers(this::lacksResult) + restart.incomplete);
-        System.out.println(tests + " tests ran, " + failures + " failed");
-        return status;
-    }
-
-    @Override
-    public synchronized void testPlanExecutionStarted(TestPlan whole) {
-        plan = whole;
-        total += plan.countTestIdentifiers(TestIdentifier::isTest);
-        write("count", done, total);
-    }
-
-    @Override
-    public synchronized void dynamicTestRegistered(TestIdentifier test) {
-        restart.registered(test);
-        total += test.isTest() ? 1 : 0;
-        write("count", done, total);
-    }
-
-    @Override
-    public synchronized void executionStarted(TestIdentifier test) {
-        started.put(test.getUniqueId(), System.nanoTime());
-        write(test.isTest() ? "start" : "start group", test.getUniqueId(), name(test), test.getParentId().orElse(""));
-    }
-
-    @Override
-    public synchronized void executionSkipped(TestIdentifier test, String reason) {
-        skip(test, String.valueOf(reason));
-    }
-
-    @Override
-    public synchronized void executionFinished(TestIdentifier test, TestExecutionResult result) {
-        double seconds = (System.nanoTime() - started.getOrDefault(test.getUniqueId(), System.nanoTime())) / 1e9;
-        String message = result.getThrowable().map(Throwable::toString).orElse("");
-        tests += test.isTest() ? 1 : 0;
-        if (result.getStatus() == TestExecutionResult.Status.FAILED) {
-            failures++;
-            String trace = result.getThrowable().map(HwmatrixJUnit::stackTrace).orElse("");
-            writeResult(test, test.isTest() ? "failed" : "unloadable", seconds, message, trace);
-            System.err.print(trace);
-            skipTestsIn(test, name(test) + " failed before it ran");
-        } else if (result.getStatus() == TestExecutionResult.Status.ABORTED) {
-            skip(test, message);
-        } else if (test.isTest()) {
-            writeResult(test, "passed", seconds, "", "");
+        if (request != null) {
+            launcher.execute(request, recorder);
         }
-        write("finish", test.getUniqueId());
     }
 
-    /** Records a test as skipped. For a class, its tests are recorded in its place, so that counts are of tests. */
-    private void skip(TestIdentifier test, String reason) {
-        if (test.isTest() || plan.getChildren(test).isEmpty()) {
-            writeResult(test, "skipped", 0, reason, "");
-        }
-        skipTestsIn(test, reason);
-    }
+    /** What only HwmatrixTestNG can tell. That class is compiled only where there is a TestNG to compile it with. */
+    interface TestNg {
+        TestNg HOOKS = create();
 
-    private void skipTestsIn(TestIdentifier container, String reason) {
-        for (TestIdentifier test : plan.getDescendants(container)) {
-            if (lacksResult(test)) {
-                writeResult(test, "skipped", 0, reason, "");
+        boolean hasTests(Class<?> type);
+
+        /** Lists the ids of the methods that others in a plan depend on. */
+        Set<String> dependedOn(TestPlan plan);
+
+        static TestNg create() {
+            try {
+                return (TestNg) Class.forName("HwmatrixTestNG").getConstructor().newInstance();
+            } catch (ReflectiveOperationException error) {
+                throw new IllegalStateException("TestNG's engine is among the jars, but TestNG is not", error);
             }
         }
-    }
-
-    private boolean lacksResult(TestIdentifier test) {
-        return test.isTest() && !reported.contains(test.getUniqueId());
-    }
-
-    /** Joins the names of the class and the method. The engine at the root is left out. */
-    private String name(TestIdentifier test) {
-        TestIdentifier parent = plan.getParent(test).orElse(null);
-        boolean outermost = parent == null || !parent.getParentId().isPresent();
-        return (outermost ? "" : name(parent) + "::") + test.getLegacyReportingName();
-    }
-
-    private static String stackTrace(Throwable error) {
-        StringWriter text = new StringWriter();
-        error.printStackTrace(new PrintWriter(text));
-        return text.toString();
-    }
-
-    private void writeResult(TestIdentifier test, String outcome, double seconds, String message, String trace) {
-        done += reported.add(test.getUniqueId()) && test.isTest() ? 1 : 0;
-        writeResult(test.getUniqueId(), name(test), outcome, seconds, message, trace);
-        write("count", done, total);
-    }
-
-    private void writeResult(String id, String name, String outcome, double seconds, String message, String trace) {
-        String line = message.substring(0, Math.min(message.length(), MESSAGE_CHARACTERS)).replaceAll("\\R", " ");
-        int half = TRACE_CHARACTERS / 2;
-        String ends = trace.length() <= TRACE_CHARACTERS
-                ? trace
-                : trace.substring(0, half) + "\n" + trace.substring(trace.length() - half);
-        write("result", id, name, outcome, seconds, line, ends);
-    }
-
-    private void write(Object... fields) {
-        StringJoiner line = new StringJoiner(",", "[", "]");
-        for (Object field : fields) {
-            line.add(field instanceof String ? quoted((String) field) : field.toString());
-        }
-        record.println(line);
-    }
-
-    private static String quoted(String text) {
-        StringBuilder json = new StringBuilder("\"");
-        for (char character : text.toCharArray()) {
-            if (character < ' ' || character == '"' || character == '\\') {
-                json.append(String.format("\\u%04x", (int) character));
-            } else {
-                json.append(character);
-            }
-        }
-        return json.append('"').toString();
     }
 }

@@ -7,6 +7,7 @@ import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -14,8 +15,10 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.junit.platform.engine.DiscoverySelector;
+import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.discovery.DiscoverySelectors;
 import org.junit.platform.launcher.LauncherDiscoveryRequest;
+import org.junit.platform.launcher.PostDiscoveryFilter;
 import org.junit.platform.launcher.TestIdentifier;
 import org.junit.platform.launcher.TestPlan;
 
@@ -23,19 +26,26 @@ import org.junit.platform.launcher.TestPlan;
 class HwmatrixRestart {
     /** Nothing says how many invocations a parameterized test has, so this many further ones are asked for. */
     private static final int FURTHER_INVOCATIONS = 2000;
-    private static final Pattern NUMBERED = Pattern.compile("\\[([\\w-]+):#(\\d{1,9})\\]");
+    private static final Pattern NUMBERED = Pattern.compile("\\[([\\w-]+:#|iteration:)(\\d{1,9})\\]");
+    /** A class of an engine that cannot select its single tests by id. Those that are done are filtered out. */
+    private static final Pattern WHOLE_CLASS =
+            Pattern.compile("\\[engine:(testng|scalatest|kotest)\\]/\\[\\w+:([^\\]]*)\\]");
 
     private final Set<String> done = new HashSet<>();
     private final Set<String> crashed = new HashSet<>();
     /** The last segments of the ids below each ancestor of what is done or crashed. */
     private final Map<String, Set<String>> children = new HashMap<>();
-    private final List<String> chosen = new ArrayList<>();
+    private final Set<String> chosen = new LinkedHashSet<>();
+    /** The methods that run again although they are done, since others depend on them. */
+    private final Set<String> needed = new HashSet<>();
     private final Set<String> lastAskedFor = new HashSet<>();
 
     /** The tests that cannot run because their class crashed, each with that class. */
     final Map<TestIdentifier, TestIdentifier> stranded = new HashMap<>();
     /** The number of containers whose further tests could not be asked for. */
     int incomplete;
+    /** Tells apart the runs of one engine, each with other classes. */
+    String batch = "";
 
     HwmatrixRestart(String record) throws IOException {
         Path file = Paths.get(record + ".chosen");
@@ -59,17 +69,48 @@ class HwmatrixRestart {
         return !crashed.isEmpty() || !done.isEmpty();
     }
 
-    /** Returns the same request, with selectors for just the tests of its plan that are left. */
-    LauncherDiscoveryRequest narrowed(LauncherDiscoveryRequest request, TestPlan plan) {
+    /** Returns the id under which something is recorded. */
+    String key(TestIdentifier node) {
+        return node.getParentId().isPresent() ? node.getUniqueId() : keyOfEngine(node.getUniqueId());
+    }
+
+    String keyOfEngine(String id) {
+        return id + batch;
+    }
+
+    /** Returns the same request, for just the tests of its plan that are left, or null if none is. */
+    LauncherDiscoveryRequest narrowed(LauncherDiscoveryRequest request, TestPlan plan, Set<String> dependedOn) {
+        chosen.clear();
+        stranded.clear();
         plan.getRoots().forEach(root -> choose(plan, root));
-        List<DiscoverySelector> selectors = new ArrayList<>();
-        chosen.forEach(id -> selectors.add(DiscoverySelectors.selectUniqueId(id)));
-        // A proxy keeps the request's filters and configuration, whichever version of JUnit defines them.
+        if (chosen.stream().anyMatch(id -> id.startsWith("[engine:testng]"))) {
+            needed.addAll(dependedOn);
+            chosen.addAll(dependedOn);
+        }
+        Set<DiscoverySelector> selectors = new LinkedHashSet<>();
+        for (String id : chosen) {
+            Matcher whole = WHOLE_CLASS.matcher(id);
+            selectors.add(!whole.lookingAt() ? DiscoverySelectors.selectUniqueId(id)
+                    : whole.group(1).equals("scalatest") ? DiscoverySelectors.selectClass(whole.group(2))
+                    : DiscoverySelectors.selectUniqueId(whole.group()));
+        }
+        List<PostDiscoveryFilter> filters = new ArrayList<>(request.getPostDiscoveryFilters());
+        filters.add(test -> {
+            String id = test.getUniqueId().toString();
+            return FilterResult.includedIf(!isSettled(id) || needed.contains(id));
+        });
+        // A proxy keeps the request's other filters and its configuration, whichever version of JUnit defines them.
         Class<?>[] type = {LauncherDiscoveryRequest.class};
-        return (LauncherDiscoveryRequest) Proxy.newProxyInstance(type[0].getClassLoader(), type,
-                (proxy, method, arguments) -> method.getName().equals("getSelectorsByType")
-                        ? selectors.stream().filter(((Class<?>) arguments[0])::isInstance).collect(Collectors.toList())
-                        : method.invoke(request, arguments));
+        return selectors.isEmpty() ? null : (LauncherDiscoveryRequest) Proxy.newProxyInstance(
+                type[0].getClassLoader(), type, (proxy, method, arguments) -> {
+                    switch (method.getName()) {
+                        case "getSelectorsByType":
+                            Class<?> kind = (Class<?>) arguments[0];
+                            return selectors.stream().filter(kind::isInstance).collect(Collectors.toList());
+                        case "getPostDiscoveryFilters": return filters;
+                        default: return method.invoke(request, arguments);
+                    }
+                });
     }
 
     /** Notes a test that appeared during the run. If it was the last one asked for, more may lie beyond it. */
@@ -78,7 +119,7 @@ class HwmatrixRestart {
     }
 
     private void choose(TestPlan plan, TestIdentifier node) {
-        String id = node.getUniqueId();
+        String id = key(node);
         if (crashed.contains(id)) {
             for (TestIdentifier test : plan.getDescendants(node)) {
                 if (test.isTest() && !isSettled(test.getUniqueId())) {
@@ -89,9 +130,11 @@ class HwmatrixRestart {
             return;
         } else if (!plan.getChildren(node).isEmpty()) {
             plan.getChildren(node).forEach(child -> choose(plan, child));
-        } else if (children.containsKey(id)) {
-            chooseFurtherInvocations(id);
-        } else if (node.getParentId().isPresent()) {
+        } else if (!node.getParentId().isPresent()) {
+            return;
+        } else if (children.containsKey(id) && !id.startsWith("[engine:testng]") && !id.startsWith("[engine:kotest]")) {
+            chooseFurtherInvocations(id); // With those two, HwmatrixTestNG and HwmatrixKotest pass over what is done.
+        } else {
             chosen.add(id);
         }
     }
@@ -109,14 +152,14 @@ class HwmatrixRestart {
             kinds.add(numbered.group(1));
             highest = Math.max(highest, Integer.parseInt(numbered.group(2)));
         }
-        if (kinds.contains("dynamic-test") || kinds.contains("dynamic-container")) {
-            kinds.add("dynamic-test");
-            kinds.add("dynamic-container");
+        if (kinds.contains("dynamic-test:#") || kinds.contains("dynamic-container:#")) {
+            kinds.add("dynamic-test:#");
+            kinds.add("dynamic-container:#");
         }
         for (String kind : kinds) {
             String child = "";
             for (int number = 1; number <= highest + FURTHER_INVOCATIONS; number++) {
-                child = id + "/[" + kind + ":#" + number + "]";
+                child = id + "/[" + kind + number + "]";
                 if (isSettled(child)) {
                     continue;
                 } else if (children.containsKey(child)) {
@@ -131,5 +174,16 @@ class HwmatrixRestart {
 
     boolean isSettled(String id) {
         return done.contains(id) || crashed.contains(id);
+    }
+
+    boolean hasCrashed(String id) {
+        return crashed.contains(id);
+    }
+
+    /** Says whether something must not run again. What is done and holds others is entered, in case some are left. */
+    boolean isPassedOver(String id) {
+        String parent = id.substring(0, id.lastIndexOf("]/[") + 1);
+        return crashed.contains(id)
+                || done.contains(id) && !children.containsKey(id) && !needed.contains(id) && !needed.contains(parent);
     }
 }

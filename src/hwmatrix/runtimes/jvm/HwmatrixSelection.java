@@ -1,16 +1,20 @@
 import java.io.IOException;
 import java.io.InputStream;
+import java.lang.annotation.Annotation;
 import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collection;
 import java.util.List;
 import java.util.Scanner;
 import java.util.Set;
 import java.util.function.BiConsumer;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
+import org.junit.platform.engine.Filter;
 import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.TestDescriptor;
 import org.junit.platform.engine.TestSource;
@@ -24,38 +28,75 @@ import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 
 /** Tells JUnit which tests to find. selection.py writes the file that says so. */
 class HwmatrixSelection {
-    /**
-     * Starts a request for the tests in these class-path roots that the file selects.
-     * JUnit's search passes over a class that it cannot load, so each of those is given to `unloadable`.
-     */
-    static LauncherDiscoveryRequestBuilder request(Set<Path> roots, BiConsumer<String, Throwable> unloadable)
-            throws IOException {
-        LauncherDiscoveryRequestBuilder request = LauncherDiscoveryRequestBuilder.request();
-        boolean listsClasses = false;
+    private final Set<Path> roots;
+    private final List<Filter<?>> filters = new ArrayList<>();
+    private final List<String> excludedEngines = new ArrayList<>();
+    private List<String> engines;
+
+    final List<String> classes = new ArrayList<>();
+    /** The ScalaTest suites that the build names, which run even if they are not to be discovered. */
+    final List<String> namedSuites = new ArrayList<>();
+    /** Whether JUnit searches the roots itself, which also finds tests that are not classes. */
+    boolean isSearched;
+    /** Whether a build has decided which engines run, so that a class that none of them takes is no test. */
+    boolean followsBuild;
+    /** After how many classes with tests a new JVM takes over. 0 means never. */
+    int forkEvery;
+
+    HwmatrixSelection(Set<Path> roots) throws IOException {
+        this.roots = roots;
         for (String line : Files.readAllLines(Paths.get(System.getenv("HWMATRIX_TEST_SELECTION")))) {
             List<String> fields = Arrays.asList(line.split("\t"));
             List<String> values = fields.subList(1, fields.size());
             switch (fields.get(0)) {
-                case "classes":
-                    listsClasses = true;
-                    values.stream().filter(name -> loads(name, unloadable))
-                            .forEach(name -> request.selectors(DiscoverySelectors.selectClass(name)));
-                    break;
-                case "searched-classes": values.forEach(name -> loads(name, unloadable)); break;
-                case "tests": request.filters(byName(values, true)); break;
-                case "exclude-tests": request.filters(byName(values, false)); break;
-                case "tags": request.filters(TagFilter.includeTags(values)); break;
-                case "exclude-tags": request.filters(TagFilter.excludeTags(values)); break;
-                case "engines": request.filters(EngineFilter.includeEngines(values)); break;
-                case "exclude-engines": request.filters(EngineFilter.excludeEngines(values)); break;
+                case "classes": classes.addAll(values); break;
+                case "named-suites": namedSuites.addAll(values); break;
+                case "search": isSearched = true; break;
+                case "build": followsBuild = true; break;
+                case "fork-every": forkEvery = Integer.parseInt(values.get(0)); break;
+                case "tests": filters.add(byName(values, true)); break;
+                case "exclude-tests": filters.add(byName(values, false)); break;
+                case "tags": filters.add(TagFilter.includeTags(values)); break;
+                case "exclude-tags": filters.add(TagFilter.excludeTags(values)); break;
+                case "engines": engines = values; break;
+                case "exclude-engines": excludedEngines.addAll(values); break;
                 default: throw new IOException("unknown filter: " + line);
             }
         }
-        return listsClasses ? request : request.selectors(DiscoverySelectors.selectClasspathRoots(roots));
     }
 
-    /** Loads a class as far as JUnit would, which runs none of its code. */
-    private static boolean loads(String name, BiConsumer<String, Throwable> unloadable) {
+    boolean allows(String engine) {
+        return (engines == null || engines.contains(engine)) && !excludedEngines.contains(engine);
+    }
+
+    /** Says whether the build asks for just this engine. */
+    boolean isOnlyFor(String engine) {
+        return Arrays.asList(engine).equals(engines);
+    }
+
+    /** Starts a request for these engines to look at these classes, and perhaps to search the roots too. */
+    LauncherDiscoveryRequestBuilder request(Collection<Class<?>> types, List<String> ofEngines, boolean searches) {
+        LauncherDiscoveryRequestBuilder request = LauncherDiscoveryRequestBuilder.request();
+        types.forEach(type -> request.selectors(DiscoverySelectors.selectClass(type)));
+        if (searches) {
+            request.selectors(DiscoverySelectors.selectClasspathRoots(roots));
+        }
+        return request.filters(EngineFilter.includeEngines(ofEngines));
+    }
+
+    LauncherDiscoveryRequestBuilder filtered(LauncherDiscoveryRequestBuilder request) {
+        return request.filters(filters.toArray(new Filter<?>[0]));
+    }
+
+    boolean hasFilters() {
+        return !filters.isEmpty();
+    }
+
+    /**
+     * Loads a class as far as JUnit would, which runs none of its code.
+     * JUnit's search passes over a class that it cannot load, so that is given to `unloadable`, and null is returned.
+     */
+    static Class<?> load(String name, BiConsumer<String, Throwable> unloadable) {
         Class<?> type = null;
         try {
             type = Class.forName(name, false, Thread.currentThread().getContextClassLoader());
@@ -65,13 +106,27 @@ class HwmatrixSelection {
                     each.getDeclaredMethods();
                 }
             }
-            return true;
+            return type;
         } catch (ClassNotFoundException | LinkageError | SecurityException error) {
             if (type == null || mayHaveTests(type)) {
                 unloadable.accept(name, error);
             }
+            return null;
+        }
+    }
+
+    /** Says whether a class is a concrete subclass of one that need not be on the class path. */
+    static boolean isA(Class<?> type, String parent) {
+        try {
+            return !Modifier.isAbstract(type.getModifiers())
+                    && Class.forName(parent, false, type.getClassLoader()).isAssignableFrom(type);
+        } catch (ClassNotFoundException | LinkageError absent) {
             return false;
         }
+    }
+
+    static boolean isAnnotated(Annotation[] annotations, String name) {
+        return Arrays.stream(annotations).anyMatch(each -> each.annotationType().getName().equals(name));
     }
 
     /** Says whether a class whose methods cannot be listed inherits anything, or has any annotation. */

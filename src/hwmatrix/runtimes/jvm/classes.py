@@ -8,10 +8,11 @@ import shutil
 from pathlib import Path
 
 from hwmatrix.base.files import file_hash, files_under
+from hwmatrix.errors import CellError
 from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
-from hwmatrix.runtimes.jvm.junit_jars import runner_layer
+from hwmatrix.runtimes.jvm.junit_jars import hooks_for, runner_layer
 from hwmatrix.runtimes.jvm.suite_settings import read_suite_settings
 from hwmatrix.runtimes.reproducer import Reproducer
 
@@ -40,15 +41,15 @@ def classes_layer(layers: LayerStore, reproducer: Reproducer, jdk: Layer, framew
     runner = None
     if reproducer.suite_paths:
         settings = read_suite_settings(framework)
-        added = settings.runner_artifacts if settings else []
-        needs_vintage = settings is not None and settings.selection.engines == ["junit-vintage"]
-        runner = layers.once(
-            ("runner", framework.digest), lambda: runner_layer(layers, jars, added, needs_vintage)
-        )
+        if settings and settings.refusal:
+            raise CellError(f"cannot run the tests of {framework.name}: {settings.refusal}")
+        added = [*settings.runner_artifacts, *settings.selection.engines] if settings else None
+        runner = layers.once(("runner", framework.digest), lambda: runner_layer(layers, jars, added))
 
     def fill(build: Build) -> None:
         build.manifest.class_path.append(paths.REPRODUCER)
         runner_jars = _take_jars(build, runner) if runner else []
+        hooks = hooks_for([*runner_jars, *jars]) if reproducer.suite_paths else []
         copy = build.scratch / "source"
         for source in sources:
             (copy / source).parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +68,7 @@ def classes_layer(layers: LayerStore, reproducer: Reproducer, jdk: Layer, framew
                     build.files,
                 ),
                 copy / main.relative_to(folder),
+                *(copy / name for name in hooks),
             ],
             _NO_HOST_OPTIONS,
         )

@@ -38,6 +38,11 @@ def jdk_layer(layers: LayerStore, version: str, arch: Arch = HOST_ARCH) -> Layer
     return layers.layer("jdk", for_arch(f"openjdk {version}", arch), [LEFT_TO_THE_SYSTEM], fill)
 
 
+def long_term_jdk(version: int) -> int:
+    """Return the first JDK with long-term support from this version on, or else the version itself."""
+    return next((each for each in LONG_TERM_JDKS if each >= version), version)
+
+
 def require_glibc_for(jdk: Layer, version: str, system: Layer) -> None:
     """Refuse a JDK from Debian on a system that is older than it needs. conda-forge's run on any."""
     needed, held = _GLIBC_FOR_DEBIANS.get(version, "0"), system.manifest.glibc

@@ -23,15 +23,26 @@ _CLASS_OF_PART = {
     "opentest4j": "org/opentest4j/TestAbortedException.class",
     "junit": "junit/framework/TestCase.class",
     "junit-4.12": "org/junit/runners/parameterized/TestWithParameters.class",
+    "testng": "org/testng/TestNG.class",
+    "testng-6.14": "org/testng/internal/RuntimeBehavior.class",
+    "testng-engine": "org/junit/support/testng/engine/TestNGTestEngine.class",
+    "scalatest": "org/scalatest/Suite.class",
+    "scalatest-3.1": "org/scalatest/verbs/ShouldVerb.class",
+    "scalatest-engine": "org/scalatestplus/junit5/ScalaTestEngine.class",
+    "other-scalatest-engine": "co/helmethair/scalatest/ScalatestEngine.class",
+    "kotest-engine": "io/kotest/runner/junit/platform/KotestJunitPlatformTestEngine.class",
 }
-_PLATFORM_FOR_JUNIT_4 = "1.11.4"
+_HOOKS = {"testng-engine": "HwmatrixTestNG.java", "kotest-engine": "HwmatrixKotest.java"}
+_DEFAULT_PLATFORM = "1.11.4"
+_TESTNG_ENGINE = "org.junit.support:testng-engine:1.1.0"
+_OLDEST_TESTNG = ["org.testng:testng:6.14.3", "com.beust:jcommander:1.72"]
+_SCALATEST_ENGINE = "org.scalatestplus:junit-5-10_{scala}:3.2.18.0"
+_SCALATEST_JAR = re.compile(r"scalatest(?:-core)?_(2\.1[123]|3)\b")
 
 
-def runner_layer(
-    layers: LayerStore, jars: Sequence[Path], added: Sequence[str], needs_vintage: bool
-) -> Layer | None:
+def runner_layer(layers: LayerStore, jars: Sequence[Path], added: Sequence[str] | None) -> Layer | None:
     """Return a layer with what these jars lack for running their tests, or None if they lack nothing."""
-    coordinates = missing_artifacts(jars, added, needs_vintage)
+    coordinates = missing_artifacts(jars, added)
     if not coordinates:
         return None
     source = Maven(maven=[MavenArtifact(artifact=each, exclude=["*:*"]) for each in coordinates])
@@ -40,18 +51,29 @@ def runner_layer(
     return layer_from_requests(layers, "jars", name, [request])
 
 
-def missing_artifacts(jars: Sequence[Path], added: Sequence[str], needs_vintage: bool) -> list[str]:
+def hooks_for(jars: Sequence[Path]) -> list[str]:
+    """Name the further sources of the recorder that the engines among these jars need."""
+    has = _versions_of_parts(jars)
+    return [source for part, source in _HOOKS.items() if part in has]
+
+
+def missing_artifacts(jars: Sequence[Path], added: Sequence[str] | None) -> list[str]:
     """List the coordinates to add, in the version of JUnit that the jars hold.
 
-    `added` are the engines that the build adds. JUnit 3 and 4 run on the vintage engine.
+    `added` has the ids or coordinates of the engines that a build asks for. Without a build, each framework
+    among the jars gets its engine. JUnit 3 and 4 run on the vintage engine.
     """
+
+    def asks_for(framework: str) -> bool:
+        return added is None or any(framework in each for each in added)
+
     has = _versions_of_parts(jars)
-    if not has.keys() & {"commons", "junit"}:
+    if not has.keys() & {"commons", "junit", "testng", "scalatest"}:
         raise CellError(
-            "no jar of the framework holds JUnit; add the one that the tests are written for, such as"
-            " org.junit.jupiter:junit-jupiter:5.11.4 or junit:junit:4.13.2"
+            "no jar of the framework holds JUnit, TestNG, ScalaTest, Spock or Kotest's runner; add the one"
+            " that the tests use, such as org.junit.jupiter:junit-jupiter:5.11.4 or junit:junit:4.13.2"
         )
-    platform = has.get("commons", _PLATFORM_FOR_JUNIT_4)
+    platform = has.get("commons", _DEFAULT_PLATFORM)
     engines = re.sub(r"^1\.", "5.", platform)  # From JUnit 6 on, all parts have one version.
     wanted = {
         part: f"org.junit.platform:junit-platform-{part}:{platform}"
@@ -60,16 +82,31 @@ def missing_artifacts(jars: Sequence[Path], added: Sequence[str], needs_vintage:
     wanted["opentest4j"] = "org.opentest4j:opentest4j:1.3.0"
     if "jupiter-api" in has:
         wanted["jupiter-engine"] = f"org.junit.jupiter:junit-jupiter-engine:{engines}"
-    if "junit" in has and (needs_vintage or "commons" not in has or any("vintage" in each for each in added)):
+    if "junit" in has and ("commons" not in has or (added and asks_for("vintage"))):
         wanted["vintage-engine"] = f"org.junit.vintage:junit-vintage-engine:{engines}"
+    if "testng" in has and asks_for("testng"):
+        wanted["testng-engine"] = _TESTNG_ENGINE
+    if "scalatest-3.1" in has and asks_for("scalatest") and not any("scalatest-engine" in e for e in has):
+        wanted["scalatest-engine"] = _SCALATEST_ENGINE.format(scala=_scala_version(jars))
     missing = [coordinate for part, coordinate in wanted.items() if part not in has]
     if "vintage-engine" in wanted and "junit-4.12" not in has:  # The engine refuses any older one.
         missing += ["junit:junit:4.13.2", "org.hamcrest:hamcrest-core:1.3"]
+    if "testng-engine" in wanted and "testng-6.14" not in has:  # So does this one.
+        missing += _OLDEST_TESTNG
     if missing and not platform:
         raise CellError(
             f"the version of the framework's JUnit is unknown; add {missing[0]}VERSION to its recipe"
         )
     return missing
+
+
+def _scala_version(jars: Sequence[Path]) -> str:
+    if found := next(filter(None, (_SCALATEST_JAR.match(jar.name) for jar in jars)), None):
+        return found[1]
+    raise CellError(
+        "cannot tell which Scala the framework's ScalaTest is for;"
+        f" add {_SCALATEST_ENGINE.format(scala='2.13')} to its recipe, with your Scala in place of 2.13"
+    )
 
 
 def _versions_of_parts(jars: Sequence[Path]) -> dict[str, str]:

@@ -17,6 +17,7 @@ def java_command(reproducer: Reproducer) -> list[str]:
 class JUnit(SuiteRunner):
     name = "junit"
     package = "org.junit.jupiter:junit-jupiter or junit:junit"
+    other_packages = ("testng", "scalatest", "spock", "kotest")
     needed_keys = ("paths",)
     optional_keys = SuiteFilter._fields
 

@@ -30,6 +30,10 @@ class Selection(BaseModel):
     exclude_tags: list[str] = []
     engines: list[str] = []
     exclude_engines: list[str] = []
+    named_suites: list[str] = []
+    """The ScalaTest suites that the build names, which run even if they are not to be discovered."""
+    fork_every: int = 0
+    """After how many test classes a new JVM takes over. 0 means never."""
 
     def takes_class(self, path: str) -> bool:
         is_included = not self.classes or any(re.fullmatch(each, path) for each in self.classes)
@@ -58,14 +62,17 @@ def selection_text(roots: Sequence[Path], of_build: Selection | None, of_suite: 
         ("exclude-tags", [*build.exclude_tags, *of_suite.exclude_tags]),
         ("engines", build.engines),
         ("exclude-engines", build.exclude_engines),
+        ("named-suites", build.named_suites),
+        ("fork-every", [str(build.fork_every)]),
     ]
     lines = [(kind, values) for kind, values in lines if values]
     paths = (path for path in _class_files(roots) if build.takes_class(path))
     names = [path.removesuffix(".class").replace("/", ".") for path in dict.fromkeys(paths)]
-    if of_build or of_suite.classes or of_suite.exclude_classes:
-        lines.append(("classes", _narrow(names, of_suite)))
-    else:
-        lines.append(("searched-classes", names))
+    lines.append(("classes", _narrow(names, of_suite)))
+    if of_build:
+        lines.append(("build", []))
+    elif not (of_suite.classes or of_suite.exclude_classes):
+        lines.append(("search", []))
     cleaned = ([kind, *(re.sub(r"[\t\r\n]", " ", value) for value in values)] for kind, values in lines)
     return "".join("\t".join(fields) + "\n" for fields in cleaned)
 

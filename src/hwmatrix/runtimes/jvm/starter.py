@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
+from hwmatrix.binaries.archive import own_members
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.ci_jobs import find_release_jobs
@@ -18,7 +19,7 @@ from hwmatrix.runtimes.jvm.build_setup import build_setup
 from hwmatrix.runtimes.jvm.builds.module import Module
 from hwmatrix.runtimes.jvm.builds.source import BUILD_TOOLS, class_path_folders, class_path_jars
 from hwmatrix.runtimes.jvm.builds.tool import BuildTool
-from hwmatrix.runtimes.jvm.jdk import LONG_TERM_JDKS
+from hwmatrix.runtimes.jvm.jdk import long_term_jdk
 from hwmatrix.runtimes.jvm.shipped_jars import shipped_globs
 from hwmatrix.runtimes.jvm.suite_settings import TEMPORARY_FOLDER_OPTION
 from hwmatrix.runtimes.starter import (
@@ -30,6 +31,7 @@ from hwmatrix.runtimes.starter import (
 )
 
 _LOADING_PROGRAM = Path(__file__).with_name("Repro.java")
+_CLASS_VERSION_OFFSET = 44
 _PUBLISHES = re.compile(r"\bmvnw?\b.*\b(deploy|release:perform)\b|\bgradlew?\b.*\bpublish(?!ToMavenLocal)")
 
 
@@ -52,24 +54,37 @@ def _starter(tool: BuildTool) -> Starter:
     modules = tool.modules()
     usable = [each for each in modules if each.is_default and not each.problem]
     notes = list(_build_if_needed(tool, usable))
-    tested = [
-        each for each in usable if (_has_test_class(each) if _is_ready(each) else each.has_test_sources)
-    ]
-    chosen = tested or [each for each in usable if each.jar]
+    with_tests = [each for each in usable if _has_tests(each, usable)]
+    tested = [each for each in with_tests if not each.refusal]
+    jars_tested = {each.jar for each in tested}
+    # Its tests may be for a runner of which the build tool says nothing.
+    unrun = [each for each in usable if each.jar and each.has_test_sources and each.jar not in jars_tested]
+    others = unrun if tested else [each for each in usable if each.jar]
+    only_loaded = list({each.jar: each for each in others}.values())
+    chosen = [*tested, *only_loaded]
+    notes += _notes_on_unrun_tests([each for each in usable if each in unrun or each in with_tests], tested)
     notes += _notes_on_modules(tool, modules, chosen)
     if not chosen:
         raise InputError("\n".join([f"no module of {tool.folder} builds a jar that can be tested", *notes]))
 
     names = _distinct_names(chosen)
     scenarios = [_suite(tool.folder, each, names[each.address], len(tested) > 1) for each in tested]
-    if not tested or (len(modules) == 1 and chosen[0].jar):
+    is_one_jar = len({each.jar or each.address for each in modules}) == 1
+    if loaded := [names[each.address] for each in (chosen[:1] if is_one_jar else only_loaded) if each.jar]:
         program = _LOADING_PROGRAM.read_text(encoding="utf-8")
-        framework = "*" if len(chosen) > 1 else names[chosen[0].address]
-        scenarios.insert(0, loading_scenario(framework, _LOADING_PROGRAM.name, program))
-    newest = max(int(each.jdk) for each in chosen)
-    jdk = str(next((each for each in LONG_TERM_JDKS if each >= newest), newest))
+        scenario = loading_scenario("*", _LOADING_PROGRAM.name, program)
+        scenarios.insert(
+            0, scenario if 1 < len(loaded) == len(chosen) else replace(scenario, frameworks=loaded)
+        )
+    newest = max(max([int(each.jdk), *_releases_of_classes(each)]) for each in chosen)
+    jdk = str(newest if any(each.uses_preview for each in chosen) else long_term_jdk(newest))
+    if tool.supplied_jdk:
+        notes.append(
+            f"The build needs JDK {tool.jdk}, so hwmatrix supplies it. To build by hand or with nox, set"
+            f" JAVA_HOME to such a JDK, as in `{tool.local_build_command}`."
+        )
     notes.append(
-        f"The cells have JDK {jdk}, like {tool.title}'s tests here. Add others under `jdk` in matrix.yaml."
+        f"The cells have JDK {jdk}, to suit {tool.title}'s build. Add others under `jdk` in matrix.yaml."
     )
     setup = build_setup(tool, usable)
     shipped, not_shipped = shipped_globs(tool.folder, chosen, modules)
@@ -107,7 +122,7 @@ def _build_if_needed(tool: BuildTool, modules: Sequence[Module]) -> Iterator[str
         return
     try:
         tool.build()
-        yield f"Built the project with `{shlex.join(tool.build_command)}`."
+        yield f"Built the project with `{shlex.join([*tool.build_command, *tool.shortcuts])}`."
     except CellError as error:
         yield f"The project is not built, so its cells cannot run yet. {error}"
 
@@ -125,9 +140,37 @@ def _test_folders(module: Module) -> list[Path]:
     return [path for path in class_path_folders(module) if path in module.test_classes]
 
 
-def _has_test_class(module: Module) -> bool:
-    files = ((root, file) for root in _test_folders(module) for file in root.rglob("*.class"))
-    return any(module.selection.takes_class(file.relative_to(root).as_posix()) for root, file in files)
+def _has_tests(module: Module, modules: Sequence[Module]) -> bool:
+    """Say whether the module selects a test class. Surefire does not run a suite of ScalaTest by itself."""
+    if not _is_ready(module):
+        return module.has_test_sources
+    paths = ((root, file) for root in _test_folders(module) for file in root.rglob("*.class"))
+    files = (file for root, file in paths if module.selection.takes_class(file.relative_to(root).as_posix()))
+    rivals = (each for each in modules if each is not module and each.test_classes == module.test_classes)
+    if module.selection.engines != ["scalatest"] and any("scalatest" in each.address for each in rivals):
+        codes = (file.read_bytes() for file in files)
+        return any(re.search(rb"junit/|testng/", code) or b"org/scala" not in code for code in codes)
+    return any(files)
+
+
+def _releases_of_classes(module: Module) -> Iterator[int]:
+    """Yield the version of Java that each of its built classes needs."""
+    for file in (file for root in _test_folders(module) for file in root.rglob("*.class")):
+        yield int.from_bytes(file.read_bytes()[6:8], "big") - _CLASS_VERSION_OFFSET
+    for member in own_members(module.jar) if module.jar and module.jar.is_file() else ():
+        yield (member.class_version or 0) - _CLASS_VERSION_OFFSET
+
+
+def _notes_on_unrun_tests(modules: Sequence[Module], tested: Sequence[Module]) -> Iterator[str]:
+    unrun = [each for each in modules if each not in tested]
+    for module in unrun:
+        reason = module.refusal or "its build selects no test class that hwmatrix knows"
+        yield f"The tests of {module.name} are left out: {reason}."
+    if unrun:
+        yield (
+            "Any command that writes JUnit XML can run them, in a scenario with"
+            ' `suite: {runner: junit-xml, command: [sh, run-tests.sh], results: "out/*.xml"}`.'
+        )
 
 
 def _distinct_names(modules: Sequence[Module]) -> dict[str, str]:
@@ -174,14 +217,16 @@ def _mentioned_paths(folder: Path, module: Module) -> Iterator[Path]:
 
 def _notes_on_modules(tool: BuildTool, modules: Sequence[Module], chosen: Sequence[Module]) -> Iterator[str]:
     """Account for each module whose tests the matrix leaves out, or runs in another way than the build."""
+    jars = {each.jar for each in chosen}
     for module in modules:
+        is_left_to_scalatest = any(each.address == f"{module.address}@scalatest" for each in modules)
         if module in chosen:
             yield from (f"{module.name} may fare differently: {each}." for each in module.differences)
         elif module.problem:
             yield f"Left out {module.name}: {module.problem}"
-        elif not module.is_default and module.has_test_sources:
+        elif not module.is_default and module.has_test_sources and not is_left_to_scalatest:
             recipe = f"java_build: {{{tool.key}: '{module.address}'}}"
             yield f"Left out {module.name}, which `{tool.program} test` does not run. Its recipe is {recipe}"
-    untested = [each.name for each in modules if each.is_default and each.jar and each not in chosen]
+    untested = [each.name for each in modules if each.is_default and each.jar and each.jar not in jars]
     if untested:
         yield f"Left out, since they have no tests: {', '.join(untested)}."

@@ -23,6 +23,8 @@ class SuiteSettings(BaseModel):
     jvm_arguments: list[str]
     environment: dict[str, str]
     selection: Selection
+    refusal: str = ""
+    """Why its tests cannot run as a JUnit suite, if they cannot."""
 
     @property
     def folders_to_make(self) -> list[str]:

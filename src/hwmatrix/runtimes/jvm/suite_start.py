@@ -14,6 +14,14 @@ from hwmatrix.runtimes.reproducer import Reproducer
 SELECTION = f"{paths.SUITE_SUPPORT}/selection"
 START_SCRIPT = f"{paths.SUITE_SUPPORT}/start.sh"
 """A suite with a project starts through this script. Its arguments are `java` and all that follows it."""
+_EACH_SHARE = """status=0
+while :; do
+    {java} || status=$?
+    [ -e "$HWMATRIX_TEST_RECORD.next" ] && read -r place < "$HWMATRIX_TEST_RECORD.next" || exit $status
+    [ "$place" != "${{last-}}" ] || exit $status
+    last=$place
+done"""
+"""Starts one JVM after another, for as long as each leaves a new place for the next."""
 
 
 def write_start_files(files: Path, support: Path, framework: Layer, reproducer: Reproducer) -> None:
@@ -73,5 +81,6 @@ def _script(settings: SuiteSettings, reproducer: Reproducer) -> str:
         lines.append(f'export LD_LIBRARY_PATH={own}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
     assignments = [f"{name}={value}" for name, value in variables.items()]
     env = shlex.join(["env", "--", *assignments]) if assignments else ""
-    lines.append(f'exec {env} "$java" {shlex.join(settings.jvm_arguments)} "$@"')
+    java = f'{env} "$java" {shlex.join(settings.jvm_arguments)} "$@"'
+    lines.append(_EACH_SHARE.format(java=java) if settings.selection.fork_every else f"exec {java}")
     return "\n".join(lines) + "\n"

@@ -86,9 +86,10 @@ public class DescribeBuild extends AbstractEventSpy {
         module.setAttribute("testClasses", project.getBuild().getTestOutputDirectory());
         module.setAttribute("testSources", project.getBuild().getTestSourceDirectory());
         addProperties(module, "property", project.getProperties());
-        for (String name : new String[] {"surefire", "jar", "compiler", "toolchains"}) {
+        for (String name : new String[] {"surefire", "jar", "compiler", "toolchains", "enforcer"}) {
             addPlugin(module, project, project.getPlugin("org.apache.maven.plugins:maven-" + name + "-plugin"));
         }
+        addPlugin(module, project, project.getPlugin("org.scalatest:scalatest-maven-plugin"));
 
         DefaultDependencyResolutionRequest request = new DefaultDependencyResolutionRequest(project, session.getRepositorySession());
         request.setResolutionFilter(published);

@@ -12,7 +12,14 @@ from typing import Any
 from hwmatrix.errors import NotPublishedError
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.fetch import conda
-from hwmatrix.runtimes.jvm.builds.module import NO_TESTNG, ONE_JVM, ClassPathEntry, Module
+from hwmatrix.runtimes.jvm.builds.module import (
+    ClassPathEntry,
+    Module,
+    UnfollowedError,
+    java_release,
+    require_known_runner,
+)
+from hwmatrix.runtimes.jvm.builds.testng import RunSettings, follow_suite_files
 from hwmatrix.runtimes.jvm.builds.tool import BuildTool, Launcher
 from hwmatrix.runtimes.jvm.jdk import LONG_TERM_JDKS, java_home, jdk_layer, major_version
 from hwmatrix.runtimes.jvm.selection import Selection, ant_pattern
@@ -114,9 +121,7 @@ class GradleTool(BuildTool):
         return [json.loads(path.read_bytes()) for path in scratch.glob("*.json")]
 
     def _supply_toolchains(self, tasks: Sequence[dict[str, Any]]) -> bool:
-        """Give conda-forge's Gradle the JDKs that `gradle test` lacks, and say whether any is new to it."""
-        if self.uses_wrapper or shutil.which(self.program):
-            return False
+        """Give Gradle the JDKs that `gradle test` lacks, and say whether any is new to it."""
         command, env = self.launcher
         problems = (each.get("problem", "") for each in tasks if each["task"].endswith(":test"))
         homes = {}
@@ -145,37 +150,64 @@ def read_task(facts: dict[str, Any]) -> Module:
     """Turn what describe.gradle says of a test task into a module."""
     task = facts["task"].rpartition(":")[2]
     name = facts["project"] if task == "test" else f"{facts['project']}-{task}"
-    if problem := facts.get("problem") or (NO_TESTNG if "TestNG" in facts["framework"] else ""):
+    if problem := facts.get("problem"):
         return Module(facts["task"], name, problem, is_default=task == "test")
     if not facts["jar"] and any(map(os.path.exists, facts["mainOutput"])):
         return Module(facts["task"], name, "it builds no jar, and hwmatrix tests only jars", task == "test")
     paths = (facts["jar"] if path in facts["mainOutput"] else path for path in facts["classPath"])
+    class_path = [_entry(path, facts["dependencies"].get(path)) for path in dict.fromkeys(paths) if path]
+    selection, arguments, refusal = Selection(), list[str](), ""
+    try:
+        selection, arguments = _choose_tests(facts)
+        require_known_runner(class_path, selection.engines)
+    except UnfollowedError as error:
+        refusal = str(error)
     return Module(
         facts["task"],
         name,
+        refusal=refusal,
         is_default=task == "test" and facts["enabled"],
         version=facts["version"],
         jdk=facts["jdk"],
+        releases=[release for each in facts["releases"] for release in java_release(each)],
         toolchains=sorted(set(facts["toolchains"])),
         jar=Path(facts["jar"]) if facts["jar"] else None,
         test_classes=list(map(Path, facts["testClasses"])),
         has_test_sources=facts["hasTestSources"],
-        class_path=[_entry(path, facts["dependencies"].get(path)) for path in dict.fromkeys(paths) if path],
+        class_path=class_path,
         working_folder=Path(facts["workingFolder"]),
-        jvm_arguments=facts["jvmArguments"],
+        jvm_arguments=[*facts["jvmArguments"], *arguments],
         environment=facts["environment"],
-        selection=Selection(
-            classes=list(map(ant_pattern, facts["includes"])),
-            exclude_classes=list(map(ant_pattern, facts["excludes"])),
-            tests=list(map(_tests_pattern, facts["includeTests"])),
-            exclude_tests=list(map(_tests_pattern, facts["excludeTests"])),
-            tags=facts["tags"],
-            exclude_tags=facts["excludeTags"],
-            engines=facts["engines"] if "Platform" in facts["framework"] else ["junit-vintage"],
-            exclude_engines=facts["excludeEngines"],
-        ),
-        differences=[ONE_JVM] if facts["forkEvery"] else [],
+        selection=selection,
+        differences=["its build runs TestNG in parallel, and a cell does not"] * facts["isParallel"],
     )
+
+
+def _choose_tests(facts: dict[str, Any]) -> tuple[Selection, list[str]]:
+    """Return the tests that a task selects, and the arguments for the JVM that tell an engine the rest."""
+    selection = Selection(tags=facts["tags"], exclude_tags=facts["excludeTags"])
+    if facts["framework"] == "ScalaTest":
+        if facts["hasConfig"] or facts["includeTests"]:
+            raise UnfollowedError("ScalaTest's engine cannot follow the task's `config` or `filter`")
+        selection.engines, selection.named_suites = ["scalatest"], facts["suites"]
+        selection.classes = [re.escape(f"{each.replace('.', '/')}.class") for each in facts["suites"]]
+        return selection, []
+    run = RunSettings(facts["groups"], facts["excludeGroups"], facts["listeners"])
+    if facts["writesSuite"]:
+        raise UnfollowedError("its suite for TestNG is written by `suiteXmlBuilder`")
+    if facts["suiteFiles"]:
+        if facts["includeTests"]:
+            raise UnfollowedError("it has both suite files for TestNG and a `filter`")
+        selection = follow_suite_files(list(map(Path, facts["suiteFiles"])), run)
+    else:
+        selection.classes = list(map(ant_pattern, facts["includes"]))
+        selection.exclude_classes = list(map(ant_pattern, facts["excludes"]))
+        selection.tests = list(map(_tests_pattern, facts["includeTests"]))
+        other = "testng" if "TestNG" in facts["framework"] else "junit-vintage"
+        selection.engines = facts["engines"] if "Platform" in facts["framework"] else [other]
+        selection.exclude_engines, selection.fork_every = facts["excludeEngines"], facts["forkEvery"] or 0
+    selection.exclude_tests += map(_tests_pattern, facts["excludeTests"])
+    return selection, run.jvm_arguments
 
 
 def _entry(path: str, coordinate: list[str] | None) -> ClassPathEntry:

@@ -32,6 +32,7 @@ class MavenTool(BuildTool):
     program = "mvn"
     wrapper = "mvnw"
     build_arguments = ("-B", "-DskipTests", "package")
+    shortcuts = ("-Dmaven.javadoc.skip",)  # It often wants JAVA_HOME, the network or an older JDK.
     complaint = re.compile(r"(?ms)(^|(?<=\[stdout\] ))\[(ERROR|FATAL)\].*?(?=-> \[Help|\Z)")
 
     def installed_launcher(self) -> Launcher:

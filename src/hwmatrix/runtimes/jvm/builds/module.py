@@ -1,8 +1,11 @@
 """What a build tool says about the tests of one module."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hwmatrix.errors import CellError
 from hwmatrix.runtimes.jvm.selection import Selection
 
 
@@ -23,11 +26,15 @@ class Module:
     name: str
     problem: str = ""
     """Why its tests cannot be run. The fields below may then be missing."""
+    refusal: str = ""
+    """Why its tests cannot run as a JUnit suite, although its jar can be tested in other ways."""
     is_default: bool = True
     """Whether `mvn test` or `gradle test` runs its tests."""
     version: str = ""
     jdk: str = ""
     """The version of the JDK that runs its tests."""
+    releases: list[int] = field(default_factory=list)
+    """The versions of Java that the build tool's own JDK must compile for, or be at least."""
     toolchains: list[int] = field(default_factory=list)
     """The versions of the JDKs that its build picks for compiling and testing."""
     jar: Path | None = None
@@ -44,6 +51,29 @@ class Module:
     differences: list[str] = field(default_factory=list)
     """Its settings that a cell does not follow, each as a clause."""
 
+    @property
+    def uses_preview(self) -> bool:
+        """Whether its classes run only on the very JDK that they were compiled for."""
+        return "--enable-preview" in self.jvm_arguments
 
-ONE_JVM = "its build starts a new JVM between classes, and a cell runs them all in one"
-NO_TESTNG = "its tests use TestNG, and hwmatrix runs only JUnit"
+
+class UnfollowedError(CellError):
+    """A build runs its tests in a way that a cell cannot follow. The message is a clause that says how."""
+
+
+def require_known_runner(class_path: Sequence[ClassPathEntry], engines: Sequence[str]) -> None:
+    """Refuse tests that no engine can run."""
+    packages = {each.package or each.path.name: each.version for each in class_path}
+    if list(engines) == ["scalatest"]:
+        version = next(
+            (v for name, v in packages.items() if re.match("org.scalatest:scalatest(-core)?_", name)), ""
+        )
+        if not version or re.match(r"[12]\.|3\.0\.", version):
+            raise UnfollowedError(f"ScalaTest has an engine only from 3.1 on, and it has {version or 'none'}")
+    elif not any(re.search("junit|testng", name) for name in packages):
+        raise UnfollowedError("its tests use no runner that hwmatrix knows")
+
+
+def java_release(text: str) -> list[int]:
+    """Read the lowest version of Java from `1.8`, `17.0.2` or `[21,)`. The list is empty if there is none."""
+    return [int(found[1])] if (found := re.match(r"\s*[\[(]?\s*(?:1\.(?=\d))?(\d{1,3})\b", text)) else []

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
@@ -101,7 +100,7 @@ def _request(tool: BuildTool, module: Module) -> Request:
     jars = class_path_jars(module)
     if missing := [each.path for each in jars if not each.path.is_file()]:
         name = relative_path(tool.folder, missing[0])
-        raise CellError(f"{name} does not exist; build it first, with `{shlex.join(tool.build_command)}`")
+        raise CellError(f"{name} does not exist; build it first, with `{tool.local_build_command}`")
     own = [each.path for each in jars if not each.package and each.path.is_relative_to(tool.folder)]
     groups = {each.path: each.package.partition(":")[0] or _OTHER_JARS for each in jars}
     groups |= {path: f"local-{number}" for number, path in enumerate(own)}
@@ -169,4 +168,5 @@ def _settings(module: Module, in_cell: Callable[[str], str]) -> SuiteSettings:
         jvm_arguments=list(map(in_cell, module.jvm_arguments)),
         environment={name: in_cell(value) for name, value in module.environment.items()},
         selection=module.selection,
+        refusal=module.refusal and f"{module.refusal}; use `runner: junit-xml`",
     )

@@ -1,16 +1,24 @@
-"""Works out how Surefire would run each module's tests, from what DescribeBuild.java wrote."""
+"""Works out how Surefire or ScalaTest's plugin runs each module's tests, from DescribeBuild.java's answer."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from typing import ClassVar
 from xml.etree.ElementTree import Element
 
 from hwmatrix.errors import CellError
-from hwmatrix.runtimes.jvm.builds.module import NO_TESTNG, ONE_JVM, ClassPathEntry, Module
+from hwmatrix.runtimes.jvm.builds.module import (
+    ClassPathEntry,
+    Module,
+    UnfollowedError,
+    java_release,
+    require_known_runner,
+)
 from hwmatrix.runtimes.jvm.builds.surefire_settings import PROPERTY_OF_SETTING, makes_a_difference
+from hwmatrix.runtimes.jvm.builds.testng import RunSettings, follow_suite_files
 from hwmatrix.runtimes.jvm.jdk import major_version
 from hwmatrix.runtimes.jvm.selection import Selection, ant_pattern
 
@@ -31,24 +39,39 @@ _SCOPES_WITHIN = {
 _DEFAULT_INCLUDES = ("**/Test*.java", "**/*Test.java", "**/*Tests.java", "**/*TestCase.java")
 _DEFAULT_EXCLUDES = ("**/*$*",)
 _OPERATORS = {"AND": "&", "&&": "&", "OR": "|", "||": "|", "NOT": "!"}
+_ENGINES_OF_PROVIDERS = {"surefire-testng": "testng", "surefire-junit": "junit-vintage"}
+_SCALATEST_FOLLOWED = """
+    argLine environmentVariables jvm membersOnlySuites skipTests suffixes suites systemProperties
+    tagsToExclude tagsToInclude wildcardSuites workingDirectory
+"""
+_SCALATEST_HARMLESS = """
+    filereports forkedProcessTimeoutInSeconds htmlreporters junitxml logForkedProcessCommand noScalaTestIgnore
+    redirectTestOutputToFile reporters reportsDirectory stderr stdout testOutputFileName
+"""
+_SCALATEST_REFUSED = "config jUnitClasses memoryFiles runpath testNGConfigFiles tests testsFiles"
+"""These bring in tests that a cell would miss, or change what the tests do."""
 
 
 def read_modules(build: Element, folder: Path) -> list[Module]:
-    """Return an entry for each execution of Surefire in each module."""
+    """Return an entry for each execution of a plugin that runs tests, in each module."""
     modules = []
     version_of = cache(major_version)
     for module in build.iterfind("module"):
-        executions = module.iterfind("maven-surefire-plugin/execution")
-        for execution in (each for each in executions if "test" in each.attrib["goals"].split()):
-            own_id = "" if execution.attrib["id"] == "default-test" else execution.attrib["id"]
-            address = os.path.relpath(Path(module.attrib["folder"]).resolve(), folder)
-            name = module.attrib["artifact"]
-            if own_id:
-                address, name = f"{address}@{own_id}", f"{name}-{own_id}"
-            try:
-                modules.append(_Execution(build, module, execution, version_of).describe(address, name))
-            except CellError as error:
-                modules.append(Module(address, name, problem=str(error)))
+        for kind in (_Execution, _ScalaTestExecution):
+            executions = [
+                e for e in module.iterfind(f"{kind.plugin}/execution") if "test" in e.attrib["goals"].split()
+            ]
+            for execution in executions:
+                own_id = kind.id_in_address(execution.attrib["id"], len(executions))
+                address = os.path.relpath(Path(module.attrib["folder"]).resolve(), folder)
+                name = module.attrib["artifact"]
+                if own_id:
+                    address = f"{address}@{own_id}"
+                    name += "" if own_id == "scalatest" else f"-{own_id}"
+                try:
+                    modules.append(kind(build, module, execution, version_of).describe(address, name))
+                except CellError as error:
+                    modules.append(Module(address, name, problem=str(error)))
     return modules
 
 
@@ -68,6 +91,16 @@ def _pairs(parent: Element, path: str) -> dict[str, str]:
 
 
 class _Execution:
+    """An execution of Surefire."""
+
+    plugin = "maven-surefire-plugin"
+    title = "Surefire"
+    property_of_setting: ClassVar[Mapping[str, str]] = PROPERTY_OF_SETTING
+
+    @staticmethod
+    def id_in_address(execution: str, executions: int) -> str:
+        return "" if execution == "default-test" else execution
+
     def __init__(
         self, build: Element, module: Element, execution: Element, version_of: Callable[[str], int | None]
     ) -> None:
@@ -76,7 +109,9 @@ class _Execution:
         self._version_of = version_of
         self._unknown: set[str] = set()
         self._user_properties = _pairs(build, "userProperty")
-        self._user_properties.pop("maven.ext.class.path", None)
+        for for_maven_itself in ("maven.ext.class.path", "javax.net.ssl.trustStore"):
+            self._user_properties.pop(for_maven_itself, None)
+        self._plugin_uses = [each.text or "" for each in module.iterfind(f"{self.plugin}/uses")]
         self._dependencies = list(map(self._entry, module.iterfind(_JARS)))
         self._properties = {
             "settings.localRepository": build.attrib["repository"],
@@ -97,17 +132,24 @@ class _Execution:
         is_skipped = any(self._text(each) == "true" for each in ("skip", "skipTests", "skipExec"))
         added = (self._folder / each for each in self._list("additionalClasspathElements"))
         sources = (Path(self._module.attrib["testSources"]), self._folder / "src" / "test")
-        plugin_uses = (each.text or "" for each in self._module.iterfind("maven-surefire-plugin/uses"))
         tests_jdk = self._version_of(java) if (java := self._own_java()) else None
         toolchains = (each.attrib["java"] for each in self._module.iterfind("*/execution/toolchain"))
         dependencies = self._kept_dependencies()
         additional, rivals = self._additional_dependencies(dependencies)
+        selection, arguments, refusal = Selection(), list[str](), ""
+        try:
+            selection, arguments = self._choose_tests()
+            require_known_runner([*dependencies, *additional], selection.engines)
+        except UnfollowedError as error:
+            refusal = str(error)
         return Module(
             address,
             name,
+            refusal=refusal,
             is_default=self._execution.attrib["phase"] in _PHASES_OF_MVN_TEST and not is_skipped,
             version=self._module.attrib["version"],
             jdk=str(tests_jdk or jdk_of_maven(self._build)),
+            releases=list(self._releases()),
             toolchains=sorted(filter(None, {tests_jdk, *map(self._version_of, toolchains)})),
             jar=jar,
             test_classes=[tests],
@@ -118,11 +160,11 @@ class _Execution:
                 *map(ClassPathEntry, added),
                 *additional,
             ],
-            runner_artifacts=[each for each in plugin_uses if re.match(r"org\.junit\..*-engine:", each)],
+            runner_artifacts=self._added_engines(),
             working_folder=self._folder / self._text("workingDirectory"),
-            jvm_arguments=list(self._jvm_arguments()),
+            jvm_arguments=[*self._jvm_arguments(), *arguments],
             environment=self._table("environmentVariables"),
-            selection=self._selection(),
+            selection=selection,
             differences=list(self._differences(rivals)),
         )
 
@@ -131,12 +173,22 @@ class _Execution:
             raise CellError(problem)
         if (packaging := self._module.attrib["packaging"]) in ("war", "ear", "rar"):
             raise CellError(f"it builds a {packaging} file, and hwmatrix tests only jars")
-        if self._list("dependenciesToScan"):
-            raise CellError(
-                "it takes tests from other jars with `dependenciesToScan`, which hwmatrix does not"
+
+    def _releases(self) -> Iterator[int]:
+        """Yield what Maven's own JDK must be able to compile for, and the least that the enforcer accepts."""
+        rule = "setting[@name='rules']/setting[@name='requireJavaVersion']/setting[@name='version']"
+        for each in self._module.iterfind(f"maven-enforcer-plugin/execution/{rule}"):
+            yield from (least for least in java_release(each.attrib["value"]) if least >= 8)
+        for compiler in self._module.iterfind("maven-compiler-plugin/execution"):
+            names = ("release", "testRelease", "source", "target", "testSource", "testTarget", "executable")
+            given = {name: self._properties.get(f"maven.compiler.{name}", "") for name in names}
+            given |= _pairs(compiler, "setting")
+            has_own_jdk = compiler.findall("toolchain") or self._module.findall(
+                "maven-toolchains-plugin/execution"
             )
-        if self._uses("org.testng:testng") and not self._uses("org.junit.platform:junit-platform-commons"):
-            raise CellError(NO_TESTNG)
+            if not (has_own_jdk or given["executable"]):
+                for name in names[:2] if given["release"] else names[1:-1]:
+                    yield from java_release(given[name])
 
     def _top_folder(self) -> str:
         return os.path.commonpath([each.attrib["folder"] for each in self._build.iterfind("module")])
@@ -190,12 +242,15 @@ class _Execution:
     def _uses(self, package: str) -> bool:
         return any(each.package == package for each in self._dependencies)
 
-    def _jvm_arguments(self) -> Iterator[str]:
-        if self._text("enableAssertions") != "false":
-            yield "-ea"
+    def _arg_line(self) -> Iterator[str]:
         for word in _WORD.findall(self._text("argLine")):
             if not _REFERENCE.search(word):  # Such a property is set by a plugin, as JaCoCo's agent is.
                 yield re.sub(r"""(["'])(.*?)\1""", r"\2", word)
+
+    def _jvm_arguments(self) -> Iterator[str]:
+        if self._text("enableAssertions") != "false":
+            yield "-ea"
+        yield from self._arg_line()
         is_promoted = self._text("promoteUserPropertiesToSystemProperties") != "false"
         properties = {
             "basedir": str(self._folder),
@@ -207,6 +262,28 @@ class _Execution:
         }
         yield from (f"-D{name}={value}" for name, value in sorted(properties.items()))
 
+    def _choose_tests(self) -> tuple[Selection, list[str]]:
+        """Return the tests that it selects, and the arguments for the JVM that tell an engine the rest."""
+        if self._list("dependenciesToScan"):
+            raise UnfollowedError("it takes tests from other jars with `dependenciesToScan`")
+        selection, run = self._selection(), RunSettings()
+        if "testng" in selection.engines or self._adds_all_engines:
+            run.listeners = _split([self._table("properties").get("listener", "")])
+        if "testng" in selection.engines:
+            if not any(re.search("[&|!()]", each) for each in (*selection.tags, *selection.exclude_tags)):
+                run.groups, run.exclude_groups = selection.tags, selection.exclude_tags
+                if selection.engines == ["testng"]:  # TestNG also takes patterns, which no tag can be.
+                    selection.tags, selection.exclude_tags = [], []
+            if (files := self._list("suiteXmlFiles")) and not self._text("test"):
+                from_files = follow_suite_files([self._folder / each for each in files], run)
+                from_files.tags, from_files.exclude_tags = selection.tags, selection.exclude_tags
+                return from_files, run.jvm_arguments
+        elif self._list("suiteXmlFiles") and self._uses("org.testng:testng"):
+            raise UnfollowedError("it names `suiteXmlFiles`, but does not run them with TestNG's provider")
+        forks = self._text("reuseForks") == "false" or self._text("forkMode") in ("always", "pertest")
+        selection.fork_every = int(forks and self._text("forkCount") != "0")
+        return selection, run.jvm_arguments
+
     def _selection(self) -> Selection:
         def patterns(name: str) -> list[str]:
             return [*self._list(name), *re.findall(r"(?m)^\s*([^#\s].*)", self._file(f"{name}File"))]
@@ -217,33 +294,52 @@ class _Execution:
             selection = select_classes(patterns("includes"), patterns("excludes"))
         selection.tags = tag_expressions(self._text("groups"))
         selection.exclude_tags = tag_expressions(self._text("excludedGroups"))
-        selection.engines = self._list("includeJUnit5Engines")
+        selection.engines = self._engines_of_providers() or self._list("includeJUnit5Engines")
         selection.exclude_engines = self._list("excludeJUnit5Engines")
-        plugin = self._module.find("maven-surefire-plugin")
-        version = "" if plugin is None else plugin.attrib["version"]
-        if (
-            re.match(r"2\.(\d|1\d|2[01])\b", version)
-            and self._uses("junit:junit")
-            and not self._has_provider()
-        ):
-            selection.engines = ["junit-vintage"]  # Surefire knows the JUnit Platform from 2.22 on.
         return selection
 
-    def _has_provider(self) -> bool:
-        return any(
-            "junit-platform" in (e.text or "") for e in self._module.iterfind("maven-surefire-plugin/uses")
+    @property
+    def _version(self) -> tuple[int, ...]:
+        """Surefire's version. One that the POM does not give is the newest."""
+        version = self._module.findall(self.plugin)[0].attrib["version"]
+        return tuple(map(int, re.findall(r"\d+", version))) or (99,)
+
+    @property
+    def _adds_all_engines(self) -> bool:
+        """From 3.6 on, Surefire runs everything on the JUnit Platform."""
+        return self._version >= (3, 6)
+
+    def _added_engines(self) -> list[str]:
+        named = [each for each in self._plugin_uses if re.match(r"org\.junit\..*-engine:", each)]
+        return [*named, "testng", "junit-vintage"] if self._adds_all_engines else named
+
+    def _engines_of_providers(self) -> list[str]:
+        """List the engines that stand in for Surefire's providers, unless it picks the JUnit Platform's."""
+        named = [each.split(":")[1] for each in self._plugin_uses]
+        engines = sorted(
+            {e for start, e in _ENGINES_OF_PROVIDERS.items() for each in named if each.startswith(start)}
         )
+        if self._adds_all_engines:
+            return []
+        if any("junit-platform" in each and "surefire" in each for each in named):
+            return [*engines, "junit-jupiter"] if "testng" in engines else []
+        has_junit = self._uses("junit:junit")
+        on_platform = self._uses("org.junit.platform:junit-platform-commons")
+        if not engines and self._uses("org.testng:testng") and not (on_platform and self._version >= (3,)):
+            runs_junit = has_junit and self._table("properties").get("junit") != "false"
+            return ["junit-vintage", "testng"] if runs_junit else ["testng"]
+        # Surefire knows the JUnit Platform from 2.22 on.
+        return engines or (["junit-vintage"] if has_junit and self._version < (2, 22) else [])
 
     def _differences(self, rivals: Sequence[str]) -> Iterator[str]:
         unfollowed = self._unfollowed_settings()
-        if self._text("reuseForks") == "false" or self._text("forkMode") in ("always", "pertest"):
-            unfollowed -= {"reuseForks", "forkMode"}
-            yield ONE_JVM
+        if self._uses("org.testng:testng"):
+            unfollowed -= {"properties.listener", "properties.junit"}
         if "rerunFailingTestsCount" in unfollowed:
             unfollowed.remove("rerunFailingTestsCount")
             yield "its build runs a failed test again, and a cell does not"
         if unfollowed:
-            yield f"a cell does not follow these settings of Surefire: {', '.join(sorted(unfollowed))}"
+            yield f"a cell does not follow these settings of {self.title}: {', '.join(sorted(unfollowed))}"
         if rivals:
             names = ", ".join(dict.fromkeys(rivals))
             yield f"its class path has two versions of {names}, and a cell has only the first"
@@ -268,7 +364,7 @@ class _Execution:
     def _text(self, name: str) -> str:
         setting = self._setting(name)
         written = "" if setting is None else setting.attrib["value"]
-        stand_in = self._properties.get(PROPERTY_OF_SETTING[name], "") if name in PROPERTY_OF_SETTING else ""
+        stand_in = self._properties.get(self.property_of_setting.get(name, ""), "")
         return self._expand(written or stand_in).strip()
 
     def _list(self, name: str) -> list[str]:
@@ -300,6 +396,51 @@ class _Execution:
             return "" if found[0] == text else found[0]
 
         return _REFERENCE.sub(value, text)
+
+
+class _ScalaTestExecution(_Execution):
+    """An execution of scalatest-maven-plugin. Those of its settings that Surefire has too mean the same."""
+
+    plugin = "scalatest-maven-plugin"
+    title = "ScalaTest's plugin"
+    property_of_setting: ClassVar[Mapping[str, str]] = {
+        name: name for name in f"{_SCALATEST_FOLLOWED} {_SCALATEST_REFUSED} parallel spanScaleFactor".split()
+    }
+
+    @staticmethod
+    def id_in_address(execution: str, executions: int) -> str:
+        return "scalatest" if executions == 1 else f"scalatest-{execution}"
+
+    def _added_engines(self) -> list[str]:
+        return []
+
+    def _jvm_arguments(self) -> Iterator[str]:
+        properties = {**self._table("systemProperties"), "basedir": str(self._folder)}
+        yield from (f"-D{name}={value}" for name, value in properties.items())
+        yield from self._arg_line()
+
+    def _choose_tests(self) -> tuple[Selection, list[str]]:
+        suites = self._list("suites")
+        refused = [name for name in _SCALATEST_REFUSED.split() if self._text(name)]
+        if refused := refused + ["a test in suites"] * any(len(each.split()) > 1 for each in suites):
+            raise UnfollowedError(f"ScalaTest's engine cannot follow these settings: {', '.join(refused)}")
+        ending = f"(?:{self._text('suffixes')})" if self._text("suffixes") else ""
+        packages = [(each, "[^/]*") for each in self._list("membersOnlySuites")]
+        packages += [(each, ".*") for each in self._list("wildcardSuites")]
+        classes = [re.escape(each.replace(".", "/")) for each in suites]
+        classes += [f"{re.escape(name.replace('.', '/'))}(?:/{rest}{ending})?" for name, rest in packages]
+        return Selection(
+            classes=[rf"{each}\.class" for each in classes or [f".*{ending}"]],
+            tags=self._text("tagsToInclude").replace(",", " ").split(),
+            exclude_tags=self._text("tagsToExclude").replace(",", " ").split(),
+            engines=["scalatest"],
+            named_suites=suites,
+        ), []
+
+    def _unfollowed_settings(self) -> set[str]:
+        names = {*_pairs(self._execution, "setting"), "parallel", "spanScaleFactor"}
+        names -= {*f"{_SCALATEST_FOLLOWED} {_SCALATEST_HARMLESS}".split()}
+        return {name for name in names if self._text(name) not in ("", "false", "once", "1.0")}
 
 
 def _children(name: str) -> str:

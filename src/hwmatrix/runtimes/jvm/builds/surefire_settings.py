@@ -8,7 +8,7 @@ _FOLLOWED = """
     classpathDependencyScopeExclude enableAssertions environmentVariables excludedGroups excludeJUnit5Engines
     excludes excludesFile groups includeJUnit5Engines includes includesFile jdkToolchain jvm
     promoteUserPropertiesToSystemProperties skip skipExec skipTests systemProperties systemPropertiesFile
-    systemPropertyVariables test testClassesDirectory workingDirectory
+    systemPropertyVariables test testClassesDirectory workingDirectory reuseForks suiteXmlFiles
 """
 _FOR_REPORTS = """
     consoleOutputReporter disableXmlReport enableOutErrElements enablePropertiesElement encoding printSummary
@@ -39,11 +39,10 @@ _VALUES_LIKE_A_CELL = {
     "childDelegation": ("false",),
     "debugForkedProcess": ("false",),
     "forkCount": ("1",),
-    "forkMode": ("once",),
+    "forkMode": ("once", "always", "pertest"),
     "junitArtifactName": ("junit:junit",),
     "parallel": ("none",),
     "rerunFailingTestsCount": ("0",),
-    "reuseForks": ("true",),
     "runOrder": ("alphabetical", "filesystem"),
     "testFailureIgnore": ("false",),
     "useModulePath": ("false",),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,15 +10,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from hwmatrix.errors import CellError
+from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.layers.build import TOOL_TIMEOUT
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.builds.module import Module
+from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer, long_term_jdk
+from hwmatrix.runtimes.jvm.trust_store import trust_options
 
 Launcher = tuple[list[str], dict[str, str]]
 """The words that start a tool, and the variables that it needs."""
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LAST_JDK_FOR_RELEASE = {5: 8, 6: 11, 7: 19}
 
 
 class BuildTool(ABC):
@@ -33,8 +37,12 @@ class BuildTool(ABC):
     """Its own version. This and `jdk` are known once it has described the project."""
     jdk: int
     """The version of the JDK that it runs on."""
+    supplied_jdk: Path | None = None
+    """The home of the JDK that it was given, if the host's cannot compile the project."""
     build_arguments: Sequence[str]
     """These make it build the jars and compile the tests, without running them."""
+    shortcuts: ClassVar[Sequence[str]] = ()
+    """Further arguments for when `init` builds, which leave out what no cell needs."""
     complaint: ClassVar[re.Pattern[str]]
     """Finds the part of its output that says what went wrong."""
 
@@ -72,16 +80,30 @@ class BuildTool(ABC):
 
     @property
     def uses_wrapper(self) -> bool:
-        return self.launcher[0][-1] == self.wrapper
+        return self.wrapper in self.launcher[0]
 
     def modules(self) -> list[Module]:
         """Ask the tool about the project. This builds nothing, so the jars that ship stay as they are."""
         step = self.layers.progress.building(f"{self.title}'s description of the project")
         with step, self.layers.workspace.scratch() as scratch:
-            return self.describe(scratch)
+            modules = self.describe(scratch)
+            if (jdk := _jdk_for(modules, self.jdk)) != self.jdk:
+                self._move_to(jdk)
+                modules = self.describe(scratch)  # Another JDK may turn on other profiles.
+            return modules
+
+    def _move_to(self, version: int) -> None:
+        try:
+            jdk = jdk_layer(self.layers, str(version))
+        except NotPublishedError as error:
+            raise CellError(f"the build needs JDK {version}; set JAVA_HOME to one, since {error}") from None
+        self.supplied_jdk = java_home(jdk)
+        trust = trust_options(self.layers, jdk if version >= 11 else jdk_layer(self.layers, "17"))
+        command, env = self.launcher
+        self.launcher = [*command, *trust], env | {"JAVA_HOME": str(self.supplied_jdk)}
 
     def build(self) -> None:
-        self.run([*self.build_arguments, *self.arguments])
+        self.run([*self.build_arguments, *self.arguments, *self.shortcuts])
 
     @property
     def build_command(self) -> list[str]:
@@ -89,6 +111,12 @@ class BuildTool(ABC):
         program = f"./{self.wrapper}" if self.uses_wrapper else self.program
         shell = ["sh"] if program != self.program and not os.access(self.folder / program, os.X_OK) else []
         return [*shell, program, *self.build_arguments, *self.arguments]
+
+    @property
+    def local_build_command(self) -> str:
+        """That command as a line for this machine's shell."""
+        variable = f"JAVA_HOME={shlex.quote(str(self.supplied_jdk))} " if self.supplied_jdk else ""
+        return variable + shlex.join(self.build_command)
 
     @cached_property
     def launcher(self) -> Launcher:
@@ -126,3 +154,15 @@ class BuildTool(ABC):
                 f"{self.title} failed in {self.folder}:\n" + "\n".join(filter(None, lines))[:3000]
             )
         return output
+
+
+def _jdk_for(modules: Sequence[Module], present: int) -> int:
+    """Return a JDK that can compile these modules: the present one, if it can."""
+    releases = [release for each in modules for release in each.releases]
+    newest, oldest = max(releases, default=present), min(releases, default=present)
+    if releases and any(each.uses_preview for each in modules):
+        return newest
+    if newest > present:
+        return long_term_jdk(newest)
+    last = _LAST_JDK_FOR_RELEASE.get(oldest, present)
+    return max(each for each in (8, 11, 17) if each <= last) if newest <= last < present else present

@@ -1,0 +1,219 @@
+"""What Surefire is told decides what a cell runs, in how many JVMs, and on which JDK."""
+
+import subprocess
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+from java_projects import SOURCE, initialise, outcomes, outcomes_in_reports
+from jvm_frameworks import SUREFIRE, plugin, pom
+from support import compile_c, hwmatrix, run, write_files, write_project
+
+from hwmatrix.runtimes.jvm import starter
+
+pytestmark = pytest.mark.engine
+
+TESTNG, JUNIT = "org.testng:testng:7.11.0", "junit:junit:4.13.2"
+HALT = "Runtime.getRuntime().halt(3);"
+ALONE = 'if (System.setProperty("used", "yes") != null) throw new Error("the JVM was used");'
+NG = "@org.testng.annotations."
+JUNIT_TEST = "@org.junit.Test public void"
+SUITE_FILE = """\ufeff<?xml version="1.0"?>\r
+<!DOCTYPE suite SYSTEM "https://testng.org/testng-1.0.dtd">\r
+<suite name="s"><parameter name="word" value="two words"/><!-- A comment. -->\r
+  <test name="t"><groups><run><exclude name="slo.*"/></run></groups>\r
+    <classes><class name="Named"><methods><exclude name="not.*"/></methods></class></classes></test></suite>\r
+"""
+SUITE_SETTING = "<suiteXmlFiles><suiteXmlFile>suite.xml</suiteXmlFile></suiteXmlFiles>"
+
+# Each module has its packages, its settings for Surefire, and the bodies of its test classes.
+MODULES = {
+    "forks": (
+        [JUNIT],
+        "<reuseForks>false</reuseForks>",
+        {
+            "ATest": f"{JUNIT_TEST} a() {{ {ALONE} }}",
+            "BTest": f"{JUNIT_TEST} b() {{ {ALONE} throw new Error(); }}",
+            "CTest": f"{JUNIT_TEST} c1() {{ {HALT} }} {JUNIT_TEST} c2() {{ {ALONE} }}",
+            "DTest": f"{JUNIT_TEST} d() {{ {ALONE} }}",
+            "ETest": f"{JUNIT_TEST} e() {{ System.exit(0); }}",
+            "FTest": f"{JUNIT_TEST} f() {{ {ALONE} }}",
+            "TestHelper": "",
+        },
+    ),
+    "mixed": (
+        [TESTNG, JUNIT],
+        "",
+        {
+            "NgTest": f"{NG}Test public void ng() {{}}",
+            "OldTest": f"{JUNIT_TEST} old() {{ throw new Error(); }}",
+        },
+    ),
+    "listed": (
+        [TESTNG],
+        SUITE_SETTING,
+        {
+            "Named": f'{NG}Parameters("word") {NG}Test public void word(String word) {{ assert word.length() == 9; }}'
+            f' {NG}Test public void notThis() {{ {HALT} }} {NG}Test(groups = "slow") public void slow() {{ {HALT} }}',
+            "UnnamedTest": f"{NG}Test public void unnamed() {{ {HALT} }}",
+        },
+    ),
+    "around": (
+        [TESTNG],
+        "",
+        {
+            "ATest": f"static {{ {HALT} }} {NG}Test public void a() {{}}",
+            "BTest": f"{NG}AfterClass void after() {{ {HALT} }} {NG}Test public void b() {{}}",
+            "CTest": f'static {{ System.loadLibrary("absent"); }} {NG}Test public void c() {{}}',
+            "DTest": f"{NG}BeforeClass void before() {{ throw new Error(); }} {NG}Test public void d() {{}}",
+            "ETest": f"{NG}Test public void e() {{}}",
+        },
+    ),
+    "skips": (
+        [TESTNG],
+        "",
+        {"ATest": f'{NG}Test public void a() {{ throw new org.testng.SkipException(""); }}'},
+    ),
+    "unknown": ([], "", {"ATest": "public static void main(String[] arguments) {}"}),
+}
+
+
+def project(names):
+    modules = "".join(f"<module>{name}</module>" for name in names)
+    files = {"pom.xml": pom("parent", more=f"<packaging>pom</packaging><modules>{modules}</modules>")}
+    for name in names:
+        packages, settings, classes = MODULES[name]
+        files[f"{name}/pom.xml"] = pom(name, packages, plugin(SUREFIRE, settings=settings))
+        files[f"{name}/src/main/java/Main.java"] = "class Main {}"
+        files |= {
+            f"{name}/src/test/java/{c}.java": f"public class {c} {{ {body} }}" for c, body in classes.items()
+        }
+    return files | {"listed/suite.xml": SUITE_FILE.encode()}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("builds")
+    return initialise(folder, project(MODULES), 17), run(folder, "sandbox")
+
+
+def test_each_class_has_its_own_jvm_even_after_a_crash(built):
+    cell = built[1].cell("tests-forks")
+    passed = dict.fromkeys(["a", "c2", "d", "f"], "passed")
+    assert outcomes(cell) == passed | {"b": "failed", "c1": "crashed", "e": "crashed"}
+    assert not any("the JVM was used" in test["message"] for test in cell["tests"])
+    assert "never ran" not in cell["reason"]
+
+
+def test_junit_tests_run_beside_those_of_testng_as_in_surefire(built):
+    assert outcomes(built[1].cell("tests-mixed")) == {"ng": "passed", "old": "failed"}
+
+
+def test_a_suite_file_chooses_the_tests_and_gives_their_parameters(built):
+    cell = built[1].cell("tests-listed")
+    assert (cell["verdict"], list(outcomes(cell).values())) == ("pass", ["passed"]), cell["reason"]
+
+
+def test_trouble_around_a_class_of_testng_costs_only_that_class(built):
+    assert outcomes(built[1].cell("tests-around")) == {
+        **dict.fromkeys(["ATest", "after"], "crashed"),
+        **dict.fromkeys(["CTest", "DTest"], "failed"),
+        **dict.fromkeys(["b", "e"], "passed"),
+        "d": "skipped",
+    }
+
+
+def test_a_suite_of_skipped_tests_is_not_green(built):
+    cell = built[1].cell("tests-skips")
+    assert (cell["verdict"], outcomes(cell)) == ("fail", {"a": "skipped"})
+
+
+def test_a_module_with_an_unknown_runner_is_loaded_and_gets_a_hint(built):
+    said, outcome = built
+    assert "The tests of unknown are left out: its tests use no runner that hwmatrix knows." in said.stdout
+    assert "runner: junit-xml" in said.stdout
+    assert outcome.cell("loads", framework="unknown")["verdict"] == "pass"
+
+
+@pytest.mark.slow
+def test_surefire_itself_runs_those_tests(tmp_path):
+    command = ["mvn", "-B", "-q", "-Dmaven.test.failure.ignore", "test"]
+    subprocess.run(command, cwd=write_files(tmp_path, project(["mixed", "listed"])), check=True, timeout=900)
+    found = outcomes_in_reports(tmp_path.glob("*/target/surefire-reports/TEST-*.xml"))
+    assert Counter(found.values()) == {"passed": 2, "failed": 1}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        {
+            "pom.xml": pom(
+                "new",
+                [JUNIT],
+                plugin("org.apache.maven.plugins:maven-compiler-plugin:3.13.0", "", "<release>25</release>"),
+            )
+        },
+        pytest.param(
+            {
+                "settings.gradle": "rootProject.name = 'new'",
+                "build.gradle": f"apply plugin: 'java'\nrepositories.mavenCentral()\ncompileJava.options.release = 25\n"
+                f"dependencies {{ testImplementation '{JUNIT}' }}",
+            },
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["maven", "gradle"],
+)
+def test_the_jdk_that_the_build_asks_for_is_supplied(build, tmp_path):
+    sources = {
+        "src/main/java/Main.java": "class Main { static { IO.println(25); } }",
+        "src/test/java/MainTest.java": f"public class MainTest {{ {JUNIT_TEST} a() {{ new Main(); }} }}",
+    }
+    said = hwmatrix("init", "--source", SOURCE, cwd=write_files(tmp_path, build | sources))
+    assert "Built the project" in said.stdout, said
+    assert yaml.safe_load((tmp_path / "matrix.yaml").read_text())["matrix"]["jdk"] == ["25"]
+    outcome = run(tmp_path, "sandbox", "--only", "cpu=host")
+    assert [cell["verdict"] for cell in outcome.cells] == ["pass", "pass"], outcome
+
+
+def test_loads_judges_the_native_code_for_this_platform(tmp_path):
+    sound = compile_c("int one(void) { return 1; }", tmp_path / "libsound.so", "-shared")
+    broken = compile_c(
+        "extern int absent; int one(void) { return absent; }", tmp_path / "libbroken.so", "-shared"
+    )
+    arm = compile_c("int one;", tmp_path / "libarm.so", "-shared", target="aarch64-linux-gnu.2.17")
+    needs_absent = 'static { System.loadLibrary("absent"); }'
+    classes = {"Plain": "", "OsxProcess": needs_absent, "LinuxProcess": needs_absent}
+    write_files(tmp_path, {f"{name}.java": f"class {name} {{ {body} }}" for name, body in classes.items()})
+    subprocess.run(
+        ["javac", "--release", "11", *(f"{name}.java" for name in classes)],
+        cwd=tmp_path,
+        check=True,
+        timeout=300,
+    )
+    cases = {
+        "sound": (["OsxProcess"], {"linux/libx.so": sound, "freebsd/libx.so": broken, "arm/libx.so": arm}),
+        "class": (["LinuxProcess"], {}),
+        "library": (["OsxProcess"], {"linux/libx.so": broken}),
+        "foreign": ([], {"linux/libx.so": arm}),
+    }
+    for name, (more, libraries) in cases.items():
+        with zipfile.ZipFile(tmp_path / f"{name}.jar", "w") as jar:
+            for entry, path in (
+                {f"{c}.class": tmp_path / f"{c}.class" for c in ["Plain", *more]} | libraries
+            ).items():
+                jar.write(path, entry)
+    program = {"Repro.java": Path(starter.__file__).with_name("Repro.java")}
+    scenario = {"frameworks": "*", "run": "Repro.java", "expect": {"output": "^loaded"}, "files": program}
+    recipes = {name: {"jars": f"{name}.jar"} for name in cases}
+    outcome = run(
+        write_project(tmp_path, {"loads": scenario}, recipes, framework=list(cases), jdk=17), "sandbox"
+    )
+    cells = {name: outcome.cell("loads", framework=name) for name in cases}
+    assert [cell["verdict"] for cell in cells.values()] == ["pass", "fail", "fail", "fail"], outcome
+    assert "loaded 1 classes and 1 native libraries" in cells["sound"]["output"]
+    assert "cannot initialise LinuxProcess" in outcome.stdout
+    assert "cannot load linux/libx.so" in cells["library"]["output"]
+    assert "no library for amd64" in cells["foreign"]["output"]
