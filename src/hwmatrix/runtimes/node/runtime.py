@@ -15,6 +15,7 @@ from hwmatrix.runtimes.node.client import npm_variables
 from hwmatrix.runtimes.node.interpreter import host_node, node_layer, node_on, system_node
 from hwmatrix.runtimes.node.npm import Npm, cells_node, platform_of
 from hwmatrix.runtimes.node.scripts import with_scripts_run
+from hwmatrix.runtimes.node.suite import NodeTests
 from hwmatrix.runtimes.node.tracebacks import find_tracebacks
 from hwmatrix.runtimes.node.tree import MODULES, absent_packages, files_by_package
 from hwmatrix.runtimes.reproducer import Reproducer
@@ -46,6 +47,7 @@ class Node(Runtime):
     suffix = ".js"
     other_suffixes = (".mjs", ".cjs")
     sources = (Npm, Files)
+    suite_runner = NodeTests()
     version_command = ("node", "--print", "`node version ${process.versions.node}`")
     needs_glibc = True
     framework_depends_on = ("node", "os")
