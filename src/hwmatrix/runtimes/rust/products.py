@@ -17,9 +17,12 @@ _SHARED = re.compile(r".*\.so(\.\d+)*")
 _LINKED_IN = (".o", ".a", ".rlib", ".rmeta", ".d")
 
 
-def keep_products(layer: Path, site: Site, target_folder: Path, messages: Sequence[Any]) -> None:
+def keep_products(
+    layer: Path, site: Site, target_folder: Path, target: str | None, messages: Sequence[Any]
+) -> None:
     """Put into a layer the programs, shared libraries and generated files that Cargo's messages name."""
-    _kept(layer, site, target_folder / "tmp").mkdir(parents=True)
+    for temporary in (target_folder / "tmp", target_folder / (target or "") / "tmp"):
+        _kept(layer, site, temporary).mkdir(parents=True, exist_ok=True)
     for file in dict.fromkeys(_needed(messages)):
         if file.is_relative_to(target_folder) and (file.is_dir() or file.is_file()):
             copy = _kept(layer, site, file)

@@ -25,6 +25,7 @@ from hwmatrix.runtimes.rust.settings import (
     Table,
     config_files,
     configured,
+    lookup,
     read_toml,
     take_options,
     variable_for,
@@ -47,6 +48,7 @@ _SPEAKS_LIBTEST = b'{ "type": "suite"'
 """A program with `harness = false` has this too if it imitates libtest, as with the crate libtest-mimic."""
 _FOR_INSTA = "INSTA_WORKSPACE_ROOT"
 """Without this variable, the crate insta starts Cargo to find its snapshots."""
+_SHORTEST_SECRET = 6
 _FOR_THE_HOST = "a procedural macro's tests run only on the architecture that builds them"
 
 
@@ -106,9 +108,15 @@ class _TestBuild:
         sources = {
             each["executable"]: each["target"]["src_path"] for each in messages if each.get("executable")
         }
-        keep_products(self._build.files, self._site, self._target_folder, messages)
+        keep_products(self._build.files, self._site, self._target_folder, self._target, messages)
 
         starts = sorted(self._site.captured(), key=lambda each: (each.folder, each.command))
+        built = {each["executable"] for each in messages if lookup(each, "profile", "test")}
+        if missed := built - {None, *(start.command[0] for start in starts)}:
+            raise CellError(
+                f"Cargo did not hand over the tests of {os.path.relpath(sources[min(missed)], self._root)};"
+                " `args` must not have `--no-run`, or a `--config` that sets a runner or a target"
+            )
         for start in starts:
             if start.command[0] != str(stand_in):
                 yield self._test_program(start, os.path.relpath(sources[start.command[0]], self._root))
@@ -195,11 +203,11 @@ class _TestBuild:
 
     def _variables(self, start: Captured, program: bytes) -> dict[str, str]:
         """Return what Cargo and the project set for a program. Nothing of the host's own is passed on."""
+        of_the_host = {value for value in os.environ.values() if len(value) >= _SHORTEST_SECRET}
         variables = {
             name: value
             for name, value in start.variables.items()
-            if (_SET_BY_CARGO.fullmatch(name) or name in self._of_build_scripts)
-            and value not in filter(None, [os.environ.get(name)])
+            if _SET_BY_CARGO.fullmatch(name) or (name in self._of_build_scripts and value not in of_the_host)
         }
         variables = {name: self._by_link(value) for name, value in variables.items()}
         variables = {name: value for name, value in variables.items() if self._without_host(value) == value}

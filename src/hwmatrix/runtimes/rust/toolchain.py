@@ -205,4 +205,6 @@ def _c_tools(
         return {}
     tools, suffix = c_compiler(layers, arch, env), target.replace("-", "_")
     named = {f"{name}_{suffix}": env.get(f"{name}_{suffix}", tool) for name, tool in tools.items()}
-    return {**named, variable_for("target", target, "linker"): tools["CC"].split()[-1]}
+    # A linker is one program, where CC may be a command such as `ccache gcc -pipe`.
+    program = [word for word in [tools["CC"], *tools["CC"].split()] if shutil.which(word)] or [tools["CC"]]
+    return {**named, variable_for("target", target, "linker"): program[-1]}
