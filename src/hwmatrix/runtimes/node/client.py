@@ -8,15 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from hwmatrix.credentials import without_credentials
 from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.layers.build import Build, ToolError, refusal
 from hwmatrix.layers.store import Layer, LayerStore
-from hwmatrix.runtimes.node.interpreter import NPM, host_node
+from hwmatrix.runtimes.node.interpreter import NPM, host_node, release_of
 
 INSTALLER = "24"
 """The Node.js whose npm installs for every cell. An older npm cannot choose packages for another machine."""
 
+_OLDEST_FOR_THE_INSTALLER = Version("20.17")
 _ALWAYS = (
     *("--ignore-scripts", "--prefer-online", "--no-audit", "--no-fund", "--no-update-notifier"),
     *("--no-global", "--no-dry-run", "--no-color", "--no-progress", "--loglevel=error", "--logs-max=0"),
@@ -57,7 +60,7 @@ class Client:
         ]
         places = [f"--prefix={project}", f"--cache={cache_of(build)}"]
         try:
-            return build.run("npm", [*npm, *_ALWAYS, *places, *arguments], npm_variables(self.node))
+            return build.run("npm", [*npm, *_ALWAYS, *places, *arguments], _npm_variables(self.node))
         except CellError:
             raise _failure(without_credentials(build.last_output())) from None
 
@@ -70,7 +73,7 @@ def cache_of(build: Build) -> Path:
     return build.workspace.cache / "downloads" / "npm"
 
 
-def npm_variables(node: Layer) -> dict[str, str]:
+def _npm_variables(node: Layer) -> dict[str, str]:
     """Return the variables with which a layer's npm runs on the host, with the settings of the host's npm."""
     variables = {
         "PATH": f"{node.files / 'bin'}:{os.environ.get('PATH', os.defpath)}",
@@ -80,6 +83,22 @@ def npm_variables(node: Layer) -> dict[str, str]:
     settings = Path(own).resolve().parent.parent / "etc/npmrc" if own else None
     if settings and settings.is_file() and _GLOBAL_SETTINGS not in map(str.lower, os.environ):
         variables[_GLOBAL_SETTINGS] = str(settings)
+    return variables
+
+
+def build_variables(layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
+    """Return the variables with which a build has this Node.js, its headers, and the newest npm that suits."""
+    node = host_node(layers, version)
+    variables = _npm_variables(node) | {
+        "npm_config_nodedir": str(node.files),
+        "CPATH": ":".join(filter(None, [os.environ.get("CPATH"), str(node.files / "include")])),
+    }
+    if Version(release_of(node)) >= _OLDEST_FOR_THE_INSTALLER:
+        programs = errand.scratch / "npm-programs"
+        programs.mkdir()
+        for name in ("npm", "npx"):
+            (programs / name).symlink_to(installer(layers).files / NPM / f"bin/{name}-cli.js")
+        variables["PATH"] = f"{programs}:{variables['PATH']}"
     return variables
 
 

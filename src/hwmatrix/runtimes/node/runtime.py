@@ -11,16 +11,19 @@ from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore, for_arch
 from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.framework_layer import layer_from_requests
-from hwmatrix.runtimes.node.client import npm_variables
-from hwmatrix.runtimes.node.interpreter import host_node, node_layer, node_on, system_node
+from hwmatrix.runtimes.node.client import build_variables
+from hwmatrix.runtimes.node.interpreter import node_layer, node_on, system_node
 from hwmatrix.runtimes.node.npm import Npm, cells_node, platform_of
+from hwmatrix.runtimes.node.package_support import NpmPackages
 from hwmatrix.runtimes.node.scripts import with_scripts_run
+from hwmatrix.runtimes.node.starter import node_starter
 from hwmatrix.runtimes.node.suite import NodeTests
 from hwmatrix.runtimes.node.tracebacks import find_tracebacks
 from hwmatrix.runtimes.node.tree import MODULES, absent_packages, files_by_package
 from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
+from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
@@ -53,6 +56,7 @@ class Node(Runtime):
     framework_depends_on = ("node", "os")
     links = {f"/cell/{MODULES}": f"{paths.FRAMEWORK}/{MODULES}"}  # `import` ignores NODE_PATH.
     relative_cost = 0.5
+    package_support = NpmPackages()
 
     def layer(self, layers: LayerStore, version: str, arch: Arch) -> Layer:
         return node_layer(layers, version, arch)
@@ -75,13 +79,16 @@ class Node(Runtime):
         return with_scripts_run(layers, tree, choices, target.system, cells_node(layers, target), target.arch)
 
     def build_environment(self, layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
-        return npm_variables(host_node(layers, version))
+        return build_variables(layers, errand, version)
 
     def command(self, reproducer: Reproducer) -> list[str]:
         return ["node", f"{paths.WORKING_FOLDER}/{reproducer.file}"]
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return iter(files_by_package(framework).items())
+
+    def recognise_project(self, folder: Path) -> Starter | None:
+        return node_starter(folder)
 
     def find_tracebacks(self, output: str) -> Iterator[Traceback]:
         return find_tracebacks(output)

@@ -3,7 +3,7 @@
 const { createHash } = require('crypto');
 const { closeSync, openSync } = require('fs');
 const Module = require('module');
-const { TestFile, folder } = require('./record.cjs');
+const { TestFile, folder, stretched } = require('./record.cjs');
 
 const jestId = process.env.HWMATRIX_JEST;
 const RETRIES = Symbol.for('RETRY_TIMES');
@@ -35,6 +35,7 @@ function listener(file, environment) {
   let hidden = 0;
 
   function collect(block, parent, isFocused, state) {
+    for (const each of [...block.hooks, ...block.children]) each.timeout = stretched(each.timeout);
     block.children.forEach((child, position) => {
       const place = file.child(parent, position, child.name);
       const hasFocus = isFocused || child.mode === 'only';
@@ -48,6 +49,7 @@ function listener(file, environment) {
   return (event, state) => {
     const { test } = event;
     if (event.name === 'run_start') {
+      state.testTimeout = stretched(state.testTimeout);
       collect(state.rootDescribeBlock, file, false, state);
       if (hidden) file.fail('error', [`\`.only\` hides ${hidden} of its tests`]);
     } else if (event.name === 'test_start') {

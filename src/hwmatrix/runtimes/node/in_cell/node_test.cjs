@@ -5,7 +5,7 @@
 'use strict';
 const { createHook } = require('async_hooks');
 const { resolve } = require('path');
-const { TestFile, note } = require('./record.cjs');
+const { TestFile, note, stretched } = require('./record.cjs');
 
 delete process.env.HWMATRIX_NODE_ROUND;
 const file = new TestFile(resolve(process.argv[1]));
@@ -52,6 +52,7 @@ function adapt(Test) {
       return run.apply(this, arguments).finally(() => (hasEnded ||= this.constructor.prototype === Test));
     }
     if (file.wants(placeOf(this).id)) {
+      this.timeout = stretched(this.timeout);
       file.start(placeOf(this));
     } else {
       Object.assign(this, { fn() {}, skipped: true, expectedAssertions: undefined });

@@ -96,4 +96,7 @@ class TestFile {
   }
 }
 
-module.exports = { TestFile, describe, folder, note, write };
+/** Lengthen a test's time limit. A mask makes code many times slower, and that is no fault of the code. */
+const stretched = limit => (limit > 0 && limit < 1e8 ? limit * 20 : limit);
+
+module.exports = { TestFile, describe, folder, note, stretched };

@@ -20,7 +20,8 @@ export default class Recorder {
     vitest.projects.forEach(({ config }, number) => {
       const runner = `${record.folder}/runner-${process.pid}-${number}.mjs`;
       writeFileSync(runner, sourceOfRunner(config.runner, vitest.version ?? '1.0'));
-      Object.assign(config, { runner, allowOnly: false, bail: 0 });
+      const [testTimeout, hookTimeout] = [config.testTimeout, config.hookTimeout].map(record.stretched);
+      Object.assign(config, { runner, testTimeout, hookTimeout, allowOnly: false, bail: 0 });
     });
   }
 
