@@ -86,6 +86,11 @@ frameworks:
   workerd:
     arch: aarch64
     npm: ["@cloudflare/workerd-linux-arm64@{version}"]
+  rollup:
+    npm: ["@rollup/rollup-linux-x64-gnu@{version}"]
+  unrs-resolver:
+    arch: aarch64
+    npm: ["@unrs/resolver-binding-linux-arm64-gnu@{version}"]
   apache:
     apt: [apache2-bin]
   ruff:
@@ -130,6 +135,8 @@ matrix:
     - {framework: [ruff@0.0.259, ruff@0.1.0], cpu: cortex-a76, quirk: [none, 16k-pages, 64k-pages]}
     - {framework: [numpy-cp38@1.19.0, numpy-cp38@1.19.2], cpu: neoverse-n1, python: 3.9, quirk: [none, 64k-pages]}
     - {framework: workerd@1.20251001.0, cpu: cortex-a72, node: 20, quirk: [none, 39-bit-addresses]}
+    - {framework: [rollup@4.46.4, rollup@4.47.0], cpu: host, node: 22, os: [glibc-2.28, debian-13]}
+    - {framework: [unrs-resolver@1.5.0, unrs-resolver@1.6.1], cpu: [cortex-a72, cortex-a55], node: 20}
     - {framework: [opencv@4.12.0.88, opencv@4.13.0.90], cpu: host, quirk: [none, fips]}
     - {framework: apache, cpu: host, quirk: [linux-3.10, linux-4.4]}
     - {framework: stringzilla@3.12.6, cpu: [SandyBridge, Haswell, "Haswell,-avx"]}
@@ -142,7 +149,7 @@ profiles:
     exclude:
       - framework: [tf-java-gpu-redist, spark-nlp, violations-lib, "mxnet-*", numpy, polars, faiss, pyarrow]
       - framework: [ruff, stringzilla, sqlite-jdbc, snappy-java, onnxruntime-gpu]
-      - framework: [numpy-cp38, opencv, workerd, apache]
+      - framework: [numpy-cp38, opencv, workerd, apache, rollup, unrs-resolver]
       - cpu: [qemu64, Penryn, IvyBridge, Haswell, "cortex-*"]
       - cuda: [driver, driver+runtime@12, simulated]
       - jdk: [11, 17]

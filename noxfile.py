@@ -95,6 +95,13 @@ def bench_real_kernels(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def bench_runners(session: nox.Session) -> None:
+    """Time suites in a `host` cell against their own commands. Give folders and commands after --."""
+    session.install("-e", ".")
+    session.run("python", "benchmarks/runners.py", *session.posargs)
+
+
+@nox.session(default=False)
 def bench_gpus(session: nox.Session) -> None:
     """Time `check --gpu` on torch with its dependencies. It needs 15 GB of disk."""
     session.install("-e", ".", "pip")

@@ -128,7 +128,7 @@ def test_one_broken_old_wheel_excuses_no_other_new_one():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("empty", "holds no .jar or .whl file"),
+        ("empty", "holds no .jar or .whl or .tgz file"),
         ("--cpu Nehalem", "Name a PACKAGE"),
         ("dist --cpu Nehalen", "did you mean 'Nehalem'"),
         ("dist --cpu Nehalem notes.txt", "cannot use 'notes.txt' as a CPU"),

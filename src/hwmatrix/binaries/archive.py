@@ -27,6 +27,7 @@ MAX_NESTING = 3
 ZIP_MAGIC = b"PK"
 SUFFIXES = (".jar", ".war", ".whl")
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
+NPM_SUFFIX = ".tgz"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError, ValueError)
 
 

@@ -16,6 +16,8 @@ _SLOTS_FIELD = (72, 88)
 _NAME_BEFORE_SLOTS, _SIZE_BEFORE_SLOTS = 32, 16
 _CREATE, _EXEC, _SLOT_BYTES, _MAX_SLOTS = 1, 2, 16, 32
 _MODULE_NAME = re.compile(rb"[\w.]+\0")
+_CALLED_ON_LOADING = ("JNI_OnLoad", "napi_register_module_v", "node_register_module_v")
+"""How the names start of the functions that a JVM or Node.js calls in each library that it loads."""
 
 
 class EntryPoint(NamedTuple):
@@ -24,8 +26,8 @@ class EntryPoint(NamedTuple):
 
 
 def entry_points(library: Elf) -> list[EntryPoint]:
-    of_the_jvm = (each.address for each in library.exported_functions("JNI_OnLoad"))
-    return [*map(EntryPoint, (*library.initialisers(), *of_the_jvm)), *_of_python(library)]
+    called = (each.address for start in _CALLED_ON_LOADING for each in library.exported_functions(start))
+    return [*map(EntryPoint, (*library.initialisers(), *called)), *_of_python(library)]
 
 
 def _of_python(library: Elf) -> list[EntryPoint]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from string import Template
 from typing import IO, cast
 
-from hwmatrix.binaries import archive, conda_archive
+from hwmatrix.binaries import archive, tar_archive
 from hwmatrix.binaries.elf import DAMAGE, Elf
 from hwmatrix.binaries.gpu_code import read_gpu_code
 from hwmatrix.binaries.library import Library, platform_of_elf, read_headers, read_library
@@ -109,7 +109,7 @@ def gpu_code_in(file: Path, name: str, prefix: str = "") -> list[GpuCode]:
     if is_elf_for_a_cpu(head):
         files = native_file(file, name)
     elif name.endswith(archive.CONDA_SUFFIXES):
-        files = (NativeFile(prefix + path, content) for path, content in conda_archive.elf_members(file))
+        files = (NativeFile(prefix + path, content) for path, content in tar_archive.elf_members(file))
     elif archive.is_archive(name, head):
         members = archive.members(file, name, is_limited=False)
         files = native_members((member for member in members if is_elf_for_a_cpu(member.head)), prefix)

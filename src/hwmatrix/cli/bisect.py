@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hwmatrix.commands.bisect.bisection import Bisection
     from hwmatrix.results import MaskSetting
 
-_MACHINE = ("cpu", "cuda", "jdk", "python", "os", "quirk")
+_MACHINE = ("cpu", "cuda", "jdk", "node", "python", "os", "quirk")
 """The flags that fix an axis of the machine."""
 
 
@@ -33,6 +33,7 @@ _MACHINE = ("cpu", "cuda", "jdk", "python", "os", "quirk")
 @click.option("--cpu", help="The CPU of every trial. Default: host.")
 @click.option("--cuda", help="The CUDA state of every trial.")
 @click.option("--jdk", help="The JDK of every trial.")
+@click.option("--node", help="The Node.js of every trial.")
 @click.option("--python", help="The Python of every trial.")
 @click.option("--os", help="The system of every trial.")
 @click.option("--quirk", help="The quirk of every trial.")

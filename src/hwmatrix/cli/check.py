@@ -66,6 +66,7 @@ class _ArchChoice(click.Choice[str]):
     help="A GPU, such as T4@470 or sm_120, that everything must have code for. Repeatable.",
 )
 @click.option("--python", metavar="VERSION", multiple=True, help="Default: the one that each wheel is for.")
+@click.option("--node", metavar="VERSION", multiple=True, help="Default: one that the package allows.")
 @click.option("--os", metavar="SYSTEM", multiple=True, help="Default: the oldest that a wheel's tags name.")
 @click.option("--against", metavar="OLD", help="Exit with 1 if PACKAGE needs more than OLD.")
 @options.matrix_file
@@ -92,8 +93,8 @@ def command(
 ) -> int:
     """Find the CPUs, JDKs and GPUs that packages work on, with no matrix file.
 
-    PACKAGE is a wheel, a jar, a folder of them, an executable, a requirement (numpy==2.4.0) or a Maven
-    coordinate (group:artifact:version).
+    PACKAGE is a wheel, a jar, an npm tarball, a folder of them, an executable, a requirement
+    (numpy==2.4.0), a Maven coordinate (group:artifact:version) or npm:NAME@VERSION.
 
     It prints one table, and exits with 1 if anything fails, or else with 3 if anything could not be tried.
     Without --cpu or --machine, a package fails only if it works on no CPU. With --gpu alone, nothing runs,

@@ -1,7 +1,5 @@
 """hwmatrix scan"""
 
-from pathlib import Path
-
 import click
 
 from hwmatrix.base.text import safe_for_terminal
@@ -9,25 +7,29 @@ from hwmatrix.cli import options
 
 
 @click.command("scan")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option(
     "--against",
     metavar="OLD",
-    type=click.Path(path_type=Path),
     help="An older file or folder. Exit with 1 if FILE needs or contains more.",
 )
 @options.as_json
-def command(files: tuple[Path, ...], against: Path | None, as_json: bool) -> int:
-    """Say what wheels, jars or libraries need to load, without running them. FILE may be a folder."""
+def command(files: tuple[str, ...], against: str | None, as_json: bool) -> int:
+    """Say what packages or libraries need to load, without running them.
+
+    FILE is a wheel, a jar, an npm tarball, a library, a folder of those, or npm:NAME@VERSION.
+    """
     import dataclasses
     import json
 
     from hwmatrix.commands.scan import display
     from hwmatrix.commands.scan.comparison import compare
+    from hwmatrix.commands.scan.downloads import as_paths
     from hwmatrix.commands.scan.reading import scan_paths
 
-    old = scan_paths([against]) if against else None
-    scan = scan_paths(files)
+    with as_paths(files) as new, as_paths([against] if against else []) as before:
+        old = scan_paths(before) if before else None
+        scan = scan_paths(new)
     comparison = compare(scan, old) if old else None
     if as_json:
         click.echo(json.dumps(scan.model_dump() | (dataclasses.asdict(comparison) if comparison else {})))

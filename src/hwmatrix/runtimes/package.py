@@ -131,6 +131,8 @@ class PackageSupport(ABC):
     """The files that it recognises, as an error message lists them: "a .whl file"."""
     name_forms: str = ""
     """The names that it recognises, likewise: "a requirement such as numpy==2.3.5"."""
+    name_prefix: str = ""
+    """What the command line writes before an entry of a recipe, as in `npm:sharp`, if anything."""
     suffix: str | None = None
     """The ending by which its files are found in a folder."""
     runtime_versions: Sequence[str] = ()
@@ -220,6 +222,10 @@ class PackageSupport(ABC):
     def published_versions(self, layers: LayerStore, package: NamedPackage, known: str) -> set[str]:
         """List a package's versions, withdrawn ones included. `known` is one version that exists."""
         return {known}
+
+    def download(self, layers: LayerStore, package: NamedPackage) -> Path:
+        """Fetch a published package's files for `scan` into a new folder. It is needed with `name_prefix`."""
+        raise NotImplementedError
 
 
 def require_archive(path: Path) -> None:

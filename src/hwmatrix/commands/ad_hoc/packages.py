@@ -71,7 +71,8 @@ def parse_package(text: str, companions: Sequence[str] = ()) -> NamedPackage:
     if _COMPILED_FILE.fullmatch(text):  # It would pass for the name of a published package.
         trouble = "is not a shared library or a program" if Path(text).exists() else "does not exist"
         raise InputError(f"{text} {trouble}")
-    for support in supports:
+    by_prefix = [each for each in supports if each.name_prefix and text.startswith(each.name_prefix)]
+    for support in by_prefix or supports:
         if package := support.parse_name(text):
             return replace(package, companions=tuple(companions))
     *others, last = (form for each in supports for form in (each.file_forms, each.name_forms) if form)

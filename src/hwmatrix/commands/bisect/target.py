@@ -85,7 +85,9 @@ class ScenarioTarget:
         for recipe in self.project.matrix.frameworks[self.name]:
             for entry in (e for source in recipe.sources if source.selects_runtime for e in source.entries()):
                 if recipe.serves(known) and "{version}" in entry and entry not in recipe.local_patterns:
-                    package = parse_package(entry.replace("{version}", known))
+                    support = recipe.runtime.package_support
+                    prefix = support.name_prefix if support else ""
+                    package = parse_package(prefix + entry.replace("{version}", known))
                     return package.support.published_versions(self.harness.layers, package, known)
         return listed
 

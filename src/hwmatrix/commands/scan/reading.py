@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from hwmatrix.binaries import archive, conda_archive, elf
+from hwmatrix.binaries import archive, elf, tar_archive
 from hwmatrix.binaries.class_file import release_of_class_version
 from hwmatrix.binaries.inventory import NativeFile, native_file
 from hwmatrix.binaries.library import Library, platform_of_other
@@ -89,12 +89,12 @@ def _files(path: Path) -> Iterator[tuple[Path, str]]:
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     if not found:
-        raise InputError(f"{path} holds no wheel, jar or ELF library; build the release first")
+        raise InputError(f"{path} holds no wheel, jar, npm tarball or ELF library; build the release first")
     yield from ((file, file.relative_to(path).as_posix()) for file in found)
 
 
 def _can_be_scanned(file: Path) -> bool:
-    return file.name.endswith(archive.SUFFIXES + archive.CONDA_SUFFIXES) or (
+    return file.name.endswith((*archive.SUFFIXES, *archive.CONDA_SUFFIXES, archive.NPM_SUFFIX)) or (
         _head(file) == ELF_MAGIC and file.suffix != ".o"
     )
 
@@ -139,11 +139,18 @@ def _read(path: Path, scan: Scan) -> None:
             raise InputError(f"{scan.file} is not a whole ELF file: {error}") from None
         return
     if scan.file.endswith(archive.CONDA_SUFFIXES):
-        for name, content in conda_archive.elf_members(path):
+        for name, content in tar_archive.elf_members(path):
             _add_member(NativeFile(name, content), scan)
         return
+    if scan.file.endswith(archive.NPM_SUFFIX):
+        for name, head, copy in tar_archive.members(path):
+            if copy:
+                _add_member(NativeFile(name, copy), scan)
+            else:
+                _note_other_platform(name, head, scan)
+        return
     if not (_head(path).startswith(archive.ZIP_MAGIC) or scan.file.endswith(archive.SUFFIXES)):
-        raise InputError(f"{scan.file} is not a wheel, a jar or an ELF library")
+        raise InputError(f"{scan.file} is not a wheel, a jar, an npm tarball or an ELF library")
 
     for member in archive.members(path, scan.file):
         if member.class_version:
@@ -151,9 +158,14 @@ def _read(path: Path, scan: Scan) -> None:
         elif member.is_elf:
             with member.unpacked() as content:
                 _add_member(NativeFile(member.path, content), scan)
-        elif len(member.head) >= 8 and (platform := platform_of_other(member.path, member.head)):
-            note = "It was not read: it is not an ELF file."
-            scan.libraries.append(Library(path=member.path, arch="unknown", platform=platform, note=note))
+        else:
+            _note_other_platform(member.path, member.head, scan)
+
+
+def _note_other_platform(path: str, head: bytes, scan: Scan) -> None:
+    if len(head) >= 8 and (platform := platform_of_other(path, head)):
+        note = "It was not read: it is not an ELF file."
+        scan.libraries.append(Library(path=path, arch="unknown", platform=platform, note=note))
 
 
 def _add_member(file: NativeFile, scan: Scan) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FUNCTION = re.compile(r"(?ms)^func (?:\([^)]*\) )?(\w+)(.*?)(?=^func |\Z)")
-_RUNS_GO = re.compile(r'(?m)^[^/\n]*\bexec\.Command(?:Context)?\((?:[\w.()]+, *)?"go"')
+_RUNS_GO = re.compile(r'(?m)^[^/\n]*\bexec\.Command(?:Context)?\(\s*(?:[\w.()]+,\s*)?"go"')
 _TEST = re.compile(r"(Test|Example|Fuzz)(?![a-z])")
 
 

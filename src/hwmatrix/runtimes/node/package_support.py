@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -62,7 +63,10 @@ class NpmPackages(PackageSupport):
             return None
         if not path.is_file():
             raise InputError(f"{path} does not exist")
+        from hwmatrix.binaries import tar_archive  # A noxfile's Python has no zstd.
+
         try:
+            deque(tar_archive.members(path), maxlen=0)  # Only its end shows that it is whole.
             about = read_tarball(path)
         except CellError as error:
             raise InputError(str(error)) from None

@@ -46,6 +46,6 @@ def _depends(file: Path) -> list[str]:
 
 
 def _index(file: Path) -> dict[str, Any]:
-    from hwmatrix.binaries.conda_archive import read_index  # A noxfile's Python has no zstd.
+    from hwmatrix.binaries.tar_archive import read_index  # A noxfile's Python has no zstd.
 
     return read_index(file)

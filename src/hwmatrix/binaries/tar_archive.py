@@ -1,5 +1,6 @@
-"""Walks a conda package: a .conda file, which is a zip of two tar files, or the older .tar.bz2."""
+"""Walks a package made of tar files: npm's .tgz, conda's .conda, which is a zip of two, or its .tar.bz2."""
 
+import gzip
 import json
 import shutil
 import tarfile
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hwmatrix.base.compression import zstd
-from hwmatrix.binaries.archive import MAX_MEMBERS, MAX_UNPACKED, reading
+from hwmatrix.binaries.archive import MAX_MEMBERS, MAX_UNPACKED, NPM_SUFFIX, reading
 from hwmatrix.binaries.native_kinds import HEAD_BYTES, is_elf_for_a_cpu
 from hwmatrix.errors import InputError
 
@@ -21,15 +22,23 @@ _MAX_INDEX_BYTES = 1 << 20
 
 def elf_members(file: Path) -> Iterator[tuple[str, IO[bytes]]]:
     """Yield the path and a temporary copy of each program and library. Nothing else is written to disk."""
+    return ((name, copy) for name, _, copy in members(file) if copy)
+
+
+def members(file: Path) -> Iterator[tuple[str, bytes, IO[bytes] | None]]:
+    """Yield each file's path and first bytes, and a temporary copy if it is an ELF program or library."""
     for name, stream in _members(file, "pkg"):
+        with reading(file.name, *_DAMAGE):
+            head = stream.read(HEAD_BYTES)
+        if not is_elf_for_a_cpu(head):
+            yield name, head, None
+            continue
         with tempfile.TemporaryFile() as copy:
             with reading(file.name, *_DAMAGE):
-                if not is_elf_for_a_cpu(head := stream.read(HEAD_BYTES)):
-                    continue
                 copy.write(head)
                 shutil.copyfileobj(stream, copy, 1 << 20)
             copy.seek(0)
-            yield name, copy
+            yield name, head, copy
 
 
 def read_index(file: Path) -> dict[str, Any]:
@@ -44,6 +53,7 @@ def read_index(file: Path) -> dict[str, Any]:
 
 
 def _members(file: Path, part: str) -> Iterator[tuple[str, IO[bytes]]]:
+    is_npms = file.name.endswith(NPM_SUFFIX)
     with reading(file.name, *_DAMAGE), ExitStack() as stack:
         if file.name.endswith(".conda"):
             outer = stack.enter_context(zipfile.ZipFile(file))
@@ -52,6 +62,8 @@ def _members(file: Path, part: str) -> Iterator[tuple[str, IO[bytes]]]:
                 raise InputError(f"{file.name} is not a conda package: it has no {part}-….tar.zst")
             unpacked = stack.enter_context(zstd.ZstdFile(outer.open(names[0])))
             tar = stack.enter_context(tarfile.open(fileobj=unpacked, mode="r|"))
+        elif is_npms:  # Unlike tarfile's own reader, gzip's notices a file that is cut off.
+            tar = stack.enter_context(tarfile.open(fileobj=stack.enter_context(gzip.open(file)), mode="r|"))
         else:
             tar = stack.enter_context(tarfile.open(file, "r|bz2"))
         for number, member in enumerate(tar, 1):
@@ -60,4 +72,4 @@ def _members(file: Path, part: str) -> Iterator[tuple[str, IO[bytes]]]:
                     f"{file.name} is past the limit of {MAX_MEMBERS:,} files or {MAX_UNPACKED >> 30} GiB"
                 )
             if member.isfile() and (stream := tar.extractfile(member)):
-                yield member.name, stream
+                yield member.name.removeprefix("package/" * is_npms), stream

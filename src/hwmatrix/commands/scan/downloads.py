@@ -1,0 +1,31 @@
+"""Fetches the published packages that `scan` is given in place of files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace
+from hwmatrix.errors import CellError, InputError
+from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.registry import RUNTIMES
+
+
+@contextmanager
+def as_paths(words: Sequence[str]) -> Iterator[list[Path]]:
+    """Yield a file or a folder for each word. Only a name with a prefix, such as `npm:`, is fetched."""
+    supports = [each.package_support for each in RUNTIMES.values() if each.package_support]
+    with ExitStack() as stack:
+
+        def path_of(word: str) -> Path:
+            named = (each.parse_name(word) for each in supports if each.name_prefix)
+            if not (package := next(filter(None, named), None)):
+                return Path(word)
+            layers = LayerStore(stack.enter_context(Workspace()), Progress())
+            try:
+                folder = package.support.download(layers, package)
+            except CellError as error:
+                raise InputError(f"cannot fetch {word}: {error}") from None
+            return folder.rename(folder.with_name(package.framework))
+
+        yield list(map(path_of, words))
