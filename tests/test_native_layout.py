@@ -56,4 +56,5 @@ def comma_operators(path):
 def test_there_is_no_comma_operator(tmp_path):
     (tmp_path / "control.c").write_text("void count(int i, int j) { for (; i; i--, j++); }")
     assert len(comma_operators(tmp_path / "control.c")) == 1
-    assert {file: found for file in FILES if (found := comma_operators(SOURCES / file))} == {}
+    files = [*FILES, *SOURCES.parents[1].glob("runtimes/c/*/*.c")]
+    assert {file: found for file in files if (found := comma_operators(SOURCES / file))} == {}

@@ -57,6 +57,11 @@ def test_scan_reads_a_tarball_and_holds_it_against_another(tmp_path, addons):
     assert answer("scan", old.parent, "--against", old, cwd=tmp_path)[0] == 0
 
 
+def test_cpus_are_chosen_for_the_code_in_a_tarball(tmp_path, addons):
+    chosen = answer("cpus", "--for", tarball(tmp_path, addons["wide"]), cwd=tmp_path)[1]
+    assert "SandyBridge" in [each["cpu"] for each in chosen]
+
+
 @pytest.mark.parametrize("command", ["scan", "check"])
 @pytest.mark.parametrize("kept", [0, 0.3, 0.9])
 def test_a_tarball_that_is_cut_off_is_refused(tmp_path, addons, command, kept):

@@ -1,10 +1,11 @@
 """Reads the kernels of a wheel, a jar, a library or a program."""
 
+import shutil
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hwmatrix.base.workspace import Workspace
-from hwmatrix.binaries import archive
+from hwmatrix.binaries import archive, tar_archive
 from hwmatrix.binaries.native_kinds import ELF_MAGIC, HEAD_BYTES, is_native
 from hwmatrix.engines.choice import require_supported_host
 from hwmatrix.errors import InputError
@@ -13,6 +14,7 @@ from hwmatrix.kernels.reading import FileOfKernels, UnreadableCodeError, read_ke
 
 Kind = Literal["program", "wheel", "jar"]
 """What runs the code: the system alone, Python or a JDK. A lone library counts as a jar, which asks most."""
+_ARCHIVES = (*archive.SUFFIXES, archive.NPM_SUFFIX)
 
 
 class Code(NamedTuple):
@@ -31,7 +33,7 @@ def read_code(path: Path) -> Code:
         with path.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
         is_elf = head.startswith(ELF_MAGIC)
-        if not (is_elf or head.startswith(archive.ZIP_MAGIC) or path.name.endswith(archive.SUFFIXES)):
+        if not (is_elf or head.startswith(archive.ZIP_MAGIC) or path.name.endswith(_ARCHIVES)):
             raise InputError(f"{path.name} is not a wheel, a jar, or an ELF program or library")
         with Workspace() as workspace, workspace.scratch() as scratch:
             found = (
@@ -49,6 +51,14 @@ def read_code(path: Path) -> Code:
 def _members(workspace: Workspace, path: Path, scratch: Path) -> list[FileOfKernels | None]:
     """Read each native file of an archive. One for another platform gives None."""
     found: list[FileOfKernels | None] = []
+    if path.name.endswith(archive.NPM_SUFFIX):
+        for name, head, content in tar_archive.members(path):
+            if content:
+                with (scratch / "member").open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+            if is_native(name, head):
+                found.append(_read(workspace, scratch / "member", name, scratch) if content else None)
+        return found
     for member in archive.members(path, path.name):
         if member.is_elf and (is_native(member.path, member.head) or len(member.head) < HEAD_BYTES):
             member.copy_to(scratch / "member")
