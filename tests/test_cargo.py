@@ -148,9 +148,9 @@ def initialised(folder, cpus):
 def test_a_workspace_runs_as_under_cargo_and_is_signed_off(tmp_path, engine):
     folder = initialised(tmp_path / "a project", ["host"])
     began = folder.stat().st_mtime
+    passed, failed, ignored = counts_of_cargo(folder, "--workspace")
     done = run(folder, engine, env={"A_SECRET": "hunter2"})
     assert done.code == 0, done
-    passed, failed, ignored = counts_of_cargo(folder, "--workspace")
     assert counts(done.cell("tests")) == [
         passed + 1,
         failed,
@@ -245,6 +245,22 @@ def test_a_change_of_flags_shows_on_an_older_cpu(tmp_path):
     write_files(tmp_path, {".cargo/config.toml": '[build]\nrustflags = ["-C", "target-cpu=haswell"]'})
     from_above = hwmatrix("run", "--engine", "sandbox", cwd=folder)
     assert from_above.cell("s")["diagnosis"]["feature"] in ("avx", "avx2")
+
+
+def test_a_later_build_compiles_what_changed_and_nothing_else(tmp_path):
+    log = tmp_path / "builds"
+    script = f"""
+        fn main() {{
+            println!("cargo:rerun-if-changed=build.rs");
+            let earlier = std::fs::read_to_string("{log}").unwrap_or_default();
+            std::fs::write("{log}", earlier + "x").unwrap();
+        }}
+    """
+    folder = crate(tmp_path / "project", {"build.rs": script, "src/lib.rs": "#[test] fn old() {}"})
+    assert outcomes(run(folder, "sandbox").cell("s")) == {"src/lib.rs::old": "passed"}
+    os.utime(write_files(folder, {"src/lib.rs": "#[test] fn new() {}"}) / "src/lib.rs", (1, 1))
+    assert outcomes(run(folder, "sandbox").cell("s")) == {"src/lib.rs::new": "passed"}
+    assert log.read_text() == "x"
 
 
 def test_tests_that_are_only_compiled_are_never_green(tmp_path):

@@ -37,6 +37,7 @@ def choose_toolchain(
     on_host: Version | None,
     packages: Callable[[str], Sequence[str]],
     arch: Arch,
+    unneeded: Sequence[str] = (),
 ) -> Toolchain:
     """Take the host's toolchain if it is new enough and the lock file names no other version.
 
@@ -50,7 +51,7 @@ def choose_toolchain(
         if not on_host or on_host < least or locked not in (None, version):
             specs = packages(f"=={locked}" if locked else f">={least}")
             try:
-                installed = conda.install(build, specs, build.files, _PREFIX)
+                installed = conda.install(build, specs, build.files, _PREFIX, drop=unneeded)
             except NotPublishedError:
                 wanted = f"{locked}, which matrix.lock holds," if locked else f"{least} or later"
                 has = f"the host has {on_host}" if on_host else "the host has none"

@@ -21,6 +21,7 @@ from hwmatrix.runtimes.programs.site import Captured, Site
 from hwmatrix.runtimes.rust.settings import take_options
 
 _STABLE_RUN_TOOL = Version("1.88")
+_ABOUT_OUTPUT = ("--nocapture", "--no-capture", "--show-output")
 _MARK = "hwmatrix captured "
 _RESULT = re.compile(r"(?m)^test (.+?)( - compile(?: fail)?)? \.\.\. (ok|FAILED|ignored)(?:, .*)?$")
 _REPORT = re.compile(r"(?ms)^---- ([^\n]+) stdout ----\n(.*?)(?=^---- [^\n]+ stdout ----$|^failures:$|\Z)")
@@ -58,12 +59,13 @@ class Rustdoc(NamedTuple):
 
     def tests(self, arguments: Sequence[str]) -> list[DocTest]:
         """Compile the tests that these arguments of libtest choose."""
-        tests, unnamed = self._compile(arguments)
+        tests, unnamed = self._compile([each for each in arguments if each not in _ABOUT_OUTPUT])
         panicking = [test.name for test in tests if test.kind == "panic"]
         if len(panicking) > 1:
             # rustdoc splits a filter at its spaces, so this chooses by the number of the line.
             lines = dict.fromkeys(name.split()[-1] for name in panicking)
-            again, unnamed = self._compile(["--test-threads=1", *lines])
+            ignored = [each for each in arguments if each in ("--ignored", "--include-ignored")]
+            again, unnamed = self._compile(["--test-threads=1", *ignored, *lines])
             panicking = [test.name for test in again if test.kind == "panic"]
         if len(panicking) != len(unnamed):
             raise CellError(f"cannot tell which doc test each program of rustdoc {self.version} belongs to")

@@ -1,13 +1,17 @@
-"""Keeps what tests need of Cargo's target folder, and shows it to a cell where Cargo would have put it."""
+"""Looks after Cargo's target folder: keeps it reusable, and gives a cell the part of it that tests need."""
 
+import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from hwmatrix.base.files import file_hash, write_atomically
 from hwmatrix.layers import paths
+from hwmatrix.layers.store import digest
 from hwmatrix.runtimes.programs.site import Site
 
 _PRODUCTS = "products"
@@ -15,6 +19,17 @@ _PRODUCTS = "products"
 _STANDARD = "standard-library"
 _SHARED = re.compile(r".*\.so(\.\d+)*")
 _LINKED_IN = (".o", ".a", ".rlib", ".rmeta", ".d")
+
+
+def date_sources(copy: Path, record: Path) -> None:
+    """Give each file and folder of a fresh copy the time of its last change, since Cargo goes by times."""
+    known, dates = json.loads(record.read_bytes()) if record.exists() else {}, {}
+    for path in (copy, *copy.rglob("*")):
+        content = digest(sorted(map(str, path.iterdir()))) if path.is_dir() else file_hash(path)
+        key = f"{content} {path}"
+        dates[key] = known.get(key) or time.time_ns()
+        os.utime(path, ns=(dates[key], dates[key]))
+    write_atomically(record, json.dumps(dates).encode())
 
 
 def keep_products(

@@ -1,12 +1,12 @@
 """`cargo test` as a `SuiteRunner`. Cargo builds the test programs, and says how it would start each."""
 
+import itertools
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from packaging.version import Version
 
@@ -20,13 +20,16 @@ from hwmatrix.runtimes.programs.runner import ProgramRunner, Tools, keep_program
 from hwmatrix.runtimes.programs.site import Captured, Site
 from hwmatrix.runtimes.rust.crates import pinned_crates
 from hwmatrix.runtimes.rust.doctests import Rustdoc, stand_in_for_rustdoc
-from hwmatrix.runtimes.rust.products import keep_products, keep_standard_library, path_in_layer, show_products
+from hwmatrix.runtimes.rust.products import (
+    date_sources,
+    keep_products,
+    keep_standard_library,
+    path_in_layer,
+    show_products,
+)
 from hwmatrix.runtimes.rust.settings import (
     Table,
-    config_files,
     configured,
-    lookup,
-    read_toml,
     take_options,
     variable_for,
 )
@@ -40,15 +43,14 @@ from hwmatrix.runtimes.rust.toolchain import (
     rustc,
     standard_library,
 )
+from hwmatrix.runtimes.rust.variables import Variables, configured_variables
 from hwmatrix.runtimes.starter import Starter
 from hwmatrix.runtimes.suite_runner import SuiteCell, SuiteOrder
 
-_SET_BY_CARGO = re.compile(r"CARGO_(PKG|MANIFEST|BIN_EXE)_.*|CARGO_TARGET_TMPDIR|OUT_DIR")
 _SPEAKS_LIBTEST = b'{ "type": "suite"'
 """A program with `harness = false` has this too if it imitates libtest, as with the crate libtest-mimic."""
-_FOR_INSTA = "INSTA_WORKSPACE_ROOT"
-"""Without this variable, the crate insta starts Cargo to find its snapshots."""
-_SHORTEST_SECRET = 6
+_THREADS = "RUST_TEST_THREADS"
+_LONGEST_REPORT = 10_000
 _FOR_THE_HOST = "a procedural macro's tests run only on the architecture that builds them"
 
 
@@ -86,152 +88,115 @@ class _TestBuild:
         self._top, self._copy = order.files.top, site.path_of(paths.WORKING_FOLDER)
         self._folder = self._top / site.path_of(order.reproducer.working_folder).relative_to(self._copy)
         self._manifest = self._in_copy(manifest_for(self._folder, order.reproducer.suite_arguments))
-        self._root = Path(
-            describe_workspace(build, self._folder, self._env, self._manifest)["workspace_root"]
-        )
+        workspace = describe_workspace(build, self._folder, self._env, self._manifest)
+        self._root = Path(workspace["workspace_root"])
         self._target_folder = self._root / "target"
         if self._target_folder.exists():  # The suite has files of its own there.
             self._target_folder /= "hwmatrix"
         self._target = env.get("CARGO_BUILD_TARGET")
         self._standard = standard_library(build, self._folder, self._target, self._env)
-        self._configured = dict(self._configured_variables())
-        self._of_build_scripts: set[str] = set()
+        self._configured = configured_variables(self._folder, self._env, self._top, self._copy)
+        self._numbers = itertools.count()
 
     def programs(self) -> Iterator[TestProgram]:
         compiler = rustc(self._build, self._folder, self._env, "-vV")
-        rustdoc = str(
-            self._env.get("RUSTDOC") or configured(self._folder, self._env, "build", "rustdoc") or "rustdoc"
-        )
-        stand_in = stand_in_for_rustdoc(self._site, rustdoc)
+        version = Version(re.split(r"[ -]", compiler.partition("rustc ")[2])[0])
+        rustdoc = self._env.get("RUSTDOC") or configured(self._folder, self._env, "build", "rustdoc")
+        stand_in = stand_in_for_rustdoc(self._site, rustdoc or "rustdoc")
         messages = self._run_cargo(host_of(compiler), stand_in)
-        self._of_build_scripts = {name for each in messages for name, _ in each.get("env", [])}
-        sources = {
-            each["executable"]: each["target"]["src_path"] for each in messages if each.get("executable")
-        }
         keep_products(self._build.files, self._site, self._target_folder, self._target, messages)
 
+        variables = self._variables(messages)
         starts = sorted(self._site.captured(), key=lambda each: (each.folder, each.command))
-        built = {each["executable"] for each in messages if lookup(each, "profile", "test")}
-        if missed := built - {None, *(start.command[0] for start in starts)}:
+        labels = {
+            each["executable"]: os.path.relpath(each["target"]["src_path"], self._root)
+            for each in messages
+            if each.get("executable") and each["profile"]["test"]
+        }
+        if missed := labels.keys() - {start.command[0] for start in starts}:
             raise CellError(
-                f"Cargo did not hand over the tests of {os.path.relpath(sources[min(missed)], self._root)};"
+                f"Cargo did not hand over the tests of {labels[min(missed)]};"
                 " `args` must not have `--no-run`, or a `--config` that sets a runner or a target"
             )
         for start in starts:
             if start.command[0] != str(stand_in):
-                yield self._test_program(start, os.path.relpath(sources[start.command[0]], self._root))
-        version, number = Version(re.split(r"[ -]", compiler.partition("rustc ")[2])[0]), 0
+                label = labels.get(start.command[0]) or Path(start.command[0]).name
+                yield self._test_program(start, label, variables)
         for start in starts:
             if start.command[0] == str(stand_in):
-                for program in self._doc_tests(
-                    Rustdoc(self._build, self._site, rustdoc, version, start), number
-                ):
-                    number += 1
-                    yield program
+                one = Rustdoc(self._build, self._site, rustdoc or "rustdoc", version, start)
+                yield from self._doc_tests(one, variables)
 
-    def _run_cargo(self, host: str, rustdoc: Path) -> list[dict[str, Any]]:
-        kept = self._site.kept / "target"
-        kept.mkdir(exist_ok=True)
-        self._target_folder.symlink_to(kept)
+    def _run_cargo(self, host: str, rustdoc: Path) -> list[Table]:
+        date_sources(self._copy, self._site.kept / "dates.json")
+        (self._site.kept / "target").mkdir(exist_ok=True)
+        self._target_folder.symlink_to(self._site.kept / "target")
         env = {**self._env, "RUSTDOC": str(rustdoc), "CARGO_TERM_COLOR": "never"}
         env |= dict.fromkeys(["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"], str(self._target_folder))
         for target in (host, self._target or host):
             env[variable_for("target", target, "runner")] = " ".join(self._site.capturing_command)
-        options = [
-            "--no-fail-fast",
-            "--message-format=json-render-diagnostics",
-            f"--manifest-path={self._manifest}",
-        ]
+        options = ["--message-format=json-render-diagnostics", f"--manifest-path={self._manifest}"]
         options += [
             f"--config=env.{json.dumps(name)}.value={json.dumps(setting['value'], ensure_ascii=False)}"
             for name, setting in self._configured.items()
             if setting.get("relative")
         ]
         replaced = ["--manifest-path", "--target", "--target-dir", "--message-format"]
-        own = take_options(self._order.reproducer.suite_arguments, replaced)[1]
-        options = [each for each in options if each not in own]
+        options += take_options(self._order.reproducer.suite_arguments, replaced)[1]
         own_lock = self._top / self._root.relative_to(self._copy) / "Cargo.lock"
         with pinned_crates(self._build, self._folder, env, self._root, own_lock):
-            return [m for m in cargo(self._build, self._folder, env, "test", *options, *own) if "reason" in m]
+            messages = cargo(self._build, self._folder, env, "test", *options)
+        return [each for each in messages if "reason" in each]
 
-    def _test_program(self, start: Captured, label: str) -> TestProgram:
-        program = Path(start.command[0])
+    def _variables(self, messages: Sequence[Table]) -> Variables:
+        given = self._order.reproducer.env
+        # Without this variable, the crate insta starts Cargo to find its snapshots.
+        own = {"INSTA_WORKSPACE_ROOT": {"value": str(self._root)}, **self._configured}
+        of_the_project = {
+            name: each["value"] for name, each in own.items() if each.get("force") or name not in given
+        }
+        of_build_scripts = {name for each in messages for name, _ in each.get("env", [])}
+        homes = [
+            Path(self._env[name]) for name in ("CARGO_HOME", "RUSTUP_HOME", "HOME") if self._env.get(name)
+        ]
+        host_folders = [self._top, self._build.workspace.cache, *homes]
+        return Variables(self._target_folder, of_build_scripts, of_the_project, host_folders)
+
+    def _test_program(self, start: Captured, label: str, variables: Variables) -> TestProgram:
+        program, words = Path(start.command[0]), start.command[1:]
         if self._is_for_the_host(program.is_relative_to(self._target_folder / (self._target or ""))):
-            return TestProgram("settled", label, "/", ["skipped", _FOR_THE_HOST, ""])
-        content, words = start.file.read_bytes(), start.command[1:]
-        variables, is_libtest = self._variables(start, content), _SPEAKS_LIBTEST in content
-        if is_libtest:
+            return _settled(label, "skipped", _FOR_THE_HOST)
+        content = start.file.read_bytes()
+        env = variables.for_program(start, keep_standard_library(self._build.files, self._standard, content))
+        if is_libtest := _SPEAKS_LIBTEST in content:
             threads, words = _for_libtest(words)
-            variables |= {"RUST_TEST_THREADS": threads[-1]} if threads else {}
-        command = [path_in_layer(self._site, program), *words]
-        return TestProgram(
-            "libtest" if is_libtest else "exit", label, str(start.folder), command, variables, True
-        )
+            env |= threads
+        command, folder = [path_in_layer(self._site, program), *words], str(start.folder)
+        return TestProgram("libtest" if is_libtest else "exit", label, folder, command, env, runs_alone=True)
 
-    def _doc_tests(self, rustdoc: Rustdoc, first_number: int) -> Iterator[TestProgram]:
+    def _doc_tests(self, rustdoc: Rustdoc, variables: Variables) -> Iterator[TestProgram]:
         start = rustdoc.start
         threads, words = _for_libtest(take_options(start.command, ["--test-args"])[0])
-        folder = (take_options(start.command, ["--test-run-directory"])[0] or [str(start.folder)])[-1]
-        tests = rustdoc.tests(
-            [word for word in words if word not in ("--nocapture", "--no-capture", "--show-output")]
-        )
-        for number, test in enumerate(sorted(tests, key=lambda each: each.name), first_number):
+        folder = [str(start.folder), *take_options(start.command, ["--test-run-directory"])[0]][-1]
+        for test in sorted(rustdoc.tests(words), key=lambda each: each.name):
             name = test.name.replace(f"{self._root}/", "")
             if not test.program:
-                report = self._without_host(test.report)[:10_000]
-                yield TestProgram("settled", name, "/", [test.kind, report.partition("\n")[0], report])
+                yield _settled(name, test.kind, variables.without_host(test.report))
             elif self._is_for_the_host(bool(take_options(start.command, ["--target"])[0])):
-                yield TestProgram("settled", name, "/", ["skipped", _FOR_THE_HOST, ""])
+                yield _settled(name, "skipped", _FOR_THE_HOST)
             else:
-                variables = self._variables(start, test.program.read_bytes())
-                command = [
-                    keep_program(self._build, start._replace(file=test.program, command=["doc-test"]), number)
-                ]
-                asked = [{**self._order.reproducer.env, **variables}.get("RUST_TEST_THREADS"), *threads][-1]
+                standard = keep_standard_library(self._build.files, self._standard, test.program.read_bytes())
+                env = variables.for_program(start, standard)
+                is_alone = {**self._order.reproducer.env, **env, **threads}.get(_THREADS) == "1"
+                captured = start._replace(file=test.program, command=["doc-test"])
+                command = [keep_program(self._build, captured, next(self._numbers))]
                 yield TestProgram(
-                    "panic" if test.kind == "panic" else "exit",
-                    name,
-                    folder,
-                    command,
-                    variables,
-                    asked == "1",
+                    "panic" if test.kind == "panic" else "exit", name, folder, command, env, is_alone
                 )
 
     def _is_for_the_host(self, is_for_the_target: bool) -> bool:
         """Tell whether the cell cannot run a program, since Cargo has built it for the host."""
         return not (is_for_the_target or self._order.arch.is_host)
-
-    def _variables(self, start: Captured, program: bytes) -> dict[str, str]:
-        """Return what Cargo and the project set for a program. Nothing of the host's own is passed on."""
-        of_the_host = {value for value in os.environ.values() if len(value) >= _SHORTEST_SECRET}
-        variables = {
-            name: value
-            for name, value in start.variables.items()
-            if _SET_BY_CARGO.fullmatch(name) or (name in self._of_build_scripts and value not in of_the_host)
-        }
-        variables = {name: self._by_link(value) for name, value in variables.items()}
-        variables = {name: value for name, value in variables.items() if self._without_host(value) == value}
-        if _FOR_INSTA.encode() in program and _FOR_INSTA not in self._order.reproducer.env:
-            variables[_FOR_INSTA] = str(self._root)
-        for name, setting in self._configured.items():
-            if setting.get("force") or name not in self._order.reproducer.env:
-                variables[name] = setting["value"]
-        searched = map(self._by_link, start.variables.get("LD_LIBRARY_PATH", "").split(":"))
-        libraries = [each for each in searched if Path(each).is_relative_to(self._copy)]
-        libraries += keep_standard_library(self._build.files, self._standard, program)
-        return dict(sorted(variables.items())) | (
-            {"LD_LIBRARY_PATH": ":".join(libraries)} if libraries else {}
-        )
-
-    def _configured_variables(self) -> Iterator[tuple[str, Table]]:
-        """Yield the `env` of the project's own configuration, with paths in the copy. Later ones win."""
-        for file in reversed(config_files(self._folder, self._env)):
-            if file.is_relative_to(self._top):
-                for name, setting in read_toml(file).get("env", {}).items():
-                    table = setting if isinstance(setting, dict) else {"value": setting}
-                    if table.get("relative") and not table["value"].startswith("/"):
-                        table["value"] = f"{self._in_copy(file.parent.parent)}/{table['value']}"
-                    yield name, table
 
     def _in_copy(self, path: Path) -> Path:
         place = os.path.relpath(path, self._top)
@@ -239,28 +204,20 @@ class _TestBuild:
             raise CellError(f"{path} is outside the suite's files; name the workspace's folder as `project`")
         return self._copy / place
 
-    def _by_link(self, text: str) -> str:
-        """Spell the paths in a text as a cell has them. A build script may have resolved their links."""
-        text = text.replace(str(self._target_folder.resolve()), str(self._target_folder))
-        return text.replace(str(self._copy.resolve()), str(self._copy))
 
-    def _without_host(self, text: str) -> str:
-        text = self._by_link(text)
-        for folder in (self._top, self._build.workspace.cache, self._env.get("CARGO_HOME"), Path.home()):
-            text = re.sub(rf"(?<![\w/.-]){re.escape(str(folder))}(?![\w.-])", "...", text) if folder else text
-        return text
+def _settled(name: str, outcome: str, report: str) -> TestProgram:
+    return TestProgram("settled", name, "/", [outcome, report.partition("\n")[0], report[:_LONGEST_REPORT]])
 
 
-def _for_libtest(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the numbers of threads that were asked for, and the words that the driver can pass on.
+def _for_libtest(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the number of threads as a variable, which the driver can override, and the words to pass on.
 
     The others would change the output, stop before the last test, or name a file of the host.
     """
     threads, words = take_options(words, ["--test-threads"])
     words = take_options(words, ["--format", "--color", "--logfile", "-Z"])[1]
-    return threads, [
-        word for word in words if word not in ("-q", "--quiet", "--fail-fast", "-Zunstable-options")
-    ]
+    words = [word for word in words if word not in ("-q", "--quiet", "--fail-fast", "-Zunstable-options")]
+    return {_THREADS: threads[-1]} if threads else {}, words
 
 
 def _with_distinct_labels(programs: Iterator[TestProgram]) -> list[TestProgram]:

@@ -32,6 +32,11 @@ from hwmatrix.runtimes.rust.settings import (
 _OLDEST = Version("1.70")
 """Its Cargo has `--config`, and reads a registry without git."""
 _VERSION = r"\d{1,4}(?:\.\d{1,4}){1,2}"
+_C_PACKAGES = [
+    f"{name}_{HOST_ARCH.conda_platform}"
+    for name in ("gcc_impl", "binutils_impl", "sysroot", "kernel-headers", "libgcc-devel", "libstdcxx-devel")
+]
+"""conda's Rust asks for these, but `c_compiler` gives the linker."""
 _NO_INSTALLING = {"RUSTUP_AUTO_INSTALL": "0", "RUSTUP_DIST_SERVER": "file:///dev/null"}
 """rustup would install what a toolchain file names. Before 1.28, only the lack of a server stops it."""
 
@@ -146,7 +151,14 @@ def _choose(
     try:
         # The library of one target may be there without that of another.
         name += "-musl" if target and target.endswith("musl") else ""
-        return choose_toolchain(layers, name, least, on_host, packages, arch)
+        # A layer is large, so projects share one whatever their `rust-version`, as long as it suits them.
+        usable = on_host if on_host and on_host >= least else None
+        shared = choose_toolchain(
+            layers, name, least if below else _OLDEST, usable, packages, arch, _C_PACKAGES
+        )
+        if Version(shared.version) >= least:
+            return shared
+        return choose_toolchain(layers, name, least, on_host, packages, arch, _C_PACKAGES)
     except CellError as error:
         if on_host or not str(error).endswith("install it"):
             raise
