@@ -28,6 +28,7 @@ ALL_TOOLS = [
     *(tool("node --test", node=version, is_slow=True) for version in (18, 20, 24)),
     *(tool("vitest run", f"vitest@{version}", is_slow=True) for version in (1, 3, 5)),
     tool("vitest --pool=threads --maxWorkers=2", "vitest@4", is_slow=True),
+    tool("vitest --pool=vmThreads --maxWorkers=1", "vitest@4", is_slow=True),
     tool("NODE_OPTIONS=--no-warnings jest --runInBand", "jest@29", is_slow=True),
 ]
 
@@ -83,7 +84,7 @@ CRASHING = {
 
 @pytest.mark.engine
 @pytest.mark.parametrize("tool", ALL_TOOLS)
-def test_a_crash_is_tied_to_its_test_and_the_rest_still_run(tmp_path, addon, tool, cache):
+def test_a_crash_is_tied_to_its_test_and_the_rest_still_run(tmp_path, addon, tool):
     done = run(write_suites(tmp_path, addon, tool, {"s": CRASHING}, cpu="Nehalem"), "sandbox")
     (cell,) = done.cells
     assert outcomes(cell) == {
@@ -101,7 +102,7 @@ def test_a_crash_is_tied_to_its_test_and_the_rest_still_run(tmp_path, addon, too
 @pytest.mark.slow
 @pytest.mark.engine
 @pytest.mark.parametrize("tool", TOOLS)
-def test_a_known_crash_excuses_only_its_own_test(tmp_path, addon, tool, cache):
+def test_a_known_crash_excuses_only_its_own_test(tmp_path, addon, tool):
     suites = {"known": CRASHING, "more": CRASHING | {"c": "test('too', () => { fast.avx() })"}}
     known = [{"signal": "SIGILL", "tests": "*::avx"}]
     done = run(write_suites(tmp_path, addon, tool, suites, known, cpu="Nehalem"), "sandbox", "--mask", "qemu")
@@ -124,7 +125,7 @@ NEVER_GREEN = {
 
 @pytest.mark.engine
 @pytest.mark.parametrize("tool", ALL_TOOLS)
-def test_only_a_whole_run_of_the_shipped_addon_is_green(tmp_path, addon, tool, cache):
+def test_only_a_whole_run_of_the_shipped_addon_is_green(tmp_path, addon, tool):
     stale = {"stale": {"a": "test('a', () => { require('../old.node') })"}}
     folder = write_suites(tmp_path, addon, tool, {"fine": {"a": FINE}, **NEVER_GREEN, **stale})
     other = make_addon(tmp_path, answer=7)
@@ -135,6 +136,29 @@ def test_only_a_whole_run_of_the_shipped_addon_is_green(tmp_path, addon, tool, c
     assert done.cell("fine")["not_loaded"].get("fast") is None
     assert outcomes(done.cell("exits"))["a.test.js::last"] == "passed"
     assert outcomes(done.cell("unloadable"))["b.test.js"] == "failed"
+
+
+CONCURRENT = """
+    const wait = () => new Promise(done => setTimeout(done, 200));
+    test.concurrent('bystander', async () => { await wait(); await wait() });
+    test.concurrent('avx', async () => { await wait(); fast.avx() });
+"""
+NESTED = """
+    test('outer', async t => {
+        for (const name of ['plain', 'avx', 'plain']) await t.test(name, () => { fast[name]() });
+    });
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+@pytest.mark.parametrize("tool", TOOLS)
+def test_of_the_tests_under_way_only_the_one_that_crashed_is_blamed(tmp_path, addon, tool):
+    code = CONCURRENT if tool[1] else NESTED
+    (cell,) = run(write_suites(tmp_path, addon, tool, {"s": {"a": code}}, cpu="Nehalem"), "sandbox").cells
+    others = {name: outcome for name, outcome in outcomes(cell).items() if outcome != "passed"}
+    assert (list(others.values()), min(others)[-3:]) == (["crashed"], "avx"), cell["output"]
+    assert len(cell["tests"]) == (2 if tool[1] else 4)
 
 
 @pytest.mark.parametrize(

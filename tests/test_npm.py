@@ -22,8 +22,14 @@ class QuietHandler(SimpleHTTPRequestHandler):
         pass
 
 
+@pytest.fixture(scope="module")
+def node_layers(tmp_path_factory):
+    """Put Node.js into the shared cache, which each test's own cache then borrows from."""
+    assert only_cell(project(tmp_path_factory.mktemp("node"), "is-number@7.0.0"))["verdict"] == "pass"
+
+
 @pytest.fixture
-def publish(tmp_path, monkeypatch, cache):
+def publish(node_layers, tmp_path, monkeypatch, cache):
     """Serve a registry, and give the function that puts a package into it and returns its tarball."""
     folder = tmp_path / "registry"
     folder.mkdir()

@@ -348,7 +348,9 @@ def test_the_real_reports_fail_with_their_quirk_and_pass_when_cured(engine, tmp_
         "ruff-16k-pages__ruff@0.0.259__cortex-a76__py3.11__quirk-16k-pages": "page-size",
         "ruff-16k-pages__ruff@0.0.259__cortex-a76__py3.11__quirk-64k-pages": "page-size",
         "sqlite-noexec-tmp__sqlite-jdbc@3.42.0.0__host__jdk21__quirk-noexec-tmp": "noexec-mount",
-        "workerd-39-bit-addresses__workerd@1.20251001.0__cortex-a72__quirk-39-bit-addresses": "address-space",
+        "workerd-39-bit-addresses__workerd@1.20251001.0__cortex-a72__node-20__quirk-39-bit-addresses": (
+            "address-space"
+        ),
     }
 
 

@@ -291,7 +291,8 @@ def _systems_own(worked: Sequence[CellResult], passed: ByAxis, axis: str) -> lis
 
 def _software_phrases(worked: Sequence[CellResult], passed: ByAxis, failed: ByAxis) -> Iterator[str]:
     for runtime in RUNTIMES.values():
-        if versions := passed.get(runtime.axis.name):
+        is_users_own = runtime.axis.yields_to_own and not any(runtime.name in cell.proof for cell in worked)
+        if not is_users_own and (versions := passed.get(runtime.axis.name)):
             if SYSTEM in versions:
                 versions = [*versions[:-1], *_systems_own(worked, passed, runtime.name)]
             yield f"{runtime.axis.title} {join_words(versions)}"

@@ -87,7 +87,7 @@ def _npm_variables(node: Layer) -> dict[str, str]:
 
 
 def build_variables(layers: LayerStore, errand: Build, version: str) -> dict[str, str]:
-    """Return the variables with which a build has this Node.js, its headers, and the newest npm that suits."""
+    """Return the variables with which a build has this Node.js, its headers and the newest npm for it."""
     node = host_node(layers, version)
     variables = _npm_variables(node) | {
         "npm_config_nodedir": str(node.files),

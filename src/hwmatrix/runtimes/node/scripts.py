@@ -96,7 +96,8 @@ def _trouble(name: str, output: str) -> str | None:
     if any(map(_LACKS_TOOLS.search, lines)):
         return (
             f"{subject} compiles, and the cell's system has no tools for that. If your users have them, add"
-            f" `apt: [g++, make, python3]` to the recipe. If it works without, add {key % 'skip'}"
+            f" `apt: [g++, make, python3]` to the recipe. To see whether it loads without,"
+            f" add {key % 'skip'}"
         )
     own = [line for line in lines if line.strip() and not line.startswith(("npm ", "gyp "))] or lines
     return "\n".join(

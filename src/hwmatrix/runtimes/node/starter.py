@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hwmatrix.base.document import Document
 from hwmatrix.base.progress import Progress
 from hwmatrix.base.text import join_words
 from hwmatrix.base.workspace import Workspace
@@ -40,6 +41,8 @@ class _Package(NamedTuple):
     """Its folder, relative to the project's."""
     about: About
     has_gyp: bool
+    pnpm: str | None
+    """The release of pnpm that builds it, if npm does not."""
 
     @property
     def name(self) -> str:
@@ -60,6 +63,9 @@ class _Package(NamedTuple):
         return self.has_gyp and not self.prebuilder
 
     def npm(self, *words: str) -> list[str]:
+        """Return a command of its package manager, for this package."""
+        if self.pnpm:
+            return ["npx", "--yes", self.pnpm, *([] if self.path == "." else ["--dir", self.path]), *words]
         return ["npm", *words, *([] if self.path == "." else ["--workspace", self.path])]
 
 
@@ -76,7 +82,9 @@ def node_starter(folder: Path) -> Starter | None:
 
 
 def _read(folder: Path, path: str) -> _Package:
-    return _Package(path, read_json(folder / path / FILE), (folder / path / "binding.gyp").is_file())
+    named = re.match(r"pnpm@\d+\.\d+\.\d+", str(read_json(folder / FILE).get("packageManager")))
+    pnpm = named[0] if named else "pnpm@10" if (folder / "pnpm-lock.yaml").is_file() else None
+    return _Package(path, read_json(folder / path / FILE), (folder / path / "binding.gyp").is_file(), pnpm)
 
 
 def _is_only_tooling(root: _Package) -> bool:
@@ -87,7 +95,8 @@ def _is_only_tooling(root: _Package) -> bool:
 
 
 def _workspaces(folder: Path, root: _Package) -> Iterator[_Package]:
-    listed = root.about.get("workspaces")
+    settings = folder / "pnpm-workspace.yaml"
+    listed = Document(settings).data if settings.is_file() else root.about.get("workspaces")
     patterns = listed.get("packages") if isinstance(listed, dict) else listed
     for pattern in map(str, patterns if isinstance(patterns, list) else ()):
         if not pattern.startswith(("!", "/")) and "node_modules" not in pattern:
@@ -103,8 +112,8 @@ def _starter(folder: Path, root: _Package) -> Starter:
         NAME.fullmatch(str(each.about.get("name", ""))) and each.about.get("version") for each in packages
     ):
         raise InputError(
-            f"cells test the tarball that `npm pack` makes, and that needs a `name` and a `version` in {FILE};"
-            " add them, or run `hwmatrix init` in the folder of the package"
+            f"cells test the tarball that `npm pack` makes, and that needs a `name` and a `version` in"
+            f" {FILE}; add them, or run `hwmatrix init` in the folder of the package"
         )
     name = framework_name(str(root.about.get("name") or folder.resolve().name))
     tested = [root] if commands_of(root.about) else [each for each in members if commands_of(each.about)]
@@ -117,7 +126,7 @@ def _starter(folder: Path, root: _Package) -> Starter:
     if compiled := [each.name for each in packages if each.compiles_on_install]:
         recipe |= {"apt": _COMPILERS, "npm_scripts": dict.fromkeys(compiled, "compile")}
         notes.append(
-            f"The tarball of {join_words(compiled)} has no addon, so each system compiles it, with the tools in `apt`."
+            f"{join_words(compiled)} ships no addon, so each system compiles it with the tools in `apt`."
         )
     version = _node_version(packages)
     notes.append(f"The cells have Node.js {version}. Add others under `node` in matrix.yaml.")
@@ -144,13 +153,17 @@ def _build(folder: Path, root: _Package, packages: Sequence[_Package]) -> Iterat
     ]
     steps += [each.npm("run", each.prebuilder) for each in packages if each.prebuilder]
     needs_modules = ("prepack", "prepare", "bundleDependencies", "bundledDependencies")
-    if steps or any(key in each.scripts or key in each.about for each in packages for key in needs_modules):
+    if root.pnpm:  # It packs a workspace only once that is installed.
+        yield root.npm("install", "--ignore-scripts")
+    elif steps or any(key in each.scripts or key in each.about for each in packages for key in needs_modules):
         has_lock = any((folder / name).is_file() for name in LOCK_FILES)
         yield ["npm", "ci" if has_lock else "install", "--ignore-scripts"]
     yield from (step for number, step in enumerate(steps) if step not in steps[:number])
     yield ["mkdir", "-p", _FOLDER]
     for each in packages:
-        yield each.npm("pack", "--pack-destination", _FOLDER)
+        yield each.npm(
+            "pack", "--pack-destination", os.path.relpath(_FOLDER, each.path) if each.pnpm else _FOLDER
+        )
         if "napi" in each.about and not any(
             ".node" in str(file) for file in each.about.get("files", [".node"])
         ):
@@ -163,7 +176,7 @@ def _platform_package(folder: Path, package: _Package) -> Iterator[list[str]]:
     if not (folder / package.path / "npm" / triple / FILE).is_file():
         is_old = re.match(r"\W*2\.", str(table(package.about, "devDependencies").get("@napi-rs/cli")))
         words = ["create-npm-dir", "-t", "."] if is_old else ["create-npm-dirs"]
-        yield [*package.npm("exec"), "--no", "--", "napi", *words]
+        yield ["sh", "-c", 'cd "$0" && npx --no -- napi "$@"', package.path, *words]
     yield ["sh", "-c", f'cd "$0" && cp *.{triple}.node npm/{triple}/', package.path]
     yield [
         "npm",
@@ -225,12 +238,12 @@ def _notes(folder: Path, root: _Package, tested: Sequence[_Package]) -> Iterator
             else "No script `test` starts"
         )
         yield (
-            f"{why} `node --test`, Vitest and Jest, so there is no suite. For another tool, have it write JUnit"
-            " XML, and add a suite with `runner: junit-xml`."
+            f"{why} `node --test`, Vitest and Jest, so there is no suite. For another tool, have it write"
+            " JUnit XML, and add a suite with `runner: junit-xml`."
         )
         return
     listed = table(root.about, "devDependencies")
     if others := sorted(listed.keys() - dev_dependencies(listed).keys()):
         yield f"Cells lack {join_words(others)}, since dev dependencies are installed only from a registry."
     if listed and not any((folder / name).is_file() for name in LOCK_FILES):
-        yield "There is no package-lock.json, so dev dependencies are the newest that fit. `hwmatrix lock` pins them."
+        yield "Without a package-lock.json, dev dependencies are the newest that fit, until `hwmatrix lock`."

@@ -43,7 +43,9 @@ class NodeTests(SuiteRunner):
 
     def advice_on_start(self, output: str) -> str | None:
         if found := _NOT_INSTALLED.search(output):
-            return f"Add {found[1] or found[2]}, or package.json for all its dev dependencies, to the recipe's `npm`."
+            return (
+                f"Add {found[1] or found[2]} to the recipe's `npm`, or package.json for all dev dependencies."
+            )
         return None
 
 

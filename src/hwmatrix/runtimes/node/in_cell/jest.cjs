@@ -3,7 +3,7 @@
 const { createHash } = require('crypto');
 const { closeSync, openSync } = require('fs');
 const Module = require('module');
-const { TestFile, folder, stretched } = require('./record.cjs');
+const { TestFile, folder, note, stretched } = require('./record.cjs');
 
 const jestId = process.env.HWMATRIX_JEST;
 const RETRIES = Symbol.for('RETRY_TIMES');
@@ -97,5 +97,12 @@ Module._extensions['.js'] = function (module, path) {
   load.apply(this, arguments);
   if (/\/jest-circus\/(build\/)?runner\.js$/.test(path)) {
     module.exports = recording(module.exports.default ?? module.exports);
+  } else if (/\/jest-runner\/build\/index\.js$/.test(path)) {
+    const { prototype } = module.exports.default;
+    const { runTests } = prototype;
+    prototype.runTests = function () {
+      note('began');
+      return runTests.apply(this, arguments).finally(() => note('ended'));
+    };
   }
 };

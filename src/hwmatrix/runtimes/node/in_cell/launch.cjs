@@ -50,7 +50,14 @@ function runRound(command, only) {
     write(['result', `${command} unhandled`, 'unhandled errors', 'error', 0, ...unhandled[0]]);
     hasFailure = true;
   }
+  const times = wanted => entries.filter(([kind]) => kind === wanted).length;
+  if (times('began') > times('ended') && !suspects.length) giveUp('the test tool ended before it had run every file');
   return { status: ending.status ?? 1, suspects: suspects.map(each => ({ ...each, how: deaths.get(each.pid) })) };
+}
+
+function giveUp(why) {
+  write(['unfinished', why]);
+  process.exit(1);
 }
 
 function underWay(entries) {
@@ -97,10 +104,7 @@ function runCommand(command) {
     for (const pid of new Set(suspects.map(each => each.pid))) {
       blame(command, pid, suspects.filter(each => each.pid === pid));
     }
-    if (crashesInARow >= MAX_CRASHES_IN_A_ROW) {
-      write(['unfinished', `${crashesInARow} tests crashed with no pass between them`]);
-      process.exit(1);
-    }
+    if (crashesInARow >= MAX_CRASHES_IN_A_ROW) giveUp(`${crashesInARow} tests crashed with no pass between them`);
   }
 }
 

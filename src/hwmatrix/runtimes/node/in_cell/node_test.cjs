@@ -11,6 +11,7 @@ delete process.env.HWMATRIX_NODE_ROUND;
 const file = new TestFile(resolve(process.argv[1]));
 if (!file.isWanted) process.exit(0);
 
+const NOT_ONLY = "'only' option not set";
 const places = new WeakMap();
 const closed = new WeakSet();
 const uncaught = [];
@@ -28,8 +29,12 @@ const isSuite = test => test.constructor.name === 'Suite';
 const causeOf = error => (error?.code === 'ERR_TEST_FAILURE' && error.cause?.stack ? error.cause : error);
 
 function close(test) {
-  if (closed.has(test) || test.filtered) return;
+  if (closed.has(test)) return;
   closed.add(test);
+  if (test.filtered ? !test.filteredByName && !test.willBeFilteredByName?.() : test.message === NOT_ONLY) {
+    file.fail('error', [`\`.only\` hides ${test.name}`]);
+  }
+  if (test.filtered) return;
   hasTests = true;
   const isFault = !test.passed && !test.isTodo;
   const isOfSubtests = test.error?.failureType === 'subtestsFailed';

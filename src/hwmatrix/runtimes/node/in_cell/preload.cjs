@@ -43,6 +43,9 @@ if (process.env.HWMATRIX_NODE_ROUND) {
   } else if (/\/jest(-cli)?\/bin\/jest\.js$/.test(program)) {
     process.argv = [node, script, '--bail=0', ...withoutBail(words)];
     process.env.HWMATRIX_JEST = process.pid;
+  } else if (/tsc(\.js)?$/.test(program)) {
+    // For `--typecheck`, Vitest has the compiler write into Vitest's own folder, which is read-only here.
+    process.argv = process.argv.map(word => word.replace(/^\/opt\/.*(?=\/[^/]*\.tsbuildinfo$)/, __dirname));
   }
   if (process.env.HWMATRIX_JEST) require('./jest.cjs');
   if (!process.env.NODE_TEST_CONTEXT) watchChildren(note);

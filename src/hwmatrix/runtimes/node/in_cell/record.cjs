@@ -10,7 +10,8 @@ const { stringify } = JSON;
 const { pid } = process;
 const clock = process.hrtime.bigint;
 const top = process.env.HWMATRIX_NODE_TOP;
-const folder = process.env.HWMATRIX_NODE_ROUND;
+// Vitest may load this anew for each file, after the variable has been taken away.
+const folder = (process[Symbol.for('hwmatrix round')] ??= process.env.HWMATRIX_NODE_ROUND);
 const round = JSON.parse(readFileSync(`${folder}/round.json`, 'utf8'));
 const done = new Set(round.done);
 const record = openSync(round.record, 'a');

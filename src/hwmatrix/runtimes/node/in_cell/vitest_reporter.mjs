@@ -14,8 +14,26 @@ export default createRequire(file)(file)(Base);
 `;
 }
 
+/** Record a file of `--typecheck`. No worker runs those. */
+function recordTypeChecks(checked) {
+  const file = new record.TestFile(checked.filepath, 'types');
+  const visit = (parent, place) =>
+    parent.tasks.forEach((task, at) => {
+      const own = file.child(place, at, task.name);
+      const outcome = { pass: 'passed', fail: 'failed' }[task.result?.state] ?? 'skipped';
+      if (task.tasks) visit(task, own);
+      else file.finish(own, outcome, task.result?.errors ?? []);
+    });
+  if (file.isWanted) visit(checked, file);
+  file.end();
+}
+
 export default class Recorder {
+  #vitest;
+
   onInit(vitest) {
+    record.note('began');
+    this.#vitest = vitest;
     vitest.config.bail = 0;
     vitest.projects.forEach(({ config }, number) => {
       const runner = `${record.folder}/runner-${process.pid}-${number}.mjs`;
@@ -29,8 +47,11 @@ export default class Recorder {
     this.onTestRunEnd(files, errors);
   }
 
-  /** An unhandled error fails the run, though it belongs to no test. */
   onTestRunEnd(files, errors = []) {
+    if (!this.#vitest) return; // Vitest 3 calls both of these.
+    this.#vitest.state.getFiles().filter(file => file.meta?.typecheck).forEach(recordTypeChecks);
+    this.#vitest = null;
+    record.note('ended');
     if (errors.length) record.note('unhandled', ...record.describe(errors));
   }
 }
