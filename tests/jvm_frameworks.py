@@ -85,10 +85,10 @@ SOURCES = {
     """,
 }
 CRASHES = {
-    "testng": ["t.NgTest::b(int)::b(int)[1]", "t.NgTest::c"],
-    "scalatest": ["t.FunSpec::c"],
+    "testng": ["NgTest::b(int)::b(int)[1]", "NgTest::c"],
+    "scalatest": ["FunSpec::c"],
     "spock": ["SpockTest::b #n::b 1", "SpockTest::c"],
-    "kotest": ["t.KoTest::b::b1", "t.KoTest::c"],
+    "kotest": ["KoTest::b::b1", "KoTest::c"],
 }
 PASSED_AND_SKIPPED = {"testng": (6, 1), "scalatest": (3, 3), "spock": (4, 1), "kotest": (5, 1)}
 """On a CPU without AVX."""

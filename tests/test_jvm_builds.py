@@ -2,7 +2,6 @@
 
 import subprocess
 import zipfile
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,8 @@ pytestmark = pytest.mark.engine
 TESTNG, JUNIT = "org.testng:testng:7.11.0", "junit:junit:4.13.2"
 HALT = "Runtime.getRuntime().halt(3);"
 ALONE = 'if (System.setProperty("used", "yes") != null) throw new Error("the JVM was used");'
+SEGFAULT = """java.lang.reflect.Field field = sun.misc.Unsafe.class.getDeclaredField("theUnsafe");
+    field.setAccessible(true); ((sun.misc.Unsafe) field.get(null)).putAddress(0, 0);"""
 NG = "@org.testng.annotations."
 JUNIT_TEST = "@org.junit.Test public void"
 SUITE_FILE = """\ufeff<?xml version="1.0"?>\r
@@ -55,8 +56,10 @@ MODULES = {
         [TESTNG],
         SUITE_SETTING,
         {
-            "Named": f'{NG}Parameters("word") {NG}Test public void word(String word) {{ assert word.length() == 9; }}'
-            f' {NG}Test public void notThis() {{ {HALT} }} {NG}Test(groups = "slow") public void slow() {{ {HALT} }}',
+            "Named": f'{NG}Parameters("word") {NG}Test public void word(String word) {{'
+            " assert word.length() == 9; }"
+            f" {NG}Test public void notThis() {{ {HALT} }}"
+            f' {NG}Test(groups = "slow") public void slow() {{ {HALT} }}',
             "UnnamedTest": f"{NG}Test public void unnamed() {{ {HALT} }}",
         },
     ),
@@ -69,6 +72,21 @@ MODULES = {
             "CTest": f'static {{ System.loadLibrary("absent"); }} {NG}Test public void c() {{}}',
             "DTest": f"{NG}BeforeClass void before() {{ throw new Error(); }} {NG}Test public void d() {{}}",
             "ETest": f"{NG}Test public void e() {{}}",
+        },
+    ),
+    "known": (
+        [JUNIT],
+        "<reuseForks>false</reuseForks>",
+        {"ATest": f"{JUNIT_TEST} a() throws Exception {{ {SEGFAULT} }}", "BTest": f"{JUNIT_TEST} b() {{}}"},
+    ),
+    "factory": (
+        [TESTNG],
+        "",
+        {
+            "ATest": f"int n; ATest(int n) {{ this.n = n; }}"
+            f" {NG}Test public void a() {{ if (n == 1) {HALT} }}"
+            f" {NG}Factory public static Object[] all() {{"
+            f" return new Object[] {{new ATest(1), new ATest(2)}}; }}"
         },
     ),
     "skips": (
@@ -96,7 +114,10 @@ def project(names):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("builds")
-    return initialise(folder, project(MODULES), 17), run(folder, "sandbox")
+    said = initialise(folder, project(MODULES), 17)
+    with (folder / "scenarios" / "tests-known" / "scenario.yaml").open("a") as scenario:
+        scenario.write("known: {signal: SIGSEGV, tests: ATest::a}\n")
+    return said, run(folder, "sandbox")
 
 
 def test_each_class_has_its_own_jvm_even_after_a_crash(built):
@@ -105,6 +126,26 @@ def test_each_class_has_its_own_jvm_even_after_a_crash(built):
     assert outcomes(cell) == passed | {"b": "failed", "c1": "crashed", "e": "crashed"}
     assert not any("the JVM was used" in test["message"] for test in cell["tests"])
     assert "never ran" not in cell["reason"]
+
+
+def test_a_known_crash_of_one_jvm_is_known(built):
+    cell = built[1].cell("tests-known")
+    assert (cell["verdict"], outcomes(cell)) == ("known", {"a": "crashed", "b": "passed"}), cell["reason"]
+
+
+def test_the_other_instances_of_a_factory_run_after_a_crash(built):
+    cell = built[1].cell("tests-factory")
+    assert sorted(test["outcome"] for test in cell["tests"]) == ["crashed", "passed"], cell["reason"]
+
+
+@pytest.mark.slow
+def test_a_build_that_skips_surefire_is_still_loaded(tmp_path):
+    files = project(["unknown"]) | {
+        "unknown/pom.xml": pom("u", [JUNIT], plugin(SUREFIRE, "", "<skip>true</skip>"))
+    }
+    written = starter.java_starter(write_files(tmp_path, files))
+    assert [each.name for each in written.scenarios] == ["loads"]
+    assert any("runner: junit-xml" in each for each in written.notes)
 
 
 def test_junit_tests_run_beside_those_of_testng_as_in_surefire(built):
@@ -138,11 +179,18 @@ def test_a_module_with_an_unknown_runner_is_loaded_and_gets_a_hint(built):
 
 
 @pytest.mark.slow
-def test_surefire_itself_runs_those_tests(tmp_path):
+@pytest.mark.parametrize("version", ["2.22.2", "3.5.4", "3.6.0"])
+def test_each_surefire_runs_the_frameworks_that_a_cell_does(version, tmp_path):
+    jupiter = "org.junit.jupiter:junit-jupiter:5.11.4"
+    files = project(["mixed"]) | {
+        "mixed/pom.xml": pom("mixed", [TESTNG, JUNIT, jupiter], plugin(SUREFIRE.replace("3.5.4", version))),
+        "mixed/src/test/java/NewTest.java": "class NewTest { @org.junit.jupiter.api.Test void recent() {} }",
+    }
+    initialise(tmp_path, files, 17)
+    cell = run(tmp_path, "sandbox").cell("tests")
     command = ["mvn", "-B", "-q", "-Dmaven.test.failure.ignore", "test"]
-    subprocess.run(command, cwd=write_files(tmp_path, project(["mixed", "listed"])), check=True, timeout=900)
-    found = outcomes_in_reports(tmp_path.glob("*/target/surefire-reports/TEST-*.xml"))
-    assert Counter(found.values()) == {"passed": 2, "failed": 1}
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=900)
+    assert outcomes(cell) == outcomes_in_reports(tmp_path.glob("*/target/surefire-reports/TEST-*.xml")) != {}
 
 
 @pytest.mark.parametrize(
@@ -158,8 +206,8 @@ def test_surefire_itself_runs_those_tests(tmp_path):
         pytest.param(
             {
                 "settings.gradle": "rootProject.name = 'new'",
-                "build.gradle": f"apply plugin: 'java'\nrepositories.mavenCentral()\ncompileJava.options.release = 25\n"
-                f"dependencies {{ testImplementation '{JUNIT}' }}",
+                "build.gradle": f"apply plugin: 'java'\nrepositories.mavenCentral()\n"
+                f"compileJava.options.release = 25\ndependencies {{ testImplementation '{JUNIT}' }}",
             },
             marks=pytest.mark.slow,
         ),

@@ -38,7 +38,7 @@ def on_cpus(folder, files, *cpus):
 
 def assert_goes_on_after_each_crash(cell, name):
     crashed = [test for test in cell["tests"] if test["outcome"] == "crashed"]
-    assert [test["name"] for test in crashed] == CRASHES[name], cell["reason"]
+    assert [test["name"].removeprefix("t.") for test in crashed] == CRASHES[name], cell["reason"]
     assert all("`vxorps ymm0, ymm0, ymm0` needs avx" in test["message"] for test in crashed)
     passed, skipped = PASSED_AND_SKIPPED[name]
     assert counts(cell) == {"passed": passed, "skipped": skipped, "crashed": len(crashed)}

@@ -13,6 +13,7 @@ import java.util.Map;
 import java.util.Scanner;
 import java.util.ServiceLoader;
 import java.util.Set;
+import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import org.junit.platform.engine.TestEngine;
 import org.junit.platform.launcher.Launcher;
@@ -89,8 +90,12 @@ public class HwmatrixJUnit {
         int first = next;
         List<Class<?>> share = new ArrayList<>();
         for (int taken = 0; next < keys.size() && taken < selection.forkEvery; next++) {
-            List<Class<?>> types = load(restart.isSettled(keys.get(next)) ? new ArrayList<>() : families.get(keys.get(next)));
-            taken += hasTests(types) && share.addAll(types) ? 1 : 0;
+            String key = keys.get(next);
+            List<Class<?>> types = restart.isSettled(key) ? Collections.emptyList() : load(families.get(key));
+            if (hasTests(types)) {
+                share.addAll(types);
+                taken++;
+            }
         }
         run(share);
         keys.subList(first, next).forEach(key -> recorder.write("finish", key));
@@ -104,16 +109,12 @@ public class HwmatrixJUnit {
     private List<Class<?>> load(List<String> names) {
         List<Class<?>> types = new ArrayList<>();
         for (String name : names) {
-            if (!crashedOnLoading(name)) {
+            if (!restart.crashedOnLoading(name)) {
                 types.add(HwmatrixSelection.load(name, recorder::cannotRun));
             }
         }
         types.removeIf(type -> type == null || lacksEngine(type));
         return types;
-    }
-
-    private static boolean crashedOnLoading(String name) {
-        return restart.hasCrashed("[loading]" + name);
     }
 
     /** Records a failure for a class of tests that is meant to run, and that no engine would even report. */
@@ -137,7 +138,7 @@ public class HwmatrixJUnit {
     /** Says whether a class is for ScalaTest's engine to run. */
     private boolean isSuite(Class<?> type) {
         boolean isHidden = HwmatrixSelection.isAnnotated(type.getAnnotations(), "org.scalatest.DoNotDiscover")
-                && !selection.namedSuites.contains(type.getName())
+                && !selection.namedClasses.contains(type.getName())
                 && (!selection.followsBuild || selection.isOnlyFor(SCALATEST));
         boolean isForJUnit4 = !selection.followsBuild && engines.contains("junit-vintage")
                 && HwmatrixSelection.isAnnotated(type.getAnnotations(), "org.junit.runner.RunWith");
@@ -168,7 +169,7 @@ public class HwmatrixJUnit {
         others.removeIf(type -> isTestNg(type) && !initialises(type));
         // A search would lead TestNG to a broken class, which takes all the others down with it.
         boolean searches = selection.isSearched && others.size() == types.size()
-                && !(engines.contains("testng") && selection.classes.stream().anyMatch(HwmatrixJUnit::crashedOnLoading));
+                && !(engines.contains("testng") && selection.classes.stream().anyMatch(restart::crashedOnLoading));
         if (searches) { // Some versions of Kotest's engine search nothing, and others the whole class path.
             others.removeIf(type -> !isKotest(type));
         }
@@ -182,18 +183,15 @@ public class HwmatrixJUnit {
 
     /** Initialises a class, which TestNG would do while it looks for tests, where nothing could be blamed on it. */
     private boolean initialises(Class<?> type) {
+        recorder.startLoading(type.getName());
         try {
-            recorder.inClass(type.getName(), () -> {
-                try {
-                    Class.forName(type.getName(), true, type.getClassLoader());
-                } catch (ClassNotFoundException error) {
-                    throw new NoClassDefFoundError(type.getName());
-                }
-            });
+            Class.forName(type.getName(), true, type.getClassLoader());
             return true;
-        } catch (LinkageError error) {
+        } catch (ClassNotFoundException | Error error) {
             recorder.cannotRun(type.getName(), error);
             return false;
+        } finally {
+            recorder.finishLoading();
         }
     }
 
@@ -220,24 +218,24 @@ public class HwmatrixJUnit {
         if (restart.isSettled(restart.keyOfEngine("[engine:scalatest]"))) {
             return;
         }
-        List<LauncherDiscoveryRequest> requests = new ArrayList<>();
+        Supplier<LauncherDiscoveryRequestBuilder> whole =
+                () -> selection.request(Collections.singleton(suite), Collections.singletonList(SCALATEST), false);
+        recorder.startLoading(suite.getName()); // To list a suite's tests, the engine runs its constructor.
         try {
-            recorder.inClass(suite.getName(), () -> { // To list a suite's tests, the engine runs its constructor.
-                LauncherDiscoveryRequestBuilder request =
-                        selection.request(Collections.singleton(suite), Arrays.asList(SCALATEST), false);
-                // A suite of other suites lists no test to filter. One with all its tests filtered out may run them all.
-                if (countTests(request) == 0 || !selection.hasFilters() || countTests(selection.filtered(request)) > 0) {
-                    requests.add(request.build());
-                }
-            });
+            if (!selection.hasFilters() || countTests(selection.filtered(whole.get())) > 0) {
+                execute(selection.filtered(whole.get()).build());
+            } else if (countTests(whole.get()) == 0) { // It consists of other suites, whose tests no filter sees.
+                execute(whole.get().build());
+            }
         } catch (RuntimeException | LinkageError error) {
             Throwable cause = error;
             while (cause.getClass().getName().startsWith("org.junit.platform.") && cause.getCause() != null) {
                 cause = cause.getCause();
             }
             recorder.cannotRun(suite.getName(), cause);
+        } finally {
+            recorder.finishLoading();
         }
-        requests.forEach(this::execute);
     }
 
     private long countTests(LauncherDiscoveryRequestBuilder request) {

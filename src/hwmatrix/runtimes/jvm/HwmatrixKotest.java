@@ -17,7 +17,8 @@ public class HwmatrixKotest implements TestCaseExtension, EnabledExtension {
     @Override
     public Object intercept(TestCase test, Function2 execute, Continuation rest) {
         UniqueId id = id(test.getDescriptor());
-        HwmatrixJUnit.recorder.announce(id.toString(), id.getLastSegment().getValue(), id.removeLastSegment().toString());
+        String name = id.getLastSegment().getValue();
+        HwmatrixJUnit.recorder.announce(id.toString(), name, id.removeLastSegment().toString());
         return execute.invoke(test, rest);
     }
 

@@ -28,6 +28,7 @@ class HwmatrixRecorder implements TestExecutionListener {
     private final Set<String> selected = new HashSet<>();
     private final Set<String> reported = new HashSet<>();
     private TestPlan plan;
+    private String loading;
     private TestIdentifier testNgClass;
 
     /** The id of the test that this thread started last. */
@@ -40,13 +41,16 @@ class HwmatrixRecorder implements TestExecutionListener {
         this.restart = restart;
     }
 
-    /** Runs something that may execute a class's code outside its tests, so that a crash is blamed on the class. */
-    void inClass(String name, Runnable action) {
-        write("start group", "[loading]" + name, name, "");
-        try {
-            action.run();
-        } finally {
-            write("finish", "[loading]" + name);
+    /** Notes that a class's code may run from now until its tests start, so that a crash is blamed on the class. */
+    synchronized void startLoading(String name) {
+        loading = HwmatrixRestart.LOADING + name;
+        write("start group", loading, name, "");
+    }
+
+    synchronized void finishLoading() {
+        if (loading != null) {
+            write("finish", loading);
+            loading = null;
         }
     }
 
@@ -70,7 +74,8 @@ class HwmatrixRecorder implements TestExecutionListener {
 
     /** Records the start of a method that tears down a class of TestNG. */
     synchronized void announceTearDown(String name) {
-        write("start group", name, name, testNgClass == null ? restart.keyOfEngine("[engine:testng]") : restart.key(testNgClass));
+        String parent = testNgClass == null ? restart.keyOfEngine("[engine:testng]") : restart.key(testNgClass);
+        write("start group", name, name, parent);
     }
 
     /** Records the tests that a crash around their class has cost. */
@@ -82,6 +87,7 @@ class HwmatrixRecorder implements TestExecutionListener {
 
     @Override
     public synchronized void testPlanExecutionStarted(TestPlan whole) {
+        finishLoading();
         plan = whole;
         plan.getRoots().forEach(root -> plan.getDescendants(root).forEach(this::select));
         write("count", done, total);

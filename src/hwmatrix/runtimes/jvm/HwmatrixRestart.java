@@ -24,6 +24,8 @@ import org.junit.platform.launcher.TestPlan;
 
 /** Chooses the tests that are left after a crash. cell/suite.py describes the file that it reads. */
 class HwmatrixRestart {
+    /** With a class's name after it, this is the id of the time in which that class is loaded. */
+    static final String LOADING = "[loading]";
     /** Nothing says how many invocations a parameterized test has, so this many further ones are asked for. */
     private static final int FURTHER_INVOCATIONS = 2000;
     private static final Pattern NUMBERED = Pattern.compile("\\[([\\w-]+:#|iteration:)(\\d{1,9})\\]");
@@ -176,8 +178,8 @@ class HwmatrixRestart {
         return done.contains(id) || crashed.contains(id);
     }
 
-    boolean hasCrashed(String id) {
-        return crashed.contains(id);
+    boolean crashedOnLoading(String name) {
+        return crashed.contains(LOADING + name);
     }
 
     /** Says whether something must not run again. What is done and holds others is entered, in case some are left. */

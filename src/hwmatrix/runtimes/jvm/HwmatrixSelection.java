@@ -34,8 +34,8 @@ class HwmatrixSelection {
     private List<String> engines;
 
     final List<String> classes = new ArrayList<>();
-    /** The ScalaTest suites that the build names, which run even if they are not to be discovered. */
-    final List<String> namedSuites = new ArrayList<>();
+    /** Those that the build names one by one. They run even if they are not to be discovered. */
+    final List<String> namedClasses = new ArrayList<>();
     /** Whether JUnit searches the roots itself, which also finds tests that are not classes. */
     boolean isSearched;
     /** Whether a build has decided which engines run, so that a class that none of them takes is no test. */
@@ -50,7 +50,7 @@ class HwmatrixSelection {
             List<String> values = fields.subList(1, fields.size());
             switch (fields.get(0)) {
                 case "classes": classes.addAll(values); break;
-                case "named-suites": namedSuites.addAll(values); break;
+                case "named-classes": namedClasses.addAll(values); break;
                 case "search": isSearched = true; break;
                 case "build": followsBuild = true; break;
                 case "fork-every": forkEvery = Integer.parseInt(values.get(0)); break;

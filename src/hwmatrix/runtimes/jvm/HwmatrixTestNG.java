@@ -43,8 +43,9 @@ public class HwmatrixTestNG implements IInvokedMethodListener, HwmatrixJUnit.Tes
 
     @Override
     public boolean hasTests(Class<?> type) {
-        return (type.getModifiers() & (Modifier.ABSTRACT | Modifier.PRIVATE)) == 0 && (annotations(type, null).count() > 0
-                || methods(type).anyMatch(each -> each.isAnnotationPresent(Factory.class)));
+        return (type.getModifiers() & (Modifier.ABSTRACT | Modifier.PRIVATE)) == 0
+                && (annotations(type, null).count() > 0
+                        || methods(type).anyMatch(each -> each.isAnnotationPresent(Factory.class)));
     }
 
     @Override
@@ -55,11 +56,13 @@ public class HwmatrixTestNG implements IInvokedMethodListener, HwmatrixJUnit.Tes
         Set<String> methods = new HashSet<>();
         Set<String> groups = new HashSet<>();
         for (TestIdentifier test : tests) {
-            annotations(HwmatrixSelection.load(source(test).getClassName(), (name, error) -> { }), source(test).getMethodName())
-                    .forEach(each -> {
-                        Arrays.stream(each.dependsOnMethods()).forEach(name -> methods.add(name.replaceAll(".*\\.(?=\\w)", "")));
-                        groups.addAll(Arrays.asList(each.dependsOnGroups()));
-                    });
+            Class<?> type = HwmatrixSelection.load(source(test).getClassName(), (name, error) -> { });
+            annotations(type, source(test).getMethodName()).forEach(each -> {
+                for (String name : each.dependsOnMethods()) {
+                    methods.add(name.replaceAll(".*\\.(?=\\w)", ""));
+                }
+                groups.addAll(Arrays.asList(each.dependsOnGroups()));
+            });
         }
         return tests.stream()
                 .filter(test -> methods.stream().anyMatch(source(test).getMethodName()::matches)

@@ -24,7 +24,8 @@ import java.util.regex.Pattern;
  * That is weak evidence: add calls that reach the native code.
  */
 public class Repro {
-    private static final boolean ON_ARM = System.getProperty("os.arch").equals("aarch64");
+    private static final String ARCH = System.getProperty("os.arch");
+    private static final boolean ON_ARM = ARCH.equals("aarch64");
     private static final Pattern THIS_SYSTEM = words("linux|posix|unix");
     private static final Pattern OTHER_SYSTEM = words("osx|os x|mac|macos|macosx|darwin|ios|kqueue|k queue|kevent"
             + "|windows|win|win32|win64|kernel32|\\w*bsd|solaris|sunos|aix|zos");
@@ -75,11 +76,12 @@ public class Repro {
                 System.out.println("left out " + name + ", which needs " + last);
                 return false;
             }
-            throw new LinkageError("cannot initialise " + name + ": " + (error.getCause() == null ? error : error.getCause()), error);
+            Throwable cause = error.getCause() == null ? error : error.getCause();
+            throw new LinkageError("cannot initialise " + name + ": " + cause, error);
         }
     }
 
-    /** Loads the jar's libraries for this platform, unless its classes have chosen among them. Returns how many loaded. */
+    /** Loads the jar's libraries for this platform, unless its classes have chosen among them. Returns how many. */
     private static int loadLibraries(JarFile jar, Set<String> mapped) throws IOException {
         Map<String, List<JarEntry>> buildsByName = new TreeMap<>();
         String foreign = null;
@@ -96,14 +98,15 @@ public class Repro {
             }
         }
         if (buildsByName.isEmpty() && foreign != null) {
-            throw new UnsatisfiedLinkError("the jar has " + foreign + ", but no library for " + System.getProperty("os.arch"));
+            throw new UnsatisfiedLinkError("the jar has " + foreign + ", but no library for " + ARCH);
         }
         if (inUse > 0) {
             return inUse;
         }
         boolean onMusl = mappedFiles().stream().anyMatch(path -> path.contains("/ld-musl-"));
-        Comparator<JarEntry> plainestFirst = Comparator.comparing(entry -> (has(SPECIAL_HARDWARE, entry.getName()) ? 1 : 0)
-                + (has(words("musl|alpine"), entry.getName()) == onMusl ? 0 : 2));
+        Comparator<JarEntry> plainestFirst = Comparator.comparing(entry ->
+                (has(SPECIAL_HARDWARE, entry.getName()) ? 1 : 0)
+                        + (has(words("musl|alpine"), entry.getName()) == onMusl ? 0 : 2));
         List<JarEntry> chosen = new ArrayList<>();
         buildsByName.values().forEach(builds -> chosen.add(Collections.min(builds, plainestFirst)));
         JarEntry plainest = chosen.isEmpty() ? null : Collections.min(chosen, plainestFirst);

@@ -25,6 +25,7 @@ _CLASS_OF_PART = {
     "junit-4.12": "org/junit/runners/parameterized/TestWithParameters.class",
     "testng": "org/testng/TestNG.class",
     "testng-6.14": "org/testng/internal/RuntimeBehavior.class",
+    "slf4j": "org/slf4j/LoggerFactory.class",
     "testng-engine": "org/junit/support/testng/engine/TestNGTestEngine.class",
     "scalatest": "org/scalatest/Suite.class",
     "scalatest-3.1": "org/scalatest/verbs/ShouldVerb.class",
@@ -35,8 +36,10 @@ _CLASS_OF_PART = {
 _HOOKS = {"testng-engine": "HwmatrixTestNG.java", "kotest-engine": "HwmatrixKotest.java"}
 _DEFAULT_PLATFORM = "1.11.4"
 _TESTNG_ENGINE = "org.junit.support:testng-engine:1.1.0"
-_OLDEST_TESTNG = ["org.testng:testng:6.14.3", "com.beust:jcommander:1.72"]
-_SCALATEST_ENGINE = "org.scalatestplus:junit-5-10_{scala}:3.2.18.0"
+_NEWER_TESTNG = ["org.testng:testng:7.5.1", "com.beust:jcommander:1.78"]
+"""The last for Java 8. The engine takes 6.14 too, but that silently drops some tests that have a priority."""
+_SCALATEST_ENGINE = "org.scalatestplus:junit-5-10_{}:{}"
+_SCALATEST_ENGINE_FOR = {"2.11": "3.2.19.0", "2.12": "3.2.19.0", "2.13": "3.2.19.0", "3": "3.2.18.0"}
 _SCALATEST_JAR = re.compile(r"scalatest(?:-core)?_(2\.1[123]|3)\b")
 
 
@@ -87,12 +90,12 @@ def missing_artifacts(jars: Sequence[Path], added: Sequence[str] | None) -> list
     if "testng" in has and asks_for("testng"):
         wanted["testng-engine"] = _TESTNG_ENGINE
     if "scalatest-3.1" in has and asks_for("scalatest") and not any("scalatest-engine" in e for e in has):
-        wanted["scalatest-engine"] = _SCALATEST_ENGINE.format(scala=_scala_version(jars))
+        wanted["scalatest-engine"] = _scalatest_engine(jars)
     missing = [coordinate for part, coordinate in wanted.items() if part not in has]
     if "vintage-engine" in wanted and "junit-4.12" not in has:  # The engine refuses any older one.
         missing += ["junit:junit:4.13.2", "org.hamcrest:hamcrest-core:1.3"]
     if "testng-engine" in wanted and "testng-6.14" not in has:  # So does this one.
-        missing += _OLDEST_TESTNG
+        missing += _NEWER_TESTNG + ["org.slf4j:slf4j-api:1.7.36"] * ("slf4j" not in has)
     if missing and not platform:
         raise CellError(
             f"the version of the framework's JUnit is unknown; add {missing[0]}VERSION to its recipe"
@@ -100,12 +103,12 @@ def missing_artifacts(jars: Sequence[Path], added: Sequence[str] | None) -> list
     return missing
 
 
-def _scala_version(jars: Sequence[Path]) -> str:
+def _scalatest_engine(jars: Sequence[Path]) -> str:
     if found := next(filter(None, (_SCALATEST_JAR.match(jar.name) for jar in jars)), None):
-        return found[1]
+        return _SCALATEST_ENGINE.format(found[1], _SCALATEST_ENGINE_FOR[found[1]])
     raise CellError(
         "cannot tell which Scala the framework's ScalaTest is for;"
-        f" add {_SCALATEST_ENGINE.format(scala='2.13')} to its recipe, with your Scala in place of 2.13"
+        f" add {_SCALATEST_ENGINE.format('2.13', '3.2.19.0')} to its recipe, or the one for your Scala"
     )
 
 

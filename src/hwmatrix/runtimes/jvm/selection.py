@@ -30,8 +30,8 @@ class Selection(BaseModel):
     exclude_tags: list[str] = []
     engines: list[str] = []
     exclude_engines: list[str] = []
-    named_suites: list[str] = []
-    """The ScalaTest suites that the build names, which run even if they are not to be discovered."""
+    named_classes: list[str] = []
+    """The classes that the build names one by one. They must run, wherever they are."""
     fork_every: int = 0
     """After how many test classes a new JVM takes over. 0 means never."""
 
@@ -62,12 +62,13 @@ def selection_text(roots: Sequence[Path], of_build: Selection | None, of_suite: 
         ("exclude-tags", [*build.exclude_tags, *of_suite.exclude_tags]),
         ("engines", build.engines),
         ("exclude-engines", build.exclude_engines),
-        ("named-suites", build.named_suites),
+        ("named-classes", build.named_classes),
         ("fork-every", [str(build.fork_every)]),
     ]
     lines = [(kind, values) for kind, values in lines if values]
     paths = (path for path in _class_files(roots) if build.takes_class(path))
-    names = [path.removesuffix(".class").replace("/", ".") for path in dict.fromkeys(paths)]
+    found = (path.removesuffix(".class").replace("/", ".") for path in paths)
+    names = list(dict.fromkeys([*build.named_classes, *found]))
     lines.append(("classes", _narrow(names, of_suite)))
     if of_build:
         lines.append(("build", []))

@@ -53,6 +53,14 @@ def java_starter(folder: Path) -> Starter | None:
 def _starter(tool: BuildTool) -> Starter:
     modules = tool.modules()
     usable = [each for each in modules if each.is_default and not each.problem]
+    if not any(
+        each.jar for each in usable
+    ):  # Something else than the build tool's own task may run the tests.
+        refusal = f"`{tool.program} test` does not run them in a way that hwmatrix knows"
+        modules = [
+            each if each.is_default else replace(each, is_default=True, refusal=refusal) for each in modules
+        ]
+        usable = [each for each in modules if not each.problem]
     notes = list(_build_if_needed(tool, usable))
     with_tests = [each for each in usable if _has_tests(each, usable)]
     tested = [each for each in with_tests if not each.refusal]

@@ -189,7 +189,7 @@ def _choose_tests(facts: dict[str, Any]) -> tuple[Selection, list[str]]:
     if facts["framework"] == "ScalaTest":
         if facts["hasConfig"] or facts["includeTests"]:
             raise UnfollowedError("ScalaTest's engine cannot follow the task's `config` or `filter`")
-        selection.engines, selection.named_suites = ["scalatest"], facts["suites"]
+        selection.engines, selection.named_classes = ["scalatest"], facts["suites"]
         selection.classes = [re.escape(f"{each.replace('.', '/')}.class") for each in facts["suites"]]
         return selection, []
     run = RunSettings(facts["groups"], facts["excludeGroups"], facts["listeners"])

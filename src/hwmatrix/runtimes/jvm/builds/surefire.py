@@ -39,7 +39,7 @@ _SCOPES_WITHIN = {
 _DEFAULT_INCLUDES = ("**/Test*.java", "**/*Test.java", "**/*Tests.java", "**/*TestCase.java")
 _DEFAULT_EXCLUDES = ("**/*$*",)
 _OPERATORS = {"AND": "&", "&&": "&", "OR": "|", "||": "|", "NOT": "!"}
-_ENGINES_OF_PROVIDERS = {"surefire-testng": "testng", "surefire-junit": "junit-vintage"}
+_ENGINES_OF_PROVIDERS = {r":surefire-junit\d": "junit-vintage", ":surefire-testng:": "testng"}
 _SCALATEST_FOLLOWED = """
     argLine environmentVariables jvm membersOnlySuites skipTests suffixes suites systemProperties
     tagsToExclude tagsToInclude wildcardSuites workingDirectory
@@ -267,7 +267,7 @@ class _Execution:
         if self._list("dependenciesToScan"):
             raise UnfollowedError("it takes tests from other jars with `dependenciesToScan`")
         selection, run = self._selection(), RunSettings()
-        if "testng" in selection.engines or self._adds_all_engines:
+        if "testng" in (*selection.engines, *self._added_engines()):
             run.listeners = _split([self._table("properties").get("listener", "")])
         if "testng" in selection.engines:
             if not any(re.search("[&|!()]", each) for each in (*selection.tags, *selection.exclude_tags)):
@@ -311,18 +311,27 @@ class _Execution:
 
     def _added_engines(self) -> list[str]:
         named = [each for each in self._plugin_uses if re.match(r"org\.junit\..*-engine:", each)]
-        return [*named, "testng", "junit-vintage"] if self._adds_all_engines else named
+        return [
+            *named,
+            *(_ENGINES_OF_PROVIDERS.values() if self._adds_all_engines else self._named_providers),
+        ]
+
+    @property
+    def _named_providers(self) -> list[str]:
+        """The engines for those providers of JUnit 4 and TestNG that the POM gives to Surefire."""
+        return [
+            engine
+            for provider, engine in _ENGINES_OF_PROVIDERS.items()
+            if any(re.search(provider, each) for each in self._plugin_uses)
+        ]
 
     def _engines_of_providers(self) -> list[str]:
         """List the engines that stand in for Surefire's providers, unless it picks the JUnit Platform's."""
-        named = [each.split(":")[1] for each in self._plugin_uses]
-        engines = sorted(
-            {e for start, e in _ENGINES_OF_PROVIDERS.items() for each in named if each.startswith(start)}
-        )
-        if self._adds_all_engines:
+        if self._adds_all_engines or any(
+            "junit-platform" in e and "surefire" in e for e in self._plugin_uses
+        ):
             return []
-        if any("junit-platform" in each and "surefire" in each for each in named):
-            return [*engines, "junit-jupiter"] if "testng" in engines else []
+        engines = self._named_providers
         has_junit = self._uses("junit:junit")
         on_platform = self._uses("org.junit.platform:junit-platform-commons")
         if not engines and self._uses("org.testng:testng") and not (on_platform and self._version >= (3,)):
@@ -434,7 +443,7 @@ class _ScalaTestExecution(_Execution):
             tags=self._text("tagsToInclude").replace(",", " ").split(),
             exclude_tags=self._text("tagsToExclude").replace(",", " ").split(),
             engines=["scalatest"],
-            named_suites=suites,
+            named_classes=suites,
         ), []
 
     def _unfollowed_settings(self) -> set[str]:

@@ -54,12 +54,13 @@ def follow_suite_files(files: Sequence[Path], run: RunSettings) -> Selection:
             )
             if settings[-1] != settings[0]:
                 raise UnfollowedError(f"the tests in {file.name} differ in their groups or parameters")
+            selection.named_classes += _names(test, "classes/class")
             for name, classes, tests, unwanted in _entries(test):
                 if name in named:
                     raise UnfollowedError(f"{file.name} runs {name} more than once")
                 named.add(name)
                 selection.classes.append(rf"{classes}\.class")
-                selection.tests.append(f"{classes}#(?:{'|'.join(tests) or '.*'})")
+                selection.exclude_tests += [f"{classes}#(?!(?:{'|'.join(tests)})$).+"] * bool(tests)
                 selection.exclude_tests += [f"{classes}#(?:{each})" for each in unwanted]
     if not selection.classes:
         raise UnfollowedError("its suite files for TestNG name no class")
