@@ -9,10 +9,11 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from hwmatrix.credentials import without_credentials
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build
+from hwmatrix.layers.build import Build, ToolError
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.package import uncached_build
 from hwmatrix.runtimes.programs.runner import Tools
@@ -24,6 +25,8 @@ _VERSION = r"(\d{1,4}(?:\.\d{1,4}){1,2})"
 _ASKED_FOR = re.compile(rf"(?m)^\s*(?:go\s+|toolchain\s+go){_VERSION}")
 _SETTINGS = ("GOFLAGS", "GOAMD64", "GOARM64", "GOEXPERIMENT", "GOFIPS140", "CGO_ENABLED", "CC", "CXX")
 _C_SETTINGS = ("CGO_CFLAGS", "CGO_CPPFLAGS", "CGO_CXXFLAGS", "CGO_LDFLAGS")
+_ROUTINE = re.compile(r"go: (downloading|finding) |ok\s|\?\s")
+_LINES_SHOWN = 12
 _ANSWER = "hwmatrix\t"
 
 
@@ -47,7 +50,12 @@ def go_tools(
 
 def go(build: Build, folder: Path, env: Mapping[str, str], *arguments: str) -> str:
     """Run `go` in a folder. With PWD, it keeps the links in that folder's path."""
-    return build.run(f"go {arguments[0]}", ["go", *arguments], {**env, "PWD": str(folder)}, cwd=folder)
+    try:
+        return build.run("go", ["go", *arguments], {**env, "PWD": str(folder)}, cwd=folder)
+    except ToolError:  # Its first words name the cause, and its last only sum up.
+        said = [each for each in build.last_output().splitlines() if not _ROUTINE.match(each)]
+        complaint = without_credentials("\n".join(said[:_LINES_SHOWN]))[:2000]
+        raise ToolError(f"`go {arguments[0]}` failed: {complaint}") from None
 
 
 def go_list(build: Build, folder: Path, env: Mapping[str, str], form: str, *arguments: str) -> list[str]:
