@@ -22,6 +22,8 @@ _LIMITS = {
     "processes": ("unknown", "It was stopped at its limit on processes and threads."),
     "output": ("unknown", "It was stopped at its limit on output."),
 }
+_FAILED_CLASS = re.compile(r"(?m)^java\.lang\.LinkageError: cannot initialise ([\w.$]+):")
+"""How the scenario `loads` of a jar names the class that failed."""
 _PID = re.compile(r"^#.*\bpid=(\d+)", re.MULTILINE)
 _HEADER_CHARACTERS, _SUMMARY_CHARACTERS = 3000, 400
 _TESTS_READ = 50
@@ -212,4 +214,7 @@ def _from_output(text: str, signs: Sequence[Sign], exit_code: int | None) -> Cau
         sign = cause_of_end or own_end or error or weighing.warning(signs, with_logged_errors=True)
     else:
         sign = weighing.warning(signs, with_logged_errors=True) or error
-    return cause_of_sign(sign) if sign else plain_cause("unknown", f"It exited with {exit_code}.")
+    cause = cause_of_sign(sign) if sign else plain_cause("unknown", f"It exited with {exit_code}.")
+    if (found := _FAILED_CLASS.search(text)) and found[1] not in cause.summary:
+        return dataclasses.replace(cause, summary=f"{cause.summary.rstrip('.')}. It happened in {found[1]}.")
+    return cause
