@@ -163,7 +163,7 @@ def gradle_build():
 
     launcher = "org.junit.platform:junit-platform-launcher:1.11.4"
     scalatest = [*PACKAGES["scalatest"], launcher, "org.scalatestplus:junit-5-10_2.13:3.2.19.0"]
-    on_platform = "useJUnitPlatform { excludeTags 'slow' }; exclude '**/Hidden*'"
+    on_platform = "useJUnitPlatform { excludeTags 'slow' }; exclude '**/Hidden*', '**/OnlySlow*'"
     return {
         "settings.gradle": "include 'testng', 'scalatest', 'spock'",
         "testng/build.gradle": module(

@@ -14,7 +14,7 @@ from hwmatrix.runtimes.jvm import starter
 
 pytestmark = pytest.mark.engine
 
-TESTNG, JUNIT = "org.testng:testng:7.11.0", "junit:junit:4.13.2"
+TESTNG, JUNIT = "org.testng:testng:7.9.0", "junit:junit:4.13.2"
 HALT = "Runtime.getRuntime().halt(3);"
 ALONE = 'if (System.setProperty("used", "yes") != null) throw new Error("the JVM was used");'
 SEGFAULT = """java.lang.reflect.Field field = sun.misc.Unsafe.class.getDeclaredField("theUnsafe");
@@ -179,18 +179,25 @@ def test_a_module_with_an_unknown_runner_is_loaded_and_gets_a_hint(built):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["2.22.2", "3.5.4", "3.6.0"])
-def test_each_surefire_runs_the_frameworks_that_a_cell_does(version, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "testng"), [("2.22.2", "7.9.0"), ("2.22.2", "7.10.2"), ("3.5.4", "7.9.0"), ("3.6.0", "7.9.0")]
+)
+def test_each_surefire_runs_the_frameworks_that_a_cell_does(version, testng, tmp_path):
     jupiter = "org.junit.jupiter:junit-jupiter:5.11.4"
     files = project(["mixed"]) | {
-        "mixed/pom.xml": pom("mixed", [TESTNG, JUNIT, jupiter], plugin(SUREFIRE.replace("3.5.4", version))),
+        "mixed/pom.xml": pom(
+            "mixed",
+            [f"org.testng:testng:{testng}", JUNIT, jupiter],
+            plugin(SUREFIRE.replace("3.5.4", version)),
+        ),
         "mixed/src/test/java/NewTest.java": "class NewTest { @org.junit.jupiter.api.Test void recent() {} }",
     }
     initialise(tmp_path, files, 17)
     cell = run(tmp_path, "sandbox").cell("tests")
     command = ["mvn", "-B", "-q", "-Dmaven.test.failure.ignore", "test"]
     subprocess.run(command, cwd=tmp_path, check=True, timeout=900)
-    assert outcomes(cell) == outcomes_in_reports(tmp_path.glob("*/target/surefire-reports/TEST-*.xml")) != {}
+    theirs = outcomes_in_reports(tmp_path.glob("*/target/surefire-reports/TEST-*.xml"))
+    assert outcomes(cell) == {name.split()[0]: outcome for name, outcome in theirs.items()} != {}
 
 
 @pytest.mark.parametrize(
@@ -262,6 +269,6 @@ def test_loads_judges_the_native_code_for_this_platform(tmp_path):
     cells = {name: outcome.cell("loads", framework=name) for name in cases}
     assert [cell["verdict"] for cell in cells.values()] == ["pass", "fail", "fail", "fail"], outcome
     assert "loaded 1 classes and 1 native libraries" in cells["sound"]["output"]
-    assert "cannot initialise LinuxProcess" in outcome.stdout
+    assert "It happened in LinuxProcess." in cells["class"]["reason"]
     assert "cannot load linux/libx.so" in cells["library"]["output"]
     assert "no library for amd64" in cells["foreign"]["output"]

@@ -302,7 +302,7 @@ class _Execution:
     def _version(self) -> tuple[int, ...]:
         """Surefire's version. One that the POM does not give is the newest."""
         version = self._module.findall(self.plugin)[0].attrib["version"]
-        return tuple(map(int, re.findall(r"\d+", version))) or (99,)
+        return _numbers(version) or (99,)
 
     @property
     def _adds_all_engines(self) -> bool:
@@ -336,6 +336,8 @@ class _Execution:
         on_platform = self._uses("org.junit.platform:junit-platform-commons")
         if not engines and self._uses("org.testng:testng") and not (on_platform and self._version >= (3,)):
             runs_junit = has_junit and self._table("properties").get("junit") != "false"
+            testng = next(each.version for each in self._dependencies if each.package == "org.testng:testng")
+            runs_junit &= _numbers(testng) < (7, 10)  # From then on, TestNG runs no JUnit test.
             return ["junit-vintage", "testng"] if runs_junit else ["testng"]
         # Surefire knows the JUnit Platform from 2.22 on.
         return engines or (["junit-vintage"] if has_junit and self._version < (2, 22) else [])
@@ -450,6 +452,10 @@ class _ScalaTestExecution(_Execution):
         names = {*_pairs(self._execution, "setting"), "parallel", "spanScaleFactor"}
         names -= {*f"{_SCALATEST_FOLLOWED} {_SCALATEST_HARMLESS}".split()}
         return {name for name in names if self._text(name) not in ("", "false", "once", "1.0")}
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
 
 
 def _children(name: str) -> str:
