@@ -24,7 +24,7 @@ _CLASS_OF_PART = {
     "junit": "junit/framework/TestCase.class",
     "junit-4.12": "org/junit/runners/parameterized/TestWithParameters.class",
     "testng": "org/testng/TestNG.class",
-    "testng-6.14": "org/testng/internal/RuntimeBehavior.class",
+    "testng-7": "org/testng/annotations/CustomAttribute.class",
     "slf4j": "org/slf4j/LoggerFactory.class",
     "testng-engine": "org/junit/support/testng/engine/TestNGTestEngine.class",
     "scalatest": "org/scalatest/Suite.class",
@@ -94,7 +94,7 @@ def missing_artifacts(jars: Sequence[Path], added: Sequence[str] | None) -> list
     missing = [coordinate for part, coordinate in wanted.items() if part not in has]
     if "vintage-engine" in wanted and "junit-4.12" not in has:  # The engine refuses any older one.
         missing += ["junit:junit:4.13.2", "org.hamcrest:hamcrest-core:1.3"]
-    if "testng-engine" in wanted and "testng-6.14" not in has:  # So does this one.
+    if "testng-engine" in wanted and "testng-7" not in has:
         missing += _NEWER_TESTNG + ["org.slf4j:slf4j-api:1.7.36"] * ("slf4j" not in has)
     if missing and not platform:
         raise CellError(

@@ -375,7 +375,8 @@ class _Execution:
     def _text(self, name: str) -> str:
         setting = self._setting(name)
         written = "" if setting is None else setting.attrib["value"]
-        stand_in = self._properties.get(self.property_of_setting.get(name, ""), "")
+        key = self.property_of_setting.get(name)
+        stand_in = self._properties.get(key, "") if key else ""
         return self._expand(written or stand_in).strip()
 
     def _list(self, name: str) -> list[str]:

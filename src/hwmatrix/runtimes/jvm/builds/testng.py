@@ -42,16 +42,12 @@ def follow_suite_files(files: Sequence[Path], run: RunSettings) -> Selection:
     for file, suite in _suites(files, ()):
         run.listeners += [each.get("class-name", "") for each in suite.iterfind("listeners/listener")]
         for test in suite.iterfind("test"):
-            groups = (
-                _names(suite, f"groups/run/{k}") + _names(test, f"groups/run/{k}")
-                for k in ("include", "exclude")
+            included, excluded = (
+                sorted(_names(suite, path) + _names(test, path))
+                for path in ("groups/run/include", "groups/run/exclude")
             )
-            settings.append(
-                (
-                    *map(sorted, groups),
-                    _parameters([*suite.iterfind("parameter"), *test.iter("parameter")], file),
-                )
-            )
+            parameters = _parameters([*suite.iterfind("parameter"), *test.iter("parameter")], file)
+            settings.append((included, excluded, parameters))
             if settings[-1] != settings[0]:
                 raise UnfollowedError(f"the tests in {file.name} differ in their groups or parameters")
             selection.named_classes += _names(test, "classes/class")
