@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support import compile_c
 
-_ADDON = """
+ADDON = """
     typedef void *(*callback)(void *, void *);
     int napi_create_int32(void *, int, void **);
     int napi_create_function(void *, const char *, long, callback, void *, void **);
@@ -38,7 +38,7 @@ _ADDON = """
 
 def make_addon(folder, *flags, answer=42):
     """An addon with the functions `plain` and `avx`, which both return the answer."""
-    return compile_c(_ADDON, folder / f"addon{answer}.node", "-shared", "-fPIC", f"-DANSWER={answer}", *flags)
+    return compile_c(ADDON, folder / f"addon{answer}.node", "-shared", "-fPIC", f"-DANSWER={answer}", *flags)
 
 
 def make_tarball(folder, name, files, version="1.0.0", **fields):

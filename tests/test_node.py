@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from node_support import javascript, make_addon, make_tarball
+from node_support import ADDON, javascript, make_addon, make_tarball
 from support import compile_c, hwmatrix, planned, run, shell, write_files, write_project
 
 from hwmatrix.config.project import load_project
@@ -139,6 +139,25 @@ def test_init_and_run_need_no_edit(tmp_path):
         ["test/sum.js::sums"],
     ), done
     assert done.cell("loads")["resolved"]["@me/sum"]["path"] == "target/npm/me-sum-1.0.0.tgz"
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+def test_a_workspace_whose_addon_is_compiled_on_install_needs_no_edit(tmp_path):
+    target = {"target_name": "fast", "sources": ["fast.c"], "defines": ["ANSWER=42"]}
+    about = {"name": "fast", "version": "1.0.0", "scripts": {"test": "node --test"}}
+    files = {
+        "package.json": json.dumps({"name": "all", "private": True, "workspaces": ["packages/*"]}),
+        "packages/fast/package.json": json.dumps(about),
+        "packages/fast/binding.gyp": json.dumps({"targets": [target]}),
+        "packages/fast/fast.c": ADDON,
+        "packages/fast/index.js": "module.exports = require('./build/Release/fast.node')",
+        "packages/fast/test/a.js": "require('node:test')('a', t => t.assert.equal(require('..').plain(), 42))",
+    }
+    assert hwmatrix("init", cwd=write_files(tmp_path, files)).code == 0
+    done = run(tmp_path, "sandbox", "--cell", "tests-packages-fast__all__host__node-22")
+    assert done.code == 0, done.cells[0]["reason"]
+    assert [each["package"] for each in done.cells[0]["loaded"] if each["path"].endswith(".node")] == ["fast"]
 
 
 def test_another_test_tool_gets_loads_and_a_hint(tmp_path):

@@ -124,7 +124,7 @@ NEVER_GREEN = {
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("tool", ALL_TOOLS)
+@pytest.mark.parametrize("tool", [TOOLS[0], *(tool(*each.values[0], is_slow=True) for each in ALL_TOOLS[1:])])
 def test_only_a_whole_run_of_the_shipped_addon_is_green(tmp_path, addon, tool):
     stale = {"stale": {"a": "test('a', () => { require('../old.node') })"}}
     folder = write_suites(tmp_path, addon, tool, {"fine": {"a": FINE}, **NEVER_GREEN, **stale})

@@ -122,7 +122,7 @@ def _starter(folder: Path, root: _Package) -> Starter:
     recipe: dict[str, object] = {
         "npm": [f"{_FOLDER}/*.tgz", *(os.path.normpath(f"{each}/{FILE}") for each in projects)]
     }
-    notes = list(_notes(folder, root, tested))
+    notes = list(_notes(folder, root, packages, tested))
     if compiled := [each.name for each in packages if each.compiles_on_install]:
         recipe |= {"apt": _COMPILERS, "npm_scripts": dict.fromkeys(compiled, "compile")}
         notes.append(
@@ -229,7 +229,9 @@ def _suite(framework: str, package: _Package) -> StarterScenario:
     )
 
 
-def _notes(folder: Path, root: _Package, tested: Sequence[_Package]) -> Iterator[str]:
+def _notes(
+    folder: Path, root: _Package, packages: Sequence[_Package], tested: Sequence[_Package]
+) -> Iterator[str]:
     if not tested:
         script = root.scripts.get("test", "")
         why = (
@@ -243,7 +245,7 @@ def _notes(folder: Path, root: _Package, tested: Sequence[_Package]) -> Iterator
         )
         return
     listed = table(root.about, "devDependencies")
-    if others := sorted(listed.keys() - dev_dependencies(listed).keys()):
+    if others := sorted(listed.keys() - dev_dependencies(listed).keys() - {each.name for each in packages}):
         yield f"Cells lack {join_words(others)}, since dev dependencies are installed only from a registry."
     if listed and not any((folder / name).is_file() for name in LOCK_FILES):
         yield "Without a package-lock.json, dev dependencies are the newest that fit, until `hwmatrix lock`."

@@ -51,8 +51,11 @@ function runRound(command, only) {
     hasFailure = true;
   }
   const times = wanted => entries.filter(([kind]) => kind === wanted).length;
-  if (times('began') > times('ended') && !suspects.length) giveUp('the test tool ended before it had run every file');
-  return { status: ending.status ?? 1, suspects: suspects.map(each => ({ ...each, how: deaths.get(each.pid) })) };
+  if (times('began') > times('ended') && !suspects.length) {
+    giveUp('the test tool ended before it had run every file');
+  }
+  for (const each of suspects) each.how = deaths.get(each.pid);
+  return { status: ending.status ?? 1, suspects };
 }
 
 function giveUp(why) {
@@ -104,7 +107,9 @@ function runCommand(command) {
     for (const pid of new Set(suspects.map(each => each.pid))) {
       blame(command, pid, suspects.filter(each => each.pid === pid));
     }
-    if (crashesInARow >= MAX_CRASHES_IN_A_ROW) giveUp(`${crashesInARow} tests crashed with no pass between them`);
+    if (crashesInARow >= MAX_CRASHES_IN_A_ROW) {
+      giveUp(`${crashesInARow} tests crashed with no pass between them`);
+    }
   }
 }
 

@@ -43,9 +43,10 @@ function close(test) {
     if (isFault && !isOfSubtests) file.fail('error', [causeOf(test.error)], placeOf(test));
   } else if (isFault) {
     file.finish(placeOf(test), 'failed', [causeOf(test.error)]);
+  } else if (test.skipped || test.isTodo) {
+    file.finish(placeOf(test), 'skipped', test.message ? [test.message] : []);
   } else {
-    const isSkipped = test.skipped || test.isTodo;
-    file.finish(placeOf(test), isSkipped ? 'skipped' : 'passed', isSkipped && test.message ? [test.message] : []);
+    file.finish(placeOf(test), 'passed');
   }
 }
 

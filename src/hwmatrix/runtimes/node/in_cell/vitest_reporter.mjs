@@ -6,7 +6,9 @@ import record from './record.cjs';
 function sourceOfRunner(own, version) {
   const [major, minor] = version.split('.').map(Number);
   const isExported = major > 4 || (major === 4 && minor >= 1);
-  const usual = isExported ? "{ TestRunner as Base } from 'vitest'" : "{ VitestTestRunner as Base } from 'vitest/runners'";
+  const usual = isExported
+    ? "{ TestRunner as Base } from 'vitest'"
+    : "{ VitestTestRunner as Base } from 'vitest/runners'";
   return `import ${own ? `Base from ${JSON.stringify(own)}` : usual};
 import { createRequire } from 'node:module';
 const file = ${JSON.stringify(fileURLToPath(new URL('vitest_runner.cjs', import.meta.url)))};

@@ -26,7 +26,8 @@ module.exports = Base =>
     onBeforeRunFiles(files) {
       const collect = (parent, place) => {
         this.#places.set(parent, place);
-        if (parent.tasks) parent.tasks.forEach((task, at) => collect(task, this.#file.child(place, at, task.name)));
+        const visit = (task, at) => collect(task, this.#file.child(place, at, task.name));
+        if (parent.tasks) parent.tasks.forEach(visit);
         else if (this.#file.wants(place.id)) this.#unfinished.add(parent);
         else parent.mode = 'skip';
       };
