@@ -61,6 +61,7 @@ def test_init_and_run_need_no_edit_in_a_workspace_and_the_program_is_signed_off(
         "other/go.mod": "module example.com/other\ngo 1.21\n",
         "other/o_test.go": go_tests(DATA_TEST, "os", "runtime", "path/filepath", package="other"),
         "other/testdata/a b.txt": "",
+        "build/b_test.go": go_tests("func TestB(t *testing.T) {}", package="build"),
     }
     write_files(folder, MODULE | PROGRAM | files)
     assert hwmatrix("init", "--source", CHECKOUT, cwd=folder).stdout.endswith("Next: hwmatrix run\n")
@@ -68,7 +69,7 @@ def test_init_and_run_need_no_edit_in_a_workspace_and_the_program_is_signed_off(
     assert done.code == 0, done
     cell = done.cell("tests", cpu="Nehalem")
     assert Counter(outcomes(cell).values()) == own_counts(folder, "./...", "./other/...")
-    assert len(cell["tests"]) == 3
+    assert len(cell["tests"]) == 4
     assert hwmatrix("signoff", "--artifact", "dist/x86_64/tool", cwd=folder).code == 0
     with (folder / "dist/x86_64/tool").open("ab") as program:
         program.write(b"\0")

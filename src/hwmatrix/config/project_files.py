@@ -28,6 +28,8 @@ _MADE_BY_TOOLS = re.compile(
     r"_?build|_skbuild|dist|wheelhouse|target|node_modules|htmlcov|nohup\.out|.*\.(egg-info|whl|swp)|.*~"
     r"|\.(tox|nox|eggs|gradle|m2|pixi|hg|svn|idea|hypothesis|benchmarks|cache|\w+_cache|coverage(\..*)?|env)"
 )
+_PACKAGE_MARKERS = ("__init__.*", "*.go", "mod.rs", "Cargo.toml")
+"""A package may well be called `build`."""
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt", "etc/os-release")
 
 
@@ -115,7 +117,7 @@ class _Walk:
 
 def _is_made_by_a_tool(path: Path) -> bool:
     if _MADE_BY_TOOLS.fullmatch(path.name):
-        return not any(path.glob("__init__.*"))  # A package may well be called `build`.
+        return not any(any(path.glob(each)) for each in _PACKAGE_MARKERS)
     return path.is_dir() and any(os.path.lexists(path / marker) for marker in _ENVIRONMENT_MARKERS)
 
 
