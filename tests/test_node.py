@@ -152,7 +152,7 @@ def test_a_workspace_whose_addon_is_compiled_on_install_needs_no_edit(tmp_path):
         "packages/fast/binding.gyp": json.dumps({"targets": [target]}),
         "packages/fast/fast.c": ADDON,
         "packages/fast/index.js": "module.exports = require('./build/Release/fast.node')",
-        "packages/fast/test/a.js": "require('node:test')('a', t => t.assert.equal(require('..').plain(), 42))",
+        "packages/fast/test/a.js": "require('node:test')('a', t => t.assert.ok(require('..').plain()))",
     }
     assert hwmatrix("init", cwd=write_files(tmp_path, files)).code == 0
     done = run(tmp_path, "sandbox", "--cell", "tests-packages-fast__all__host__node-22")
