@@ -13,10 +13,14 @@ from textwrap import dedent
 
 import yaml
 
-from hwmatrix.base.workspace import cache_folder
+from hwmatrix.base.progress import Progress
+from hwmatrix.base.workspace import Workspace, cache_folder
 from hwmatrix.config.project import load_project
+from hwmatrix.isa.registry import HOST_ARCH
+from hwmatrix.layers.store import LayerStore
 from hwmatrix.plan.planner import make_plan
 from hwmatrix.results import Selection
+from hwmatrix.runtimes.registry import suite_runners
 
 CHECKOUT = Path(__file__).parent.parent
 HWMATRIX = [sys.executable, "-m", "hwmatrix"]
@@ -110,6 +114,17 @@ def hwmatrix(*arguments, cwd, env=None, stdin="", through=(), timeout=900):
 def run(folder, engine, *arguments, **options):
     """Run every cell afresh."""
     return hwmatrix("run", "--engine", engine, "--no-cache", *arguments, cwd=folder, **options)
+
+
+def output_of_tool(folder, tool, *arguments):
+    """Run `go` or `cargo` in a project, with conda-forge's toolchain if the host's will not do."""
+    with Workspace() as workspace:
+        layers = LayerStore(workspace, Progress())
+        env = {**os.environ, **suite_runners()[tool].build_environment(layers, folder, HOST_ARCH, arguments)}
+        command = [tool, *arguments]
+        return subprocess.run(
+            command, cwd=folder, env=env, capture_output=True, text=True, timeout=900
+        ).stdout
 
 
 def after_own_mounts(script):

@@ -4,14 +4,13 @@ import json
 import os
 import platform
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import hwmatrix, path_without, run, write_files, write_project
+from support import hwmatrix, output_of_tool, path_without, run, write_files, write_project
 
 from hwmatrix.base.workspace import cache_folder
 from hwmatrix.runtimes.rust.doctests import read_results
@@ -131,9 +130,8 @@ def counts(cell):
 
 
 def counts_of_cargo(folder, *arguments):
-    command = ["cargo", "test", "--no-fail-fast", *arguments]
-    output = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600, check=False)
-    rows = re.findall(r"(\d+) passed; (\d+) failed; (\d+) ignored", output.stdout)
+    output = output_of_tool(folder, "cargo", "test", "--no-fail-fast", *arguments)
+    rows = re.findall(r"(\d+) passed; (\d+) failed; (\d+) ignored", output)
     return [sum(map(int, column)) for column in zip(*rows, strict=True)]
 
 
@@ -151,11 +149,8 @@ def test_a_workspace_runs_as_under_cargo_and_is_signed_off(tmp_path, engine):
     passed, failed, ignored = counts_of_cargo(folder, "--workspace")
     done = run(folder, engine, env={"A_SECRET": "hunter2"})
     assert done.code == 0, done
-    assert counts(done.cell("tests")) == [
-        passed + 1,
-        failed,
-        ignored,
-    ]  # Cargo counts none for tests/plain.rs.
+    # Cargo counts none for tests/plain.rs.
+    assert counts(done.cell("tests")) == [passed + 1, failed, ignored]
     assert outcomes(done.cell("tests"))["tests/places.rs::programs"] == "passed"
 
     files = cache_folder().glob("layers/test-programs-*/files/plan")
@@ -368,6 +363,11 @@ def test_init_follows_the_default_members(tmp_path):
     done = run(tmp_path, "sandbox", "--profile", "quick")
     assert list(outcomes(done.cell("tests", cpu="host"))) == ["b/src/main.rs::t"]
     assert [file.name for file in tmp_path.glob("target/*/release/*")] == ["b"]
+
+    suite = {"runner": "cargo", "project": "../..", "paths": "../../a"}
+    write_files(tmp_path, {"scenarios/tests/scenario.yaml": {"frameworks": "*", "suite": suite}})
+    done = run(tmp_path, "sandbox", "--only", "cpu=host")
+    assert list(outcomes(done.cell("tests"))) == ["a/src/main.rs::t"]
 
 
 WORDS = st.lists(st.sampled_from(["--target-dir", "--features=a=b", "x", "", "-q"]))

@@ -5,7 +5,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from support import CHECKOUT, hwmatrix, path_without, run, write_files, write_project
+from support import CHECKOUT, hwmatrix, output_of_tool, path_without, run, write_files, write_project
 
 pytestmark = pytest.mark.engine
 
@@ -47,8 +47,7 @@ def outcomes(cell):
 
 
 def own_counts(folder, *packages):
-    done = subprocess.run(["go", "test", "-json", *packages], cwd=folder, capture_output=True, timeout=900)
-    events = [json.loads(line) for line in done.stdout.splitlines()]
+    events = map(json.loads, output_of_tool(folder, "go", "test", "-json", *packages).splitlines())
     words = {"pass": "passed", "fail": "failed", "skip": "skipped"}
     return Counter(words[each["Action"]] for each in events if "Test" in each and each["Action"] in words)
 

@@ -92,6 +92,23 @@ def test_a_test_of_ctest_that_needs_avx_is_crashed_and_the_rest_run(tmp_path, av
     assert (cell["verdict"], done.cell("known")["verdict"]) == ("fail", "known")
 
 
+@pytest.mark.engine
+def test_a_build_of_ctest_from_the_host_finds_its_programs_and_data(tmp_path):
+    host = tmp_path / "my project"
+    tests = f"""
+        # Source directory: {host}
+        # Build directory: {host}/build
+        add_test(reads "{host}/build/reads" "{host}/data")
+    """
+    files = {"build/CTestTestfile.cmake": tests, "build/reads": '#!/bin/sh\ncat "$1"\n', "data": ""}
+    write_files(host, files)
+    (host / "build/reads").chmod(0o755)
+    command = ["ctest", "--test-dir", "build", "--output-junit", "r.xml"]
+    suite = {"project": "../..", "files": "../../build", "command": command, "results": "build/r.xml"}
+    write_project(host, {"s": {"suite": {"runner": "junit-xml", **suite}}}, {"py": {"conda": ["cmake"]}})
+    assert outcomes(run(host, "sandbox").cell("s")) == {"reads": "passed"}
+
+
 @pytest.mark.slow
 def test_the_real_dialects_of_ctest_googletest_and_rspec(tmp_path):
     source = """

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hwmatrix.isa.arch import Arch
+from hwmatrix.layers import paths
 from hwmatrix.runtimes.junit_xml.crashes import culprits, with_reasons
+from hwmatrix.runtimes.junit_xml.ctest import relocate_builds
 from hwmatrix.runtimes.junit_xml.reading import ResultFile, read_result_file
 from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.suite_runner import Ending, Step, SuiteCell, SuiteRunner
@@ -25,7 +27,8 @@ class JUnitXml(SuiteRunner):
         return [*reproducer.suite_command, *reproducer.suite_arguments]
 
     def prepare(self, cell: SuiteCell) -> None:
-        """Mark the result files that are there already. Their times would prove nothing after a `touch`."""
+        relocate_builds(cell.on_host(paths.WORKING_FOLDER))
+        # The time of a file that is there already would prove nothing after a `touch`.
         for pattern in cell.reproducer.result_files:
             for file in _matches(cell, pattern):
                 file.write_bytes(_LEFT_OVER)

@@ -23,7 +23,7 @@ _NOT_INSTALLED = re.compile(r"\b(vitest|jest): (?:command )?not found|cannot sta
 
 class NodeTests(SuiteRunner):
     name = "node"
-    optional_keys = ("command",)
+    optional_keys = ("command", "paths")
     settings_files = (FILE,)
 
     def find_settings(self, folders: Sequence[Path]) -> Iterable[Path]:

@@ -56,6 +56,7 @@ _FOR_THE_HOST = "a procedural macro's tests run only on the architecture that bu
 
 class CargoTest(ProgramRunner):
     name = "cargo"
+    optional_keys = ("paths",)
     settings_files = ("Cargo.toml", "Cargo.lock", "rust-toolchain.toml", "rust-toolchain", ".cargo")
     build_variables = re.compile(
         r"CARGO_(BUILD|ENCODED|PROFILE|RESOLVER|TARGET|UNSTABLE)_\w+|RUST(DOC)?FLAGS|RUSTC(_\w+)?|RUSTDOC"
@@ -90,6 +91,7 @@ class _TestBuild:
         self._manifest = self._in_copy(manifest_for(self._folder, order.reproducer.suite_arguments))
         workspace = describe_workspace(build, self._folder, self._env, self._manifest)
         self._root = Path(workspace["workspace_root"])
+        self._chosen = list(self._packages_in_paths(workspace["packages"]))
         self._target_folder = self._root / "target"
         if self._target_folder.exists():  # The suite has files of its own there.
             self._target_folder /= "hwmatrix"
@@ -141,12 +143,24 @@ class _TestBuild:
             for name, setting in self._configured.items()
             if setting.get("relative")
         ]
+        options += (f"--package={name}" for name in self._chosen)
         replaced = ["--manifest-path", "--target", "--target-dir", "--message-format"]
         options += take_options(self._order.reproducer.suite_arguments, replaced)[1]
         own_lock = self._top / self._root.relative_to(self._copy) / "Cargo.lock"
         with pinned_crates(self._build, self._folder, env, self._root, own_lock):
             messages = cargo(self._build, self._folder, env, "test", *options)
         return [each for each in messages if "reason" in each]
+
+    def _packages_in_paths(self, packages: Sequence[Table]) -> Iterator[str]:
+        """Name the packages in the suite's `paths`. The working folder alone leaves the choice to Cargo."""
+        reproducer = self._order.reproducer
+        for path in () if reproducer.suite_paths == [reproducer.working_folder] else reproducer.suite_paths:
+            folder = self._site.path_of(path)
+            if not (
+                names := [each["name"] for each in packages if folder in Path(each["manifest_path"]).parents]
+            ):
+                raise CellError(f"the suite's path {folder.name} holds no package; choose tests with `args`")
+            yield from names
 
     def _variables(self, messages: Sequence[Table]) -> Variables:
         given = self._order.reproducer.env
