@@ -165,10 +165,14 @@ def gradle_build():
     scalatest = [*PACKAGES["scalatest"], launcher, "org.scalatestplus:junit-5-10_2.13:3.2.19.0"]
     on_platform = "useJUnitPlatform { excludeTags 'slow' }; exclude '**/Hidden*', '**/OnlySlow*'"
     return {
-        "settings.gradle": "include 'testng', 'scalatest', 'spock'",
+        "settings.gradle": "include 'testng', 'scalatest', 'spock', 'kotest'",
         "testng/build.gradle": module(
             "java", PACKAGES["testng"], "useTestNG { excludeGroups 'slow' }; forkEvery = 1"
         ),
         "scalatest/build.gradle": module("scala", scalatest, on_platform),
         "spock/build.gradle": module("groovy", [*PACKAGES["spock"], launcher], on_platform),
+        "kotest/build.gradle": "buildscript { repositories.mavenCentral()\n"
+        "dependencies { classpath 'org.jetbrains.kotlin:kotlin-gradle-plugin:2.2.21' } }"
+        + module("org.jetbrains.kotlin.jvm", [*PACKAGES["kotest"], launcher], "useJUnitPlatform()"),
+        "gradle.properties": "kotlin.compiler.execution.strategy=in-process",
     }

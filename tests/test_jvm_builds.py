@@ -1,5 +1,6 @@
 """What Surefire is told decides what a cell runs, in how many JVMs, and on which JDK."""
 
+import re
 import subprocess
 import zipfile
 from pathlib import Path
@@ -231,6 +232,55 @@ def test_the_jdk_that_the_build_asks_for_is_supplied(build, tmp_path):
     assert yaml.safe_load((tmp_path / "matrix.yaml").read_text())["matrix"]["jdk"] == ["25"]
     outcome = run(tmp_path, "sandbox", "--only", "cpu=host")
     assert [cell["verdict"] for cell in outcome.cells] == ["pass", "pass"], outcome
+
+
+def enforcing(versions):
+    rules = f"<rules><requireJavaVersion><version>{versions}</version></requireJavaVersion></rules>"
+    return plugin("org.apache.maven.plugins:maven-enforcer-plugin:3.5.0", "enforce", rules)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plugins", "jdk"),
+    [
+        (plugin("org.apache.maven.plugins:maven-compiler-plugin:3.13.0", "", "<release>6</release>"), "11"),
+        (enforcing("[25,)"), "25"),
+        (enforcing("[1.8,1.9)"), "8"),
+    ],
+    ids=["release-6", "at-least-25", "only-8"],
+)
+def test_an_old_release_or_the_enforcer_decides_the_jdk(plugins, jdk, tmp_path):
+    files = {
+        "pom.xml": pom("old", [JUNIT], plugins),
+        "src/main/java/Main.java": "class Main {}",
+        "src/test/java/MainTest.java": f"public class MainTest {{ {JUNIT_TEST} a() {{ new Main(); }} }}",
+    }
+    said = hwmatrix("init", "--source", SOURCE, cwd=write_files(tmp_path, files))
+    assert "Built the project" in said.stdout, said
+    assert yaml.safe_load((tmp_path / "matrix.yaml").read_text())["matrix"]["jdk"] == [jdk]
+    outcome = run(tmp_path, "sandbox", "--only", "cpu=host")
+    assert [cell["verdict"] for cell in outcome.cells] == ["pass", "pass"], outcome
+
+
+@pytest.mark.slow
+def test_gradle_gives_each_jvm_its_number_of_classes(tmp_path):
+    count = 'System.setProperty("n", System.getProperty("n", "") + "I"); System.out.println("class " + '
+    count += 'System.getProperty("n"));'
+    files = {
+        "settings.gradle": "rootProject.name = 'forks'",
+        "build.gradle": "apply plugin: 'java'\nrepositories.mavenCentral()\n"
+        f"test.forkEvery = 2\ndependencies {{ testImplementation '{JUNIT}' }}",
+        "src/main/java/Main.java": "class Main {}",
+        "src/test/java/BHelper.java": "class BHelper {}",
+    }
+    for name in "ABCDEFG":
+        body = f"{JUNIT_TEST} {name}() {{ {count} {HALT * (name == 'D')} }}"
+        files[f"src/test/java/{name}Test.java"] = f"public class {name}Test {{ {body} }}"
+    initialise(tmp_path, files, 17)
+    cell = run(tmp_path, "sandbox").cell("tests")
+    assert outcomes(cell) == dict.fromkeys("ABCEFG", "passed") | {"D": "crashed"}
+    assert re.findall(r"class (I+)\n", cell["output"]) == ["I", "II"] * 3 + ["I"]
+    assert "never ran" not in cell["reason"]
 
 
 def test_loads_judges_the_native_code_for_this_platform(tmp_path):

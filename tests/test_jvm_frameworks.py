@@ -78,11 +78,12 @@ def test_other_versions_fare_the_same(tmp_path):
     outcome = on_cpus(tmp_path, files_of(PACKAGES, tmp_path) | reactor(OTHER_VERSIONS), "Nehalem")
     for name in PACKAGES:
         assert_goes_on_after_each_crash(outcome.cell(f"tests-{name}"), name)
+    assert outcome.cell("tests-testng")["resolved"]["org.testng:testng"]["version"] == "7.5.1"
 
 
 @pytest.mark.slow
 def test_gradle_builds_run_the_tests_that_gradle_does(tmp_path):
-    names = ["testng", "scalatest", "spock"]
+    names = list(PACKAGES)
     outcome = on_cpus(tmp_path, files_of(names, tmp_path) | gradle_build(), "Nehalem", "host")
     with open_store(Progress()) as layers:
         gradle, env = GradleTool(layers, tmp_path).launcher
@@ -120,9 +121,67 @@ def test_a_broken_suite_of_scalatest_fails_and_the_others_run(tmp_path):
     scenario["suite"]["classes"] = "Pends"
     outcome = run(write_files(tmp_path, {"scenarios/pends/scenario.yaml": scenario}), "sandbox")
     assert {test["name"]: test["outcome"] for test in outcome.cell("tests")["tests"]} == {
-        **dict.fromkeys(["Constructor", "TearDown", "Nests", "Wrapped"], "failed"),
-        **dict.fromkeys(["Sound::a", "TearDown::a", "Nests::a"], "passed"),
+        **dict.fromkeys(["Constructor", "TearDown", "Nests::TearDown", "Wrapped"], "failed"),
+        **dict.fromkeys(["Sound::a", "TearDown::a", "Nests::TearDown::a"], "passed"),
         "Dies": "crashed",
         "Pends::a": "skipped",
     }
     assert "no test passed" in outcome.cell("pends")["reason"].lower()
+
+
+NESTED_SUITES = """
+    import org.scalatest._
+    import funsuite.AnyFunSuite
+    @DoNotDiscover class Inner extends AnyFunSuite { test("a") {}; test("slow", Tag("slow")) { fail() } }
+    @DoNotDiscover class Crashes extends Inner { test("b") { a.Simd.avx() }; test("c") {}; ignore("d") {} }
+    @DoNotDiscover class SetUp extends Inner with BeforeAndAfterAll {
+      override def beforeAll() = a.Simd.avx()
+    }
+    class Filtered extends Inner { override def nestedSuites = Vector(new Inner) }
+    class Restarted extends Crashes { override def nestedSuites = Vector(new Inner) }
+    class Nest extends Suites(new Suites(new Crashes), new SetUp, new Suites(new Inner))
+    class Twins extends Suites(new Crashes, new Crashes)
+"""
+SCALA_3 = ["org.scalatest:scalatest_3:3.2.19", "org.scala-lang:scala3-library_3:3.3.6"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "packages", [PACKAGES["scalatest"], OTHER_VERSIONS["scalatest"], SCALA_3], ids=["2.13", "2.12", "3"]
+)
+def test_no_nested_suite_is_lost_to_a_filter_or_a_known_crash(packages, tmp_path):
+    files = files_of(["scalatest"], tmp_path) | reactor({"scalatest": packages})
+    initialise(tmp_path, files | {"scalatest/src/test/scala/t/Nests.scala": NESTED_SUITES}, 17)
+    matrix = yaml.safe_load((tmp_path / "matrix.yaml").read_text())
+    matrix["matrix"]["cpu"] = ["Nehalem"]
+    written = {"matrix.yaml": matrix}
+    scenario = yaml.safe_load((tmp_path / "scenarios/tests/scenario.yaml").read_text())
+    for name, classes in {
+        "flat": "t.*",
+        "nests": ["Filtered", "Restarted", "Nest"],
+        "twins": "Twins",
+    }.items():
+        suite = scenario["suite"] | {"classes": classes}
+        written[f"scenarios/{name}/scenario.yaml"] = scenario | {
+            "suite": suite,
+            "known": {"signal": "SIGILL"},
+        }
+    (tmp_path / "scenarios/tests/scenario.yaml").unlink()
+    (tmp_path / "scenarios/tests").rmdir()
+    outcome = run(write_files(tmp_path, written), "sandbox")
+    cell = outcome.cell("nests")
+    found = {test["name"].replace("org.scalatest.", ""): test["outcome"] for test in cell["tests"]}
+    own = {"a": "passed", "b": "crashed", "c": "passed", "d": "skipped"}
+    assert found == {
+        **{f"{suite}::{n}": own[n] for suite in ("Restarted", "Nest::Suites::Crashes") for n in own},
+        **{f"{suite}::Inner::a": "passed" for suite in ("Filtered", "Restarted", "Nest::Suites")},
+        "Filtered::a": "passed",
+        "Nest::SetUp": "crashed",
+        "Nest::SetUp::a": "skipped",
+    }
+    assert cell["verdict"] == "known", cell["reason"]
+    assert_goes_on_after_each_crash(outcome.cell("flat") | {"verdict": "fail"}, "scalatest")
+    twins = outcome.cell("twins")  # ScalaTest cannot tell them apart, to leave out a test of only one.
+    assert twins["verdict"] == "fail"
+    assert "never ran" in twins["reason"]
+    assert "a suiteId of its own" in twins["output"]

@@ -49,6 +49,8 @@ class LayerStack:
         """Return what the layers hold. A system's package with a namesake becomes `system:NAME`."""
         system, *others = (layer.manifest.packages for layer in self.layers)
         rest = {name: package for packages in others for name, package in packages.items()}
+        if built := self.mounted.get(paths.REPRODUCER):  # A runner that it brings replaces the framework's.
+            rest |= built.manifest.packages
         return {f"system:{name}" if name in rest else name: each for name, each in system.items()} | rest
 
     def without_framework(self, layers: LayerStore) -> "LayerStack":

@@ -1,4 +1,5 @@
 import java.io.IOException;
+import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -175,7 +176,7 @@ public class HwmatrixJUnit {
         }
         if (!engines.isEmpty() && (searches || !others.isEmpty())) {
             restart.batch = selection.forkEvery == 0 ? "" : others.get(0).getName();
-            execute(request(others, searches));
+            execute(launcher, request(others, searches));
         }
         // ScalaTest's engine gives up at the first suite that throws, so each has a run of its own.
         types.stream().filter(type -> runsScalaTest && isSuite(type)).forEach(this::runSuite);
@@ -222,13 +223,17 @@ public class HwmatrixJUnit {
                 () -> selection.request(Collections.singleton(suite), Collections.singletonList(SCALATEST), false);
         recorder.startLoading(suite.getName()); // To list a suite's tests, the engine runs its constructor.
         try {
-            if (!selection.hasFilters() || countTests(selection.filtered(whole.get())) > 0) {
-                execute(selection.filtered(whole.get()).build());
-            } else if (countTests(whole.get()) == 0) { // It consists of other suites, whose tests no filter sees.
-                execute(whole.get().build());
+            Nests nests = (Nests) Class.forName("HwmatrixScalaTest").getConstructor().newInstance();
+            Launcher ofNest = nests.launcherFor(suite);
+            if (ofNest != null) {
+                execute(ofNest, selection.filtered(whole.get()).build());
+            } else if (!selection.hasFilters() || countTests(selection.filtered(whole.get())) > 0) {
+                execute(launcher, selection.filtered(whole.get()).build());
+            } else if (countTests(whole.get()) == 0) { // It makes up its tests as it runs, so no filter sees them.
+                execute(launcher, whole.get().build());
             }
-        } catch (RuntimeException | LinkageError error) {
-            Throwable cause = error;
+        } catch (ReflectiveOperationException | RuntimeException | LinkageError error) {
+            Throwable cause = error instanceof InvocationTargetException ? error.getCause() : error;
             while (cause.getClass().getName().startsWith("org.junit.platform.") && cause.getCause() != null) {
                 cause = cause.getCause();
             }
@@ -243,7 +248,7 @@ public class HwmatrixJUnit {
     }
 
     /** Runs the tests of the request or, after a crash, those of them that are left. */
-    private void execute(LauncherDiscoveryRequest request) {
+    private void execute(Launcher launcher, LauncherDiscoveryRequest request) {
         if (restart.isRestart()) {
             TestPlan plan = launcher.discover(request);
             Set<String> dependedOn = engines.contains("testng") ? TestNg.HOOKS.dependedOn(plan) : new HashSet<>();
@@ -253,6 +258,12 @@ public class HwmatrixJUnit {
         if (request != null) {
             launcher.execute(request, recorder);
         }
+    }
+
+    /** What HwmatrixScalaTest offers. That class is compiled only where there is an engine for ScalaTest. */
+    interface Nests {
+        /** Returns the launcher for a suite that has others in it, and null for any other. */
+        Launcher launcherFor(Class<?> suite) throws ReflectiveOperationException;
     }
 
     /** What only HwmatrixTestNG can tell. That class is compiled only where there is a TestNG to compile it with. */

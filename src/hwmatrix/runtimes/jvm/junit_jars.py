@@ -25,6 +25,7 @@ _CLASS_OF_PART = {
     "junit-4.12": "org/junit/runners/parameterized/TestWithParameters.class",
     "testng": "org/testng/TestNG.class",
     "testng-7": "org/testng/annotations/CustomAttribute.class",
+    "jcommander": "com/beust/jcommander/JCommander.class",
     "slf4j": "org/slf4j/LoggerFactory.class",
     "testng-engine": "org/junit/support/testng/engine/TestNGTestEngine.class",
     "scalatest": "org/scalatest/Suite.class",
@@ -33,11 +34,18 @@ _CLASS_OF_PART = {
     "other-scalatest-engine": "co/helmethair/scalatest/ScalatestEngine.class",
     "kotest-engine": "io/kotest/runner/junit/platform/KotestJunitPlatformTestEngine.class",
 }
-_HOOKS = {"testng-engine": "HwmatrixTestNG.java", "kotest-engine": "HwmatrixKotest.java"}
+_HOOKS = {
+    "testng-engine": "HwmatrixTestNG.java",
+    "kotest-engine": "HwmatrixKotest.java",
+    "scalatest-engine": "HwmatrixScalaTest.java",
+    "other-scalatest-engine": "HwmatrixScalaTest.java",
+}
 _DEFAULT_PLATFORM = "1.11.4"
 _TESTNG_ENGINE = "org.junit.support:testng-engine:1.1.0"
-_NEWER_TESTNG = ["org.testng:testng:7.5.1", "com.beust:jcommander:1.78"]
+_NEWER_TESTNG = "org.testng:testng:7.5.1"
 """The last for Java 8. The engine takes 6.14 too, but that silently drops some tests that have a priority."""
+_NEWER_TESTNG_NEEDS = {"jcommander": "com.beust:jcommander:1.78", "slf4j": "org.slf4j:slf4j-api:1.7.36"}
+"""Each is added only where it is missing, since it would hide the one under test."""
 _SCALATEST_ENGINE = "org.scalatestplus:junit-5-10_{}:{}"
 _SCALATEST_ENGINE_FOR = {"2.11": "3.2.19.0", "2.12": "3.2.19.0", "2.13": "3.2.19.0", "3": "3.2.18.0"}
 _SCALATEST_JAR = re.compile(r"scalatest(?:-core)?_(2\.1[123]|3)\b")
@@ -95,7 +103,7 @@ def missing_artifacts(jars: Sequence[Path], added: Sequence[str] | None) -> list
     if "vintage-engine" in wanted and "junit-4.12" not in has:  # The engine refuses any older one.
         missing += ["junit:junit:4.13.2", "org.hamcrest:hamcrest-core:1.3"]
     if "testng-engine" in wanted and "testng-7" not in has:
-        missing += _NEWER_TESTNG + ["org.slf4j:slf4j-api:1.7.36"] * ("slf4j" not in has)
+        missing += [_NEWER_TESTNG, *(each for part, each in _NEWER_TESTNG_NEEDS.items() if part not in has)]
     if missing and not platform:
         raise CellError(
             f"the version of the framework's JUnit is unknown; add {missing[0]}VERSION to its recipe"

@@ -35,6 +35,8 @@ class Module:
     """The version of the JDK that runs its tests."""
     releases: list[int] = field(default_factory=list)
     """The versions of Java that the build tool's own JDK must compile for, or be at least."""
+    last_releases: list[int] = field(default_factory=list)
+    """The versions of Java that the build tool's own JDK may be at most."""
     toolchains: list[int] = field(default_factory=list)
     """The versions of the JDKs that its build picks for compiling and testing."""
     jar: Path | None = None
@@ -72,6 +74,13 @@ def require_known_runner(class_path: Sequence[ClassPathEntry], engines: Sequence
             raise UnfollowedError(f"ScalaTest has an engine only from 3.1 on, and it has {version or 'none'}")
     elif not any(re.search("junit|testng", name) for name in packages):
         raise UnfollowedError("its tests use no runner that hwmatrix knows")
+
+
+def last_java_release(text: str) -> list[int]:
+    """Read the highest version of Java from a range such as `[1.8,1.9)`. The list is empty if it has none."""
+    if not (found := re.search(r",\s*(?:1\.(?=\d))?(\d{1,3})([._\d-]*)\s*[\])]\s*$", text)):
+        return []
+    return [int(found[1]) - (not found[2].strip(".0"))]  # A JDK 17.0.2 lies beyond `17]` too.
 
 
 def java_release(text: str) -> list[int]:

@@ -15,6 +15,7 @@ from hwmatrix.runtimes.jvm.builds.module import (
     Module,
     UnfollowedError,
     java_release,
+    last_java_release,
     require_known_runner,
 )
 from hwmatrix.runtimes.jvm.builds.surefire_settings import PROPERTY_OF_SETTING, makes_a_difference
@@ -150,6 +151,7 @@ class _Execution:
             version=self._module.attrib["version"],
             jdk=str(tests_jdk or jdk_of_maven(self._build)),
             releases=list(self._releases()),
+            last_releases=[last for each in self._enforced_java() for last in last_java_release(each)],
             toolchains=sorted(filter(None, {tests_jdk, *map(self._version_of, toolchains)})),
             jar=jar,
             test_classes=[tests],
@@ -174,11 +176,15 @@ class _Execution:
         if (packaging := self._module.attrib["packaging"]) in ("war", "ear", "rar"):
             raise CellError(f"it builds a {packaging} file, and hwmatrix tests only jars")
 
+    def _enforced_java(self) -> list[str]:
+        """List the ranges of versions of Java that the enforcer accepts."""
+        rule = "setting[@name='rules']/setting[@name='requireJavaVersion']/setting[@name='version']"
+        return [e.attrib["value"] for e in self._module.iterfind(f"maven-enforcer-plugin/execution/{rule}")]
+
     def _releases(self) -> Iterator[int]:
         """Yield what Maven's own JDK must be able to compile for, and the least that the enforcer accepts."""
-        rule = "setting[@name='rules']/setting[@name='requireJavaVersion']/setting[@name='version']"
-        for each in self._module.iterfind(f"maven-enforcer-plugin/execution/{rule}"):
-            yield from (least for least in java_release(each.attrib["value"]) if least >= 8)
+        for each in self._enforced_java():
+            yield from (least for least in java_release(each) if least >= 8)
         for compiler in self._module.iterfind("maven-compiler-plugin/execution"):
             names = ("release", "testRelease", "source", "target", "testSource", "testTarget", "executable")
             given = {name: self._properties.get(f"maven.compiler.{name}", "") for name in names}

@@ -14,7 +14,7 @@ from hwmatrix.errors import CellError, NotPublishedError
 from hwmatrix.layers.build import TOOL_TIMEOUT
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.jvm.builds.module import Module
-from hwmatrix.runtimes.jvm.jdk import java_home, jdk_layer, long_term_jdk
+from hwmatrix.runtimes.jvm.jdk import LONG_TERM_JDKS, java_home, jdk_layer, long_term_jdk
 from hwmatrix.runtimes.jvm.trust_store import trust_options
 
 Launcher = tuple[list[str], dict[str, str]]
@@ -162,7 +162,9 @@ def _jdk_for(modules: Sequence[Module], present: int) -> int:
     newest, oldest = max(releases, default=present), min(releases, default=present)
     if releases and any(each.uses_preview for each in modules):
         return newest
-    if newest > present:
-        return long_term_jdk(newest)
-    last = _LAST_JDK_FOR_RELEASE.get(oldest, present)
-    return max(each for each in (8, 11, 17) if each <= last) if newest <= last < present else present
+    fitting = present if newest <= present else long_term_jdk(newest)
+    limits = [last for each in modules for last in each.last_releases]
+    last = min(_LAST_JDK_FOR_RELEASE.get(oldest, fitting), fitting, *limits)
+    if last == fitting or last < max([8, *releases]):
+        return fitting
+    return max((each for each in LONG_TERM_JDKS if max(releases, default=0) <= each <= last), default=last)
