@@ -1,4 +1,4 @@
-"""Finds the functions of a library that the dynamic loader, the JVM, Node.js or Python calls while loading it.
+"""Finds the functions of a library that the dynamic loader or a runtime calls while loading it.
 
 With multi-phase initialisation, `PyInit_NAME` only returns a PyModuleDef, and Python calls the functions in
 its `m_slots`: https://peps.python.org/pep-0489/

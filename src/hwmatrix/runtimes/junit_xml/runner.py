@@ -60,7 +60,7 @@ def _read_files(cell: SuiteCell) -> tuple[list[ResultFile], list[str]]:
     found = {pattern: _matches(cell, pattern) for pattern in cell.reproducer.result_files}
     problems = [f"the command wrote no file that matches {shown(each)}" for each in found if not found[each]]
     files = []
-    for path in dict.fromkeys(path for paths in found.values() for path in paths):
+    for path in dict.fromkeys(path for each in found.values() for path in each):
         try:
             if path.stat().st_size == len(_LEFT_OVER) and path.read_bytes() == _LEFT_OVER:
                 raise ValueError("is left from an earlier run; delete it, or narrow `results`")
