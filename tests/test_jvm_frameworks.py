@@ -96,7 +96,10 @@ def test_gradle_builds_run_the_tests_that_gradle_does(tmp_path):
         cases = [case for report in reports for case in report.iter("testcase")]
         on_host = outcome.cell(f"tests-{name}", cpu="host")
         assert on_host["verdict"] == "pass", on_host["reason"]
-        assert counts(on_host)["passed"] == sum(case.find("skipped") is None for case in cases)
+        empty_contexts = 1 if name == "kotest" else 0  # Gradle takes a context without tests for a test.
+        assert (
+            counts(on_host)["passed"] == sum(case.find("skipped") is None for case in cases) - empty_contexts
+        )
 
 
 BROKEN_SUITES = """
