@@ -5,7 +5,8 @@ from xml.sax.saxutils import quoteattr
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import hwmatrix, run, write_files, write_project
+from node_support import make_addon, make_tarball
+from support import hwmatrix, make_wheel, run, write_files, write_project
 
 from hwmatrix.runtimes.junit_xml.reading import read_result_file
 
@@ -107,6 +108,31 @@ def test_a_build_of_ctest_from_the_host_finds_its_programs_and_data(tmp_path):
     suite = {"project": "../..", "files": "../../build", "command": command, "results": "build/r.xml"}
     write_project(host, {"s": {"suite": {"runner": "junit-xml", **suite}}}, {"py": {"conda": ["cmake"]}})
     assert outcomes(run(host, "sandbox").cell("s")) == {"reads": "passed"}
+
+
+@pytest.mark.engine
+def test_the_command_gets_the_shipped_code_and_not_the_checkouts(tmp_path, avx_program):
+    shipped, stale = (make_addon(tmp_path, answer=answer) for answer in (42, 7))
+    folder = write_files(tmp_path / "p", {"good": GOOD, "mine/__init__.py": "ANSWER = 7", "it.node": stale})
+    write_files(
+        folder, {"package.json": '{"name": "addon"}', "debug/tool": avx_program, "ships/tool": shipped}
+    )
+    make_tarball(folder / "dist", "addon", {"it.node": shipped})
+    make_wheel(folder / "dist", "mine", {"mine/__init__.py": "ANSWER = 42"})
+    recipes = {"py": {"pip": ["dist/*.whl"]}, "js": {"npm": ["dist/*.tgz"]}, "c": {"files": ["ships/tool"]}}
+    checks = {
+        "py": "python -c 'import mine; assert mine.ANSWER == 42'",
+        "js": """node -e 'assert.equal(require("./it.node").plain(), 42)'""",
+        "c": "debug/tool",
+    }
+    suite = {"runner": "junit-xml", "project": "../..", "files": "../../it.node", "results": "r.xml"}
+    scenarios = {
+        name: {"frameworks": name, "suite": {**suite, "command": ["sh", "-c", f"{check} && cp good r.xml"]}}
+        for name, check in checks.items()
+    }
+    done = run(write_project(folder, scenarios, recipes, framework=list(recipes)), "sandbox")
+    assert [done.cell(name)["verdict"] for name in checks] == ["pass", "pass", "error"], done
+    assert "loaded debug/tool from the suite's files, and never the other build" in done.cell("c")["reason"]
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pydantic import TypeAdapter
 
@@ -45,6 +45,22 @@ def add_loaded_files(
         if (native.package, native.sha256) not in loaded:
             not_loaded[native.package].append(native.member)
     result.not_loaded = dict(not_loaded)
+
+
+def require_shipped_bytes(result: CellResult) -> None:
+    """Raise CellError if a suite loaded its own build of a native file, and not the one of a package."""
+    passed_over = {
+        PurePosixPath(member).name: package
+        for package, members in result.not_loaded.items()
+        for member in members
+    }
+    for file in result.loaded or ():
+        path = PurePosixPath(file.path)
+        if path.is_relative_to(paths.WORKING_FOLDER) and not file.package and path.name in passed_over:
+            raise CellError(
+                f"the tests loaded {path.relative_to(paths.WORKING_FOLDER)} from the suite's files, and never"
+                f" the other build of it in {passed_over[path.name]}; make them use that one, or leave it out"
+            )
 
 
 def _source_of(seen: SeenFile, stack: LayerStack) -> tuple[Layer | None, Path | None]:

@@ -15,6 +15,7 @@ from hwmatrix.layers.cuda.system_libraries import has_cuda_on_path
 from hwmatrix.layers.paths import HOME, REPORT, WORKING_FOLDER
 from hwmatrix.layers.root_paths import inside
 from hwmatrix.runtimes.private_libraries import private_name
+from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.suite_runner import SuiteCell
 
 _OTHER_USERS = "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
@@ -40,7 +41,9 @@ def lay_out_files(scratch: Path, stack: LayerStack, scenario: Scenario | None, u
         _copy_scenario(scenario, on_host(scratch, WORKING_FOLDER))
     if scenario and scenario.layout:
         on_host(scratch, paths.SUITE_SUPPORT).mkdir()
-        scenario.layout.runner.prepare(suite_cell(scratch, stack, scenario))
+        cell = suite_cell(scratch, stack, scenario)
+        stack.machine.runtime.keep_sources_out(cell)
+        scenario.layout.runner.prepare(cell)
 
     files = {
         "/etc/passwd": f"cell:x:{user.uid}:{user.gid}::{HOME}:/bin/bash\n{_OTHER_USERS}",
@@ -139,10 +142,10 @@ def _overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, st
     return {**below, **above, **{name: path.strip(":") for name, path in joined.items()}}
 
 
-def scenario_environment(scenario: Scenario) -> dict[str, str]:
+def scenario_environment(scenario: Scenario, runtime: Runtime) -> dict[str, str]:
     if scenario.layout is None:
         return scenario.spec.env
-    for_suite = scenario.layout.runner.environment(scenario.reproducer)
+    for_suite = _overlay(scenario.layout.runner.environment(scenario.reproducer), runtime.suite_environment)
     for_suite |= {"HWMATRIX_TEST_RECORD": f"{REPORT}/tests", "PWD": scenario.reproducer.working_folder}
     return _overlay(for_suite, scenario.spec.env)
 

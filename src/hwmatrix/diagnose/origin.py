@@ -102,7 +102,7 @@ def _find(name: str, stack: LayerStack) -> Path | None:
 
 def _owner(path: Path, stack: LayerStack) -> str | None:
     layer = next((layer for layer in stack.layers if path.is_relative_to(layer.files)), None)
-    if layer is None:
+    if layer is None or layer is stack.mounted.get(paths.REPRODUCER):  # Its package is only a tool.
         return None
     is_framework = layer is stack.mounted[paths.FRAMEWORK]
     for name, files in stack.machine.runtime.installed_files(layer) if is_framework else ():

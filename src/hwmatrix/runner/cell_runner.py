@@ -14,7 +14,7 @@ from hwmatrix.base.text import head_and_tail
 from hwmatrix.base.workspace import Cancelled, Workspace
 from hwmatrix.cell import proof
 from hwmatrix.cell.debugger import gdb_layer
-from hwmatrix.cell.loaded import add_loaded_files
+from hwmatrix.cell.loaded import add_loaded_files, require_shipped_bytes
 from hwmatrix.cell.observation import CutShort, Observation
 from hwmatrix.cell.questions import run_in_system
 from hwmatrix.cell.restarts import run_to_the_end
@@ -115,7 +115,7 @@ class CellRunner:
     def job(self, cell: Cell, stack: LayerStack) -> Job:
         spec = cell.scenario.spec
         command = reproducer_command(cell.scenario, stack)
-        env = scenario_environment(cell.scenario)
+        env = scenario_environment(cell.scenario, cell.machine.runtime)
         return Job(
             stack, command, spec.timeout, spec.limits, env, cell.scenario, debug_files=self._debug_files
         )
@@ -284,6 +284,8 @@ class CellRunner:
         if kernels := stack.mounted.get(paths.KERNELS):
             result.executed = executed_in(kernels, observations)
         verdict, reason, shown = judge_cell(attempts, known)
+        if spec.suite and verdict in (*WORKED, Verdict.KNOWN):
+            require_shipped_bytes(result)
         result.verdict, result.reason = verdict, reason
         result.tests = list(attempts[shown].tests)
         result.notes += attempts[shown].notes

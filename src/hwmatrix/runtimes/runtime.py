@@ -19,7 +19,7 @@ from hwmatrix.runtimes.package import PackageSupport
 from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
-from hwmatrix.runtimes.suite_runner import SuiteRunner
+from hwmatrix.runtimes.suite_runner import SuiteCell, SuiteRunner
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
@@ -51,6 +51,8 @@ class Runtime(ABC):
     """Whether what `layer_on` fetches runs only on glibc."""
     framework_depends_on: Sequence[str] = ()
     """The axes that decide, with the framework's version, whether a registry has packages for a cell."""
+    suite_environment: Mapping[str, str] = {}
+    """The variables that `keep_sources_out` relies on."""
     unpacked_ahead: Sequence[str] = ()
     """The folders on the library path that only spare a program the unpacking of its own libraries."""
     links: Mapping[str, str] = {}
@@ -115,6 +117,10 @@ class Runtime(ABC):
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         """Return the variables that it needs in a cell. `layers` are all the layers of the cell."""
         return {}
+
+    def keep_sources_out(self, cell: SuiteCell) -> None:
+        """Adjust the cell's copy of a project, so that any suite gets the installed packages."""
+        return
 
     def home_files(self, framework: Layer, reproducer: Reproducer) -> Mapping[str, Path]:
         """Return files to mount in the cell's home folder, keyed by their path below it."""

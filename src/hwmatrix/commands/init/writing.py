@@ -21,6 +21,7 @@ from hwmatrix.runtimes.starter import Starter
 _NO_PROJECT = (
     "No project was recognised here: there is no pyproject.toml, setup.py, wheel, pom.xml, Gradle build,"
     " package.json, go.mod or Cargo.toml. What follows is an example that tests NumPy, and none of your code."
+    " To run tests of another kind, such as CTest's, see `runner: junit-xml` in the manual."
 )
 
 

@@ -16,6 +16,7 @@ from hwmatrix.runtimes.node.interpreter import node_layer, node_on, system_node
 from hwmatrix.runtimes.node.npm import Npm, cells_node, platform_of
 from hwmatrix.runtimes.node.package_support import NpmPackages
 from hwmatrix.runtimes.node.scripts import with_scripts_run
+from hwmatrix.runtimes.node.source_tree import adapt_sources
 from hwmatrix.runtimes.node.starter import node_starter
 from hwmatrix.runtimes.node.suite import NodeTests
 from hwmatrix.runtimes.node.tracebacks import find_tracebacks
@@ -24,6 +25,7 @@ from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
+from hwmatrix.runtimes.suite_runner import SuiteCell
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
@@ -83,6 +85,10 @@ class Node(Runtime):
 
     def command(self, reproducer: Reproducer) -> list[str]:
         return ["node", f"{paths.WORKING_FOLDER}/{reproducer.file}"]
+
+    def keep_sources_out(self, cell: SuiteCell) -> None:
+        kept = list(map(cell.on_host, cell.reproducer.suite_files))
+        adapt_sources(cell.on_host(paths.WORKING_FOLDER), cell.framework, kept)
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return iter(files_by_package(framework).items())

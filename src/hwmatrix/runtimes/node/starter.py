@@ -241,7 +241,7 @@ def _notes(
         )
         yield (
             f"{why} `node --test`, Vitest and Jest, so there is no suite. For another tool, have it write"
-            " JUnit XML, and add a suite with `runner: junit-xml`."
+            " JUnit XML, and add a suite with `runner: junit-xml`. For the tool, add package.json to `npm`."
         )
         return
     listed = table(root.about, "devDependencies")

@@ -11,7 +11,6 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.layers import paths
 from hwmatrix.runtimes.node.package_json import FILE, read_json
 from hwmatrix.runtimes.node.project_scripts import default_commands
-from hwmatrix.runtimes.node.source_tree import adapt_sources
 from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.suite_runner import SuiteCell, SuiteRunner
 
@@ -38,8 +37,6 @@ class NodeTests(SuiteRunner):
         support.chmod(0o755)
         plan = {"commands": _commands(cell), "top": reproducer.working_folder}
         (support / "plan.json").write_text(json.dumps(plan))
-        kept = list(map(cell.on_host, reproducer.suite_files))
-        adapt_sources(cell.on_host(paths.WORKING_FOLDER), cell.framework, kept)
 
     def advice_on_start(self, output: str) -> str | None:
         if found := _NOT_INSTALLED.search(output):

@@ -1,6 +1,5 @@
 """pytest as a `SuiteRunner`. It gets one plugin that records, and one that keeps the source tree out."""
 
-import marshal
 import os
 import re
 import shutil
@@ -13,15 +12,12 @@ from hwmatrix.layers import paths
 from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import Layer, LayerStore
 from hwmatrix.runtimes.python.project.pytest_config import CONFIG_FILES, advice_on_start, find_settings
-from hwmatrix.runtimes.python.source_trees import SourceTrees
 from hwmatrix.runtimes.reproducer import Reproducer
-from hwmatrix.runtimes.suite_runner import SuiteCell, SuiteOrder, SuiteRunner
+from hwmatrix.runtimes.suite_runner import SuiteOrder, SuiteRunner
 
 PYTHON = f"{paths.FRAMEWORK}/bin/python"
 
 _RECORDER = Path(__file__).with_name("hwmatrix_recorder.py")
-_IN_CELL = Path(__file__).with_name("in_cell")
-_PORTABLE_MARSHAL_VERSION = 2
 
 
 class Pytest(SuiteRunner):
@@ -48,16 +44,7 @@ class Pytest(SuiteRunner):
         return [PYTHON, "-m", "pytest", *plugins, *selection, *reproducer.suite_arguments]
 
     def environment(self, reproducer: Reproducer) -> dict[str, str]:
-        return {"PYTHONPATH": f"{paths.SUITE_SUPPORT}:{paths.REPRODUCER}"}
-
-    def prepare(self, cell: SuiteCell) -> None:
-        """Replace the source trees among the suite's files, and write the modules that guard its imports."""
-        files, support = cell.on_host(paths.WORKING_FOLDER), cell.on_host(paths.SUITE_SUPPORT)
-        layout = SourceTrees(files, cell.framework, cell.reproducer).replace()
-        (support / "layout.marshal").write_bytes(marshal.dumps(layout, _PORTABLE_MARSHAL_VERSION))
-        for module in _IN_CELL.glob("[a-z]*.py"):
-            if module.stem != "sitecustomize" or layout["installed"]:
-                shutil.copyfile(module, support / module.name)
+        return {"PYTHONPATH": paths.REPRODUCER}
 
     def advice_on_start(self, output: str) -> str | None:
         return advice_on_start(output)

@@ -18,6 +18,7 @@ from hwmatrix.runtimes.files import Files
 from hwmatrix.runtimes.label import require_labelled_version
 from hwmatrix.runtimes.python.conda_packages import Conda
 from hwmatrix.runtimes.python.environment import environment_layer, installed_wheels
+from hwmatrix.runtimes.python.import_guard import guard_imports
 from hwmatrix.runtimes.python.interpreter import python_layer
 from hwmatrix.runtimes.python.musl_interpreter import musl_python_layer
 from hwmatrix.runtimes.python.package_support import PythonPackages
@@ -30,6 +31,7 @@ from hwmatrix.runtimes.reproducer import Reproducer
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.source import Source, Target
 from hwmatrix.runtimes.starter import Starter
+from hwmatrix.runtimes.suite_runner import SuiteCell
 from hwmatrix.runtimes.system_runtime import SYSTEM, SystemRuntime
 from hwmatrix.runtimes.tracebacks import Traceback
 
@@ -73,6 +75,7 @@ class Python(Runtime):
     suffix = ".py"
     sources = (Conda, Pip, Files)
     suite_runner = Pytest()
+    suite_environment = {"PYTHONPATH": paths.SUITE_SUPPORT}
     version_command = ("python", "-c", _PRINT_VERSION)
     framework_depends_on = ("python", "os")
     relative_cost = 0.3
@@ -120,6 +123,9 @@ class Python(Runtime):
 
     def environment(self, runtime: Layer, layers: Sequence[Layer]) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1"}  # Otherwise a crash would lose the last lines of output.
+
+    def keep_sources_out(self, cell: SuiteCell) -> None:
+        guard_imports(cell)
 
     def installed_files(self, framework: Layer) -> Iterator[tuple[str, list[Path]]]:
         return installed_wheels(framework)
