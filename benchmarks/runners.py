@@ -2,9 +2,9 @@
 
     nox -s bench_runners -- FOLDER 'go test -count=1 ./...' [FOLDER COMMAND ...]
 
-`hwmatrix init` must have been run in each folder. The cell's time is that of the whole `hwmatrix run`, on the
-sandbox engine. Both are run once untimed, so that nothing is left to build, and then take turns for ROUNDS
-rounds. It needs an otherwise idle machine.
+`hwmatrix init` must have been run in each folder. "Run" is the whole `hwmatrix run` on the sandbox engine,
+and "cells" is the part of its last round in which the suites ran. Both are run once untimed, so that nothing
+is left to build, and then take turns for ROUNDS rounds. It needs an otherwise idle machine.
 """
 
 import json
@@ -35,11 +35,11 @@ def main() -> None:
             commands = [["sh", "-c", own], [*RUN, *SUITES, "--out", out]]
             _, *rounds = ([seconds_of(each, folder) for each in commands] for _ in range(ROUNDS + 1))
             cells = json.loads(Path(out, "results.json").read_bytes())["cells"]
-        alone, in_cell = map(statistics.median, zip(*rounds, strict=True))
+        alone, whole = map(statistics.median, zip(*rounds, strict=True))
         outcomes = Counter(test["outcome"] for cell in cells for test in cell["tests"])
         print(
-            f"{Path(folder).name}: own {alone:.1f} s, cell {in_cell:.1f} s, allowed {1.25 * alone + 1:.1f} s,"
-            f" {dict(outcomes)}",
+            f"{Path(folder).name}: own {alone:.1f} s, allowed {1.25 * alone + 1:.1f} s, run {whole:.1f} s,"
+            f" cells {sum(cell['seconds'] for cell in cells):.1f} s, {dict(outcomes)}",
             flush=True,
         )
 
