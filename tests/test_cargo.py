@@ -145,7 +145,6 @@ def initialised(folder, cpus):
 
 def test_a_workspace_runs_as_under_cargo_and_is_signed_off(tmp_path, engine):
     folder = initialised(tmp_path / "a project", ["host"])
-    began = folder.stat().st_mtime
     passed, failed, ignored = counts_of_cargo(folder, "--workspace")
     done = run(folder, engine, env={"A_SECRET": "hunter2"})
     assert done.code == 0, done
@@ -154,11 +153,7 @@ def test_a_workspace_runs_as_under_cargo_and_is_signed_off(tmp_path, engine):
     assert outcomes(done.cell("tests"))["tests/places.rs::programs"] == "passed"
 
     files = cache_folder().glob("layers/test-programs-*/files/plan")
-    plans = [
-        plan
-        for file in files
-        if file.stat().st_mtime >= began and b"places.rs" in (plan := file.read_bytes())
-    ]
+    plans = [plan for file in files if b"places.rs" in (plan := file.read_bytes())]
     assert plans
     for private in ("hunter2", tmp_path, cache_folder(), Path.home() / ".cargo", Path.home() / ".rustup"):
         assert not any(os.fsencode(private) in plan for plan in plans)
