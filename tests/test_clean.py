@@ -6,6 +6,8 @@ from hwmatrix.base.progress import Progress
 from hwmatrix.base.workspace import Workspace
 from hwmatrix.commands.clean import clean_cache
 from hwmatrix.layers.store import LayerStore
+from hwmatrix.runtimes.node.client import cache_of
+from hwmatrix.runtimes.package import uncached_build
 
 
 @pytest.mark.parametrize("kind", ["python", "own-python", "own-jdk"])
@@ -19,3 +21,14 @@ def test_a_layer_is_freed_and_a_folder_of_the_users_stays(kind, tmp_path, monkey
 
     assert freed.items == 1
     assert [path.name for path in (tmp_path / "layers").iterdir()] == ["my-notes"]
+
+
+def test_the_downloads_of_npm_are_freed(tmp_path, monkeypatch):
+    monkeypatch.setenv("HWMATRIX_CACHE", str(tmp_path))
+    with Workspace() as workspace:
+        downloads = cache_of(uncached_build(LayerStore(workspace, Progress())))
+    downloads.mkdir(parents=True)
+
+    clean_cache(["downloads"], dry_run=False)
+
+    assert not downloads.exists()

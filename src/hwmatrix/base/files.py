@@ -17,6 +17,12 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def upwards(folder: Path, *names: str) -> Iterator[Path]:
+    """Find files in a folder and above it, the nearest first. Each folder gives the first name it has."""
+    for each in (folder, *folder.parents):
+        yield from [each / name for name in names if (each / name).is_file()][:1]
+
+
 def files_under(folder: Path) -> Iterator[Path]:
     """Yield the files below a folder in a fixed order. Links are followed, as when a scenario is copied."""
     for parent, folders, names in os.walk(folder, followlinks=True):

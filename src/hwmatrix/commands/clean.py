@@ -14,7 +14,7 @@ _OWN = {
     "layers": re.compile(r"([a-z-]+-[0-9a-f]{16})-[0-9a-f]{12}"),
     "results": re.compile(r"[0-9a-f]{64}"),
     "scans": re.compile(r"[0-9a-f]{64}"),
-    "downloads": re.compile(r"conda|uv|zig|test-builds"),
+    "downloads": re.compile(r"conda|npm|uv|zig|test-builds"),
 }
 
 

@@ -21,10 +21,11 @@ from hwmatrix.results import Package
 
 TOOL_TIMEOUT = 1800
 _TOOL_LOG = "tool.log"
+_LONGEST_COMPLAINT = 2000
 
 # This is how uv, rattler and Maven say that a registry has nothing that fits.
 _NOT_PUBLISHED = re.compile(
-    "No solution found|Cannot solve the request|Could not find artifact|was not found in"
+    "No solution found|Cannot solve the request|Could not find artifact|was not found in(?! the pkg-config)"
 )
 _REFUSAL = re.compile(
     r"(?i)\b(?:(401)\W{1,3}Unauthorized|(403)\W{1,3}Forbidden|status(?: code)?:? (40[13]))\b"
@@ -111,14 +112,18 @@ class Build:
         inherited: Mapping[str, str] = os.environ,
         timeout: float = TOOL_TIMEOUT,
         cwd: Path | None = None,
+        quote: Callable[[str], str] = lambda output: "",
     ) -> str:
-        """Run a tool on the host, and return its output. `env` is added to the `inherited` variables."""
+        """Run a tool on the host, and return its output. `env` is added to the `inherited` variables.
+
+        If it fails, `quote` may pick the part of the output that says why, in place of the usual lines.
+        """
         log = self.scratch / _TOOL_LOG
         with log.open("wb") as stream, following(log, self.detail):
             status = self.workspace.run(command, stream, timeout, {**inherited, **(env or {})}, cwd)
         output = self.last_output()
         if status:
-            complaint = _complaint(output)
+            complaint = quote(without_credentials(output))[:_LONGEST_COMPLAINT] or _complaint(output)
             # uv calls a package missing when its index refuses, and gives the cause only in a last hint.
             if refused := refusal_in(re.findall(r"(?m)^\s*hint: (.*)", output) + complaint.splitlines()):
                 raise CellError(refused)
@@ -185,4 +190,4 @@ def _complaint(log: str) -> str:
     lines = [line.strip() for line in without_credentials(log).splitlines() if line.strip()]
     first = next((n for n, line in enumerate(lines) if re.search(r"^(E:|\[ERROR)|\berror:", line)), None)
     telling = lines[-8:] if first is None else lines[first : first + 8]
-    return "\n".join(telling).partition("-> [Help")[0].removesuffix("[ERROR] ").strip()[:2000]
+    return "\n".join(telling).partition("-> [Help")[0].removesuffix("[ERROR] ").strip()[:_LONGEST_COMPLAINT]

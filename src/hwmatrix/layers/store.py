@@ -243,3 +243,10 @@ def _differences(manifest: Manifest, locked: LockedLayer | None) -> list[str]:
     other_files = [name for name, sha256 in hashes if (locked.hashes.get(name) or sha256) != sha256]
     other_versions = [name for name, pin in manifest.pins.items() if locked.pins.get(name, pin) != pin]
     return other_files or other_versions
+
+
+@contextmanager
+def own_store() -> Iterator[LayerStore]:
+    """Open the cache outside a run, without showing progress."""
+    with Workspace() as workspace:
+        yield LayerStore(workspace, Progress())

@@ -13,7 +13,7 @@ from hwmatrix.commands.init.gpus import GpuPlan, plan_gpus
 from hwmatrix.commands.init.joining import groovy_string
 from hwmatrix.commands.init.matrix import QUICK, matrix_values
 from hwmatrix.commands.init.pipelines import PIPELINES, Pipeline, shell_glob
-from hwmatrix.errors import InputError
+from hwmatrix.errors import CellError, InputError
 from hwmatrix.runtimes.registry import DEFAULT_RUNTIME, FREE_RUNNERS, PLAIN_RUNTIME, RUNTIMES
 from hwmatrix.runtimes.runtime import Runtime
 from hwmatrix.runtimes.starter import Starter
@@ -27,7 +27,10 @@ _NO_PROJECT = (
 
 def scaffold(folder: Path, source: str | None, ci: str = "github") -> Iterator[str]:
     """Write the files that do not exist yet, and yield the lines to show the user."""
-    recognised = _recognise(folder)
+    try:
+        recognised = _recognise(folder)
+    except CellError as error:
+        raise InputError(str(error)) from None
     requirement = f"hwmatrix @ {_as_url(source or _own_source())}"
     if not recognised:
         yield _NO_PROJECT

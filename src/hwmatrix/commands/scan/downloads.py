@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from hwmatrix.base.progress import Progress
-from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError, InputError
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.registry import RUNTIMES
 
 
@@ -21,7 +19,7 @@ def as_paths(words: Sequence[str]) -> Iterator[list[Path]]:
             named = (each.parse_name(word) for each in supports if each.name_prefix)
             if not (package := next(filter(None, named), None)):
                 return Path(word)
-            layers = LayerStore(stack.enter_context(Workspace()), Progress())
+            layers = stack.enter_context(own_store())
             try:
                 folder = package.support.download(layers, package)
             except CellError as error:

@@ -7,18 +7,16 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from hwmatrix.base.progress import Progress
 from hwmatrix.base.text import join_words
-from hwmatrix.base.workspace import Workspace
-from hwmatrix.errors import CellError, InputError
+from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.ci_jobs import find_release_jobs
 from hwmatrix.runtimes.go.tool_users import find_tool_users
 from hwmatrix.runtimes.go.toolchain import all_packages, go_list, go_tools
 from hwmatrix.runtimes.package import uncached_build
-from hwmatrix.runtimes.programs.starter import Release, program_starter
+from hwmatrix.runtimes.programs.starter import NAMED_IN_A_NOTE, Release, program_starter
 from hwmatrix.runtimes.starter import Starter
 
 _MAIN = '{{if and .GoFiles (eq .Name "main")}}main{{end}}'
@@ -27,7 +25,6 @@ _NOT_SHIPPED = re.compile(
     r"(?:^|/)(?:internal|_?examples?|samples?|demos?|tools|hack|scripts|tests?|bench\w*)(?:/|$)"
 )
 _PUBLISHES = re.compile(r"\bgoreleaser\b.*\brelease\b|\bgh release (create|upload)\b")
-_NAMED_IN_A_NOTE = 5
 
 
 class _Package(NamedTuple):
@@ -76,14 +73,10 @@ def go_starter(folder: Path, runner: str) -> Starter | None:
 
 
 def _packages_in(folder: Path) -> list[_Package]:
-    with Workspace() as workspace:
-        layers = LayerStore(workspace, Progress())
+    with own_store() as layers:
         errand = uncached_build(layers)
-        try:
-            env = go_tools(layers, folder, HOST_ARCH, [], os.environ).environment
-            lines = go_list(errand, folder, env, _FORM, "-e", *all_packages(errand, folder, env))
-        except CellError as error:
-            raise InputError(str(error)) from None
+        env = go_tools(layers, folder, HOST_ARCH, [], os.environ).environment
+        lines = go_list(errand, folder, env, _FORM, "-e", *all_packages(errand, folder, env))
     return [
         _Package(os.path.relpath(place, folder), path, bool(main), tests != "[][]")
         for place, path, main, tests in (line.split("\t") for line in lines)
@@ -92,7 +85,7 @@ def _packages_in(folder: Path) -> list[_Package]:
 
 def _notes(folder: Path, packages: Sequence[_Package], programs: Sequence[_Package]) -> Iterator[str]:
     if others := [each.folder for each in packages if each.is_program and each not in programs]:
-        yield f"Taken to be no part of the release: the programs in {join_words(others, _NAMED_IN_A_NOTE)}."
+        yield f"Taken to be no part of the release: the programs in {join_words(others, NAMED_IN_A_NOTE)}."
     if programs:
         yield "The recipe builds with a plain `go build`. Give it your release's flags, or name its files."
     modules = (PurePosixPath(file.parent.relative_to(folder)) for file in sorted(folder.glob("*/**/go.mod")))
@@ -104,6 +97,6 @@ def _notes(folder: Path, packages: Sequence[_Package], programs: Sequence[_Packa
     ]
     if apart:
         yield (
-            f"Left out, as `go test ./...` does: the modules in {join_words(apart, _NAMED_IN_A_NOTE)}."
+            f"Left out, as `go test ./...` does: the modules in {join_words(apart, NAMED_IN_A_NOTE)}."
             " For each, add a suite with its `working_folder`."
         )

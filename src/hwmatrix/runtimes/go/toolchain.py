@@ -3,17 +3,17 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from packaging.version import Version
 
-from hwmatrix.credentials import without_credentials
+from hwmatrix.base.files import upwards
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.build import Build, ToolError
+from hwmatrix.layers.build import Build
 from hwmatrix.layers.store import LayerStore
 from hwmatrix.runtimes.package import uncached_build
 from hwmatrix.runtimes.programs.runner import Tools
@@ -50,12 +50,13 @@ def go_tools(
 
 def go(build: Build, folder: Path, env: Mapping[str, str], *arguments: str) -> str:
     """Run `go` in a folder. With PWD, it keeps the links in that folder's path."""
-    try:
-        return build.run("go", ["go", *arguments], {**env, "PWD": str(folder)}, cwd=folder)
-    except ToolError:  # Its first words name the cause, and its last only sum up.
-        said = [each for each in build.last_output().splitlines() if not _ROUTINE.match(each)]
-        complaint = without_credentials("\n".join(said[:_LINES_SHOWN]))[:2000]
-        raise ToolError(f"`go {arguments[0]}` failed: {complaint}") from None
+    env = {**env, "PWD": str(folder)}
+    return build.run(f"`go {arguments[0]}`", ["go", *arguments], env, cwd=folder, quote=_first_lines)
+
+
+def _first_lines(output: str) -> str:
+    """Pick the lines that name the cause of a failure. Go's last ones only sum up."""
+    return "\n".join([line for line in output.splitlines() if not _ROUTINE.match(line)][:_LINES_SHOWN])
 
 
 def go_list(build: Build, folder: Path, env: Mapping[str, str], form: str, *arguments: str) -> list[str]:
@@ -78,15 +79,11 @@ def _packages(versions: str) -> list[str]:
 
 def _least(folder: Path) -> Version:
     """Return the oldest Go that the nearest go.mod and go.work allow."""
-    files = [next(_upwards(folder, name), None) for name in ("go.mod", "go.work")]
+    files = [next(upwards(folder, name), None) for name in ("go.mod", "go.work")]
     if not any(files):
         raise CellError(f"{folder} has no go.mod; name the module's folder as `project` or `working_folder`")
     texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file)
     return max([_OLDEST, *(Version(each) for text in texts for each in _ASKED_FOR.findall(text))])
-
-
-def _upwards(folder: Path, name: str) -> Iterator[Path]:
-    return (each / name for each in (folder, *folder.parents) if (each / name).is_file())
 
 
 def _on_host(errand: Build) -> Version | None:

@@ -40,7 +40,7 @@ def read_result_file(path: Path) -> ResultFile:
         raise ValueError(f"is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
         root = JUnitXml.fromfile(str(path))._elem  # Its classes hide most of what tools add
-        cases = list(_cases_in(root, root))
+        cases = list(_cases_in(root))
     except JUnitXmlError:
         raise ValueError("is not JUnit XML, which starts with <testsuites> or <testsuite>") from None
     except (ParseError, SyntaxError, LookupError, ValueError) as error:
@@ -50,14 +50,14 @@ def read_result_file(path: Path) -> ResultFile:
     return ResultFile(cases, _failure_status(root))
 
 
-def _cases_in(group: Element, suite: Element) -> Iterator[Case]:
+def _cases_in(group: Element) -> Iterator[Case]:
     """Yield the cases, and one more for a group that has a failure which none of them shows."""
     cases: list[Case] = []
     for child in group:
         if child.tag in ("testsuite", "testsuites"):
-            cases += _cases_in(child, child)
+            cases += _cases_in(child)
         elif child.tag == "testcase":
-            cases.append(_case(child, suite))
+            cases.append(_case(child, group))
     yield from cases
     name, own = group.get("name") or "the whole file", _problems(group)
     counted = sum(_number(group.get(key)) for key in ("failures", "errors"))

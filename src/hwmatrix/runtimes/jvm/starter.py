@@ -9,11 +9,9 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from hwmatrix.base.progress import Progress
-from hwmatrix.base.workspace import Workspace
 from hwmatrix.binaries.archive import own_members
 from hwmatrix.errors import CellError, InputError
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.ci_jobs import find_release_jobs
 from hwmatrix.runtimes.jvm.build_setup import build_setup
 from hwmatrix.runtimes.jvm.builds.module import Module
@@ -43,19 +41,15 @@ def java_starter(folder: Path) -> Starter | None:
     kinds = (each for each in BUILD_TOOLS if any((folder / name).exists() for name in each.project_files))
     if (kind := next(kinds, None)) is None:
         return None
-    with Workspace() as workspace:
-        try:
-            return _starter(kind(LayerStore(workspace, Progress()), folder))
-        except CellError as error:
-            raise InputError(str(error)) from None
+    with own_store() as layers:
+        return _starter(kind(layers, folder))
 
 
 def _starter(tool: BuildTool) -> Starter:
     modules = tool.modules()
     usable = [each for each in modules if each.is_default and not each.problem]
-    if not any(
-        each.jar for each in usable
-    ):  # Something else than the build tool's own task may run the tests.
+    if not any(each.jar for each in usable):
+        # Something other than the build tool's own task may run the tests.
         refusal = f"`{tool.program} test` does not run them in a way that hwmatrix knows"
         modules = [
             each if each.is_default else replace(each, is_default=True, refusal=refusal) for each in modules

@@ -64,6 +64,7 @@ class Site:
             yield Captured(slot / "program", self._by_link(Path(folder)), command, variables)
 
     def _by_link(self, path: Path) -> Path:
+        """Spell a path as a cell has it. On the host, /tmp itself may be a link."""
         real = self.top.resolve()
         return self.top / path.relative_to(real) if path.is_relative_to(real) else path
 

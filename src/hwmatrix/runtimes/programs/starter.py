@@ -8,6 +8,7 @@ from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 from hwmatrix.runtimes.starter import Starter, StarterScenario, framework_name, suite_scenario
 
+NAMED_IN_A_NOTE = 5
 _STARTS = """\
 # Starts each program of the release, which a sign-off asks for. Replace this with some real work for them.
 for program in {names}; do

@@ -38,6 +38,7 @@ def choose_toolchain(
     packages: Callable[[str], Sequence[str]],
     arch: Arch,
     unneeded: Sequence[str] = (),
+    how_to_install: str = "",
 ) -> Toolchain:
     """Take the host's toolchain if it is new enough and the lock file names no other version.
 
@@ -55,9 +56,10 @@ def choose_toolchain(
             except NotPublishedError:
                 wanted = f"{locked}, which matrix.lock holds," if locked else f"{least} or later"
                 has = f"the host has {on_host}" if on_host else "the host has none"
+                remedy = ", or run `hwmatrix lock --upgrade`" if locked else how_to_install
                 raise CellError(
                     f"{for_arch(name, arch)} {wanted} is needed, but {has}, and conda-forge lacks"
-                    f" {' or '.join(specs)}; install it{', or run `hwmatrix lock --upgrade`' * bool(locked)}"
+                    f" {' or '.join(specs)}; install it{remedy}"
                 ) from None
             version = next(each.version for package, each in installed.items() if _names(specs[0], package))
             build.manifest.pins.clear()  # The lock must hold for a host that has this version itself.

@@ -1,10 +1,11 @@
 """Reads what Cargo is told: its TOML files, and the options of a command."""
 
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hwmatrix.base.files import upwards
 from hwmatrix.errors import CellError
 
 Table = dict[str, Any]
@@ -22,12 +23,6 @@ def lookup(table: object, *keys: str) -> Any:
     for key in keys:
         table = table.get(key) if isinstance(table, dict) else None
     return table
-
-
-def upwards(folder: Path, *names: str) -> Iterator[Path]:
-    """Find files in a folder and above it, the nearest first. Each folder gives the first name it has."""
-    for each in (folder, *folder.parents):
-        yield from [each / name for name in names if (each / name).is_file()][:1]
 
 
 def config_files(folder: Path, env: Mapping[str, str]) -> list[Path]:

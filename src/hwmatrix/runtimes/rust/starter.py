@@ -7,16 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hwmatrix.base.progress import Progress
 from hwmatrix.base.text import join_words
-from hwmatrix.base.workspace import Workspace
-from hwmatrix.errors import CellError, InputError
+from hwmatrix.errors import InputError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.ci_jobs import find_release_jobs
 from hwmatrix.runtimes.package import uncached_build
-from hwmatrix.runtimes.programs.starter import Release, program_starter
+from hwmatrix.runtimes.programs.starter import NAMED_IN_A_NOTE, Release, program_starter
 from hwmatrix.runtimes.rust.settings import Table, lookup, read_toml
 from hwmatrix.runtimes.rust.toolchain import default_target, describe_workspace, rust_tools, target_for
 from hwmatrix.runtimes.starter import Starter
@@ -27,7 +25,6 @@ _FOR_ANOTHER_RUNTIME = {"pyo3", "napi", "neon", "wasm-bindgen", "magnus", "rustl
 _RUN_THE_COMPILER = {"trybuild", "compiletest_rs", "ui_test", "escargot", "macrotest"}
 _MAY_BE_A_TEST = re.compile(rb"#\[[\w:]*(?:test|quickcheck)|```|include_str!")
 _PUBLISHES = re.compile(r"\b(cargo|cross) (zig)?build\b.*--release\b|\bdist build\b")
-_NAMED_IN_A_NOTE = 5
 
 
 class _Product(NamedTuple):
@@ -41,13 +38,7 @@ class _Product(NamedTuple):
 def cargo_starter(folder: Path, runner: str) -> Starter | None:
     if not (folder / "Cargo.toml").is_file():
         return None
-    try:
-        return _starter(folder.resolve(), runner)
-    except CellError as error:
-        raise InputError(str(error)) from None
-
-
-def _starter(folder: Path, runner: str) -> Starter:
+    folder = folder.resolve()
     workspace, top = _describe(folder), read_toml(folder / "Cargo.toml")
     if (root := Path(workspace["workspace_root"])) != folder:
         raise InputError(f"{folder} is a member of a Cargo workspace; run `hwmatrix init` in {root}")
@@ -81,8 +72,7 @@ def _starter(folder: Path, runner: str) -> Starter:
 
 
 def _describe(folder: Path) -> Any:
-    with Workspace() as workspace:
-        layers = LayerStore(workspace, Progress())
+    with own_store() as layers:
         env = rust_tools(layers, folder, HOST_ARCH, [], os.environ).environment
         return describe_workspace(uncached_build(layers), folder, env, folder / "Cargo.toml")
 
@@ -130,7 +120,7 @@ def _may_have_tests(package: Table) -> bool:
 
 def _notes(folder: Path, packages: Sequence[Table], products: Sequence[_Product]) -> Iterator[str]:
     if others := [each.file for each in products if not each.is_shipped]:
-        yield f"Taken to be no part of the release: {join_words(others, _NAMED_IN_A_NOTE)}."
+        yield f"Taken to be no part of the release: {join_words(others, NAMED_IN_A_NOTE)}."
     if any(each.is_shipped for each in products):
         yield "The recipe builds the default features. Give it your release's flags, or name its files."
         if not (folder / "Cargo.lock").is_file():

@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from hwmatrix.base.files import file_hash
+from hwmatrix.base.files import file_hash, upwards
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.isa.registry import HOST_ARCH
@@ -25,7 +25,6 @@ from hwmatrix.runtimes.rust.settings import (
     lookup,
     read_toml,
     take_options,
-    upwards,
     variable_for,
 )
 
@@ -74,15 +73,14 @@ def host_of(description: str) -> str:
 
 
 def cargo(build: Build, folder: Path, env: Mapping[str, str], *arguments: str | Path) -> list[Any]:
-    """Run `cargo` in a folder, and return its messages in JSON. If it fails, quote from its first error."""
-    try:
-        output = build.run(f"cargo {arguments[0]}", ["cargo", *arguments], env, cwd=folder)
-    except CellError:
-        first = re.search(r"(?m)^error\[E\d+\]: .*(\n.+){0,12}", build.last_output())
-        if first:
-            raise CellError(f"cargo {arguments[0]} failed: {first[0][:2000]}") from None
-        raise
+    """Run `cargo` in a folder, and return its messages in JSON."""
+    output = build.run(f"cargo {arguments[0]}", ["cargo", *arguments], env, cwd=folder, quote=_first_error)
     return [json.loads(line) for line in output.split("\n") if line.startswith('{"')]
+
+
+def _first_error(output: str) -> str:
+    found = re.search(r"(?m)^error\[E\d+\]: .*(\n.+){0,12}", output)
+    return found[0] if found else ""
 
 
 def describe_workspace(build: Build, folder: Path, env: Mapping[str, str], manifest: Path) -> Any:
@@ -148,21 +146,16 @@ def _choose(
     def packages(versions: str) -> list[str]:
         return [f"{each}{versions}{below}" for each in ["rust", *([f"rust-std-{target}"] if target else [])]]
 
-    try:
-        # The library of one target may be there without that of another.
-        name += "-musl" if target and target.endswith("musl") else ""
-        # A layer is large, so projects share one whatever their `rust-version`, as long as it suits them.
-        usable = on_host if on_host and on_host >= least else None
-        shared = choose_toolchain(
-            layers, name, least if below else _OLDEST, usable, packages, arch, _C_PACKAGES
-        )
-        if Version(shared.version) >= least:
-            return shared
-        return choose_toolchain(layers, name, least, on_host, packages, arch, _C_PACKAGES)
-    except CellError as error:
-        if on_host or not str(error).endswith("install it"):
-            raise
-        raise CellError(f"{error}, as with {remedy}") from None
+    # The library of one target may be there without that of another.
+    name += "-musl" if target and target.endswith("musl") else ""
+    how = "" if on_host else f", as with {remedy}"
+    # A layer is large, so projects share one whatever their `rust-version`, as long as it suits them.
+    usable = on_host if on_host and on_host >= least else None
+    oldest = least if below else _OLDEST
+    shared = choose_toolchain(layers, name, oldest, usable, packages, arch, _C_PACKAGES, how)
+    if Version(shared.version) >= least:
+        return shared
+    return choose_toolchain(layers, name, least, on_host, packages, arch, _C_PACKAGES, how)
 
 
 def _channel(folder: Path) -> str:

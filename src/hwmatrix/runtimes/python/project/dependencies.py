@@ -1,21 +1,19 @@
 """Asks the registries which Pythons, and which versions of which packages, a project's cells can have."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from hwmatrix.base.progress import Progress
-from hwmatrix.base.workspace import Workspace
 from hwmatrix.errors import CellError
 from hwmatrix.isa.arch import Arch
 from hwmatrix.layers.fetch import conda
 from hwmatrix.layers.fetch.uv import uv
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.package import uncached_build
 from hwmatrix.runtimes.python.interpreter import conda_version, python_layer
 from hwmatrix.runtimes.python.wheel_platform import WheelPlatform
@@ -42,13 +40,6 @@ def unpublished_pythons(pythons: Sequence[str], arch: Arch) -> list[str]:
     with suppress(CellError), own_store() as layers:
         return [specs[spec] for spec in conda.unpublished(uncached_build(layers), list(specs), arch)]
     return []
-
-
-@contextmanager
-def own_store() -> Iterator[LayerStore]:
-    """Open the cache for one question to a registry, without showing progress."""
-    with Workspace() as workspace:
-        yield LayerStore(workspace, Progress())
 
 
 def _parsed(lines: Iterable[str], platform: WheelPlatform) -> tuple[Requirement, ...]:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from hwmatrix.errors import CellError, InputError
 from hwmatrix.isa.registry import ARCHES, HOST_ARCH
 from hwmatrix.layers.fetch.uv import uv
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.ci_jobs import CiJob, as_table, filled_in, find_release_jobs, step_commands
 from hwmatrix.runtimes.package import uncached_build
 from hwmatrix.runtimes.python.project.cibuildwheel import Cibuildwheel
-from hwmatrix.runtimes.python.project.dependencies import own_store
 from hwmatrix.runtimes.python.project.metadata import PythonProject
 from hwmatrix.runtimes.python.project.settings import Setting, read_settings
 from hwmatrix.runtimes.python.project.wheelhouse import newest_libc_tag
