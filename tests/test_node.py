@@ -160,6 +160,63 @@ def test_a_workspace_whose_addon_is_compiled_on_install_needs_no_edit(tmp_path):
     assert [each["package"] for each in done.cells[0]["loaded"] if each["path"].endswith(".node")] == ["fast"]
 
 
+@pytest.mark.slow
+@pytest.mark.engine
+@pytest.mark.parametrize("manager", ["pnpm@10.18.0", "yarn@4.10.3"])
+def test_a_workspace_is_packed_by_its_own_package_manager(tmp_path, manager):
+    top = {"name": "all", "private": True, "workspaces": ["packages/*"], "packageManager": manager}
+    about = {"name": "@me/user", "version": "1.0.0", "dependencies": {"@me/base": "workspace:^"}}
+    files = {
+        "package.json": json.dumps(top),
+        "packages/base/package.json": json.dumps(
+            {"name": "@me/base", "version": "2.0.0", "scripts": {"build": "cp src.js index.js"}}
+        ),
+        "packages/base/src.js": "module.exports = 42",
+        "packages/user/package.json": json.dumps(about),
+        "packages/user/index.js": "require('node:assert').equal(require('@me/base'), 42)",
+    }
+    if manager.startswith("pnpm"):
+        files["pnpm-workspace.yaml"] = "packages: [packages/*]"
+    assert hwmatrix("init", cwd=write_files(tmp_path, files)).code == 0
+    done = run(tmp_path, "sandbox", "--cell", "loads__all__host__node-22")
+    assert done.code == 0, done.cells[0]["reason"]
+    assert done.cells[0]["resolved"]["@me/base"]["path"].startswith("target/npm/")
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+def test_an_addon_of_napi_rs_ships_in_a_package_for_its_platform(tmp_path):
+    about = {
+        "name": "fast",
+        "version": "1.0.0",
+        "main": "index.js",
+        "files": ["index.js"],
+        "napi": {"binaryName": "fast", "targets": ["x86_64-unknown-linux-gnu"]},
+        "scripts": {"build": "napi build --platform"},
+        "devDependencies": {"@napi-rs/cli": "3.2.0"},
+    }
+    files = {
+        "package.json": json.dumps(about),
+        "Cargo.toml": """
+            [package]
+            name = "fast"
+            version = "1.0.0"
+            edition = "2021"
+            [lib]
+            crate-type = ["cdylib"]
+            [dependencies]
+            napi = "3"
+            napi-derive = "3"
+        """,
+        "src/lib.rs": "#[napi_derive::napi] pub fn answer() -> u32 { 42 }",
+    }
+    assert hwmatrix("init", cwd=write_files(tmp_path, files)).code == 0
+    done = run(tmp_path, "sandbox", "--cell", "loads__fast__host__node-22")
+    assert done.code == 0, done.cells[0]["reason"]
+    addons = [each["package"] for each in done.cells[0]["loaded"] if each["path"].endswith(".node")]
+    assert addons == ["fast-linux-x64-gnu"]
+
+
 def test_another_test_tool_gets_loads_and_a_hint(tmp_path):
     about = {"name": "sum", "version": "1.0.0", "scripts": {"test": "mocha"}}
     done = hwmatrix("init", cwd=write_files(tmp_path, {"package.json": json.dumps(about)}))
@@ -179,5 +236,6 @@ def test_tooling_beside_another_language_is_declined(tmp_path, fields, is_nodes)
 
 @pytest.mark.parametrize(("text", "complaint"), [("{,}", "is not JSON"), ("{}", "needs a `name`")])
 def test_a_package_json_that_cannot_be_packed_is_explained(tmp_path, text, complaint):
-    with pytest.raises(InputError, match=complaint):
-        node_starter(write_files(tmp_path, {"package.json": text}))
+    done = hwmatrix("init", cwd=write_files(tmp_path, {"package.json": text}))
+    assert done.code == 2, done
+    assert complaint in done.stderr

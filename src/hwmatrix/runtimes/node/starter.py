@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hwmatrix.base.document import Document
-from hwmatrix.base.progress import Progress
 from hwmatrix.base.text import join_words
-from hwmatrix.base.workspace import Workspace
-from hwmatrix.errors import CellError, InputError
+from hwmatrix.errors import InputError
 from hwmatrix.isa.registry import HOST_ARCH
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.ci_jobs import find_release_jobs
 from hwmatrix.runtimes.node.client import installer, satisfying
+from hwmatrix.runtimes.node.managers import manager_of
 from hwmatrix.runtimes.node.npm import LOCK_FILES, dev_dependencies
 from hwmatrix.runtimes.node.package_json import FILE, NAME, About, Platform, read_json, table
 from hwmatrix.runtimes.node.project_scripts import commands_of
@@ -41,8 +40,6 @@ class _Package(NamedTuple):
     """Its folder, relative to the project's."""
     about: About
     has_gyp: bool
-    pnpm: str | None
-    """The release of pnpm that builds it, if npm does not."""
 
     @property
     def name(self) -> str:
@@ -62,29 +59,18 @@ class _Package(NamedTuple):
     def compiles_on_install(self) -> bool:
         return self.has_gyp and not self.prebuilder
 
-    def npm(self, *words: str) -> list[str]:
-        """Return a command of its package manager, for this package."""
-        if self.pnpm:
-            return ["npx", "--yes", self.pnpm, *([] if self.path == "." else ["--dir", self.path]), *words]
-        return ["npm", *words, *([] if self.path == "." else ["--workspace", self.path])]
-
 
 def node_starter(folder: Path) -> Starter | None:
     if not (folder / FILE).is_file():
         return None
-    try:
-        root = _read(folder, ".")
-        if any((folder / name).exists() for name in _OTHER_PROJECTS) and _is_only_tooling(root):
-            return None
-        return _starter(folder, root)
-    except CellError as error:
-        raise InputError(str(error)) from None
+    root = _read(folder, ".")
+    if any((folder / name).exists() for name in _OTHER_PROJECTS) and _is_only_tooling(root):
+        return None
+    return _starter(folder, root)
 
 
 def _read(folder: Path, path: str) -> _Package:
-    named = re.match(r"pnpm@\d+\.\d+\.\d+", str(read_json(folder / FILE).get("packageManager")))
-    pnpm = named[0] if named else "pnpm@10" if (folder / "pnpm-lock.yaml").is_file() else None
-    return _Package(path, read_json(folder / path / FILE), (folder / path / "binding.gyp").is_file(), pnpm)
+    return _Package(path, read_json(folder / path / FILE), (folder / path / "binding.gyp").is_file())
 
 
 def _is_only_tooling(root: _Package) -> bool:
@@ -145,25 +131,22 @@ def _starter(folder: Path, root: _Package) -> Starter:
 
 def _build(folder: Path, root: _Package, packages: Sequence[_Package]) -> Iterator[list[str]]:
     """Yield the commands that make the tarballs. No dependency's install script runs in them."""
+    manager = manager_of(folder)
     builders = [root] if "build" in root.scripts else [each for each in packages if "build" in each.scripts]
     steps = [
-        each.npm("run", "build")
+        manager.command(each.path, "run", "build")
         for each in builders
         if not each.compiles_on_install or not re.match(r"node-gyp [\w -]*$", each.scripts["build"])
     ]
-    steps += [each.npm("run", each.prebuilder) for each in packages if each.prebuilder]
+    steps += [manager.command(each.path, "run", each.prebuilder) for each in packages if each.prebuilder]
     needs_modules = ("prepack", "prepare", "bundleDependencies", "bundledDependencies")
-    if root.pnpm:  # It packs a workspace only once that is installed.
-        yield root.npm("install", "--ignore-scripts")
-    elif steps or any(key in each.scripts or key in each.about for each in packages for key in needs_modules):
-        has_lock = any((folder / name).is_file() for name in LOCK_FILES)
-        yield ["npm", "ci" if has_lock else "install", "--ignore-scripts"]
+    uses_modules = any(key in each.scripts or key in each.about for each in packages for key in needs_modules)
+    if steps or uses_modules or not manager.packs_before_installing:
+        yield manager.install()
     yield from (step for number, step in enumerate(steps) if step not in steps[:number])
     yield ["mkdir", "-p", _FOLDER]
     for each in packages:
-        yield each.npm(
-            "pack", "--pack-destination", os.path.relpath(_FOLDER, each.path) if each.pnpm else _FOLDER
-        )
+        yield manager.pack(each.path, _FOLDER)
         if "napi" in each.about and not any(
             ".node" in str(file) for file in each.about.get("files", [".node"])
         ):
@@ -178,21 +161,15 @@ def _platform_package(folder: Path, package: _Package) -> Iterator[list[str]]:
         words = ["create-npm-dir", "-t", "."] if is_old else ["create-npm-dirs"]
         yield ["sh", "-c", 'cd "$0" && npx --no -- napi "$@"', package.path, *words]
     yield ["sh", "-c", f'cd "$0" && cp *.{triple}.node npm/{triple}/', package.path]
-    yield [
-        "npm",
-        "pack",
-        "--pack-destination",
-        _FOLDER,
-        f"./{os.path.normpath(f'{package.path}/npm/{triple}')}",
-    ]
+    place = os.path.normpath(f"{package.path}/npm/{triple}")
+    yield ["npm", "pack", "--pack-destination", _FOLDER, f"./{place}"]
 
 
 def _node_version(packages: Sequence[_Package]) -> str:
     """Choose a version of Node.js whose latest release every package's `engines` allows."""
     ranges = {str(allowed) for each in packages if (allowed := table(each.about, "engines").get("node"))}
     versions = [f"{each}.999.0" for each in _VERSIONS]
-    with Workspace() as workspace:
-        layers = LayerStore(workspace, Progress())
+    with own_store() as layers:
         for allowed in ranges:
             versions = satisfying(uncached_build(layers), installer(layers), allowed, versions)
     exact = (found[1] for each in sorted(ranges) if (found := re.search(r"(\d+(\.\d+){0,2})", each)))
