@@ -82,6 +82,12 @@ class TestAfterARealRun:
             "plugins",
         ]
 
+    def test_the_report_does_not_call_such_a_file_tested(self, tested):
+        lines = call(tested, "report", "reports", "--out", "again").stdout.splitlines()
+        named = [line.split()[1].partition("-")[0] for line in lines if line.startswith("Tested ")]
+        assert named == ["pure", "used"]
+        assert "No cell loaded the native code of idle.jar." in lines
+
     def test_it_is_refused_without_the_files_and_after_merging(self, tested):
         shutil.rmtree(tested / "dist")
         assert call(tested, "report", "reports", "--out", "merged").code == 0

@@ -13,11 +13,12 @@ from hwmatrix.analysis.consistency import Problem, problems
 from hwmatrix.analysis.coverage import CoverageOverview
 from hwmatrix.analysis.grid import Grid, make_grid
 from hwmatrix.analysis.merging import WORST_FIRST
+from hwmatrix.analysis.native_code import native_code
 from hwmatrix.analysis.provenance import Tested, files_run_by, proven_features, what_was_tested
 from hwmatrix.analysis.wording import describe_interruption, first_lines, flags, name_cells, qualifier_notes
 from hwmatrix.base.text import clip, count
 from hwmatrix.coverage import Coverage
-from hwmatrix.results import BROKE, CellResult, Kind, Package, PlannedCell, Results, Verdict
+from hwmatrix.results import BROKE, WORKED, CellResult, Kind, Package, PlannedCell, Results, Verdict
 
 MISSING = "missing"
 """It is shown in place of a verdict for a planned cell that has no result."""
@@ -97,6 +98,8 @@ class Overview:
             notes.append(f"The run was narrowed: {flags(results.selection)}")
         if stored := sum(cell.cached for cell in results.cells):
             notes.append(f"{count(stored, 'result')} came from the store, and did not run again.")
+        unloaded = [f"No cell loaded the native code of {each.file}." for each in self.unloaded_files]
+        notes += first_lines(unloaded, _MAX_NOTES)
         notes += qualifier_notes(results.cells)
         notes += mask_caveats(results.cells)
         cells_by_note: dict[str, list[CellResult]] = defaultdict(list)
@@ -150,6 +153,22 @@ class Overview:
     @cached_property
     def files(self) -> list[Package]:
         return files_run_by(self.results.cells)
+
+    @cached_property
+    def unloaded_files(self) -> list[Package]:
+        """The user's own files with native code, whose cells worked without loading any of it."""
+        cells_by_file = defaultdict(list)
+        for cell in (cell for cell in self.results.cells if cell.ran):
+            for package in cell.resolved.values():
+                if package.path:
+                    cells_by_file[package.sha256].append(cell)
+
+        def is_unloaded(file: Package) -> bool:
+            cells = cells_by_file[file.sha256]
+            has_worked = any(cell.verdict in WORKED for cell in cells)
+            return has_worked and native_code(cells, lambda _, each: each.sha256 == file.sha256).none_ran
+
+        return [each for each in self.files if each.path and is_unloaded(each)]
 
 
 def mask_caveats(cells: Sequence[CellResult]) -> list[str]:

@@ -38,7 +38,8 @@ def print_summary(console: Console, overview: Overview) -> None:
     _print_reasons(console, overview.results.cells)
     print_problems(console, overview.problems, _MAX_LISTED)
     console.print()
-    own_files = [f"Tested {each.file} sha256:{each.sha256}" for each in overview.files if each.path]
+    tested = (each for each in overview.files if each.path and each not in overview.unloaded_files)
+    own_files = [f"Tested {each.file} sha256:{each.sha256}" for each in tested]
     for line in first_lines(own_files, _MAX_LISTED):
         console.print(terminal_text(line))
     for caveat in overview.caveats:
