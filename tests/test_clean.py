@@ -2,10 +2,8 @@
 
 import pytest
 
-from hwmatrix.base.progress import Progress
-from hwmatrix.base.workspace import Workspace
 from hwmatrix.commands.clean import clean_cache
-from hwmatrix.layers.store import LayerStore
+from hwmatrix.layers.store import own_store
 from hwmatrix.runtimes.node.client import cache_of
 from hwmatrix.runtimes.package import uncached_build
 
@@ -13,8 +11,8 @@ from hwmatrix.runtimes.package import uncached_build
 @pytest.mark.parametrize("kind", ["python", "own-python", "own-jdk"])
 def test_a_layer_is_freed_and_a_folder_of_the_users_stays(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("HWMATRIX_CACHE", str(tmp_path))
-    with Workspace() as workspace:
-        LayerStore(workspace, Progress()).layer(kind, "a layer", [], lambda build: None)
+    with own_store() as layers:
+        layers.layer(kind, "a layer", [], lambda build: None)
     (tmp_path / "layers" / "my-notes").mkdir()
 
     (freed,) = clean_cache(["layers"], dry_run=False)
@@ -25,8 +23,8 @@ def test_a_layer_is_freed_and_a_folder_of_the_users_stays(kind, tmp_path, monkey
 
 def test_the_downloads_of_npm_are_freed(tmp_path, monkeypatch):
     monkeypatch.setenv("HWMATRIX_CACHE", str(tmp_path))
-    with Workspace() as workspace:
-        downloads = cache_of(uncached_build(LayerStore(workspace, Progress())))
+    with own_store() as layers:
+        downloads = cache_of(uncached_build(layers))
     downloads.mkdir(parents=True)
 
     clean_cache(["downloads"], dry_run=False)

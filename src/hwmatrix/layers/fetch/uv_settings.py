@@ -14,6 +14,7 @@ from typing import Any
 
 from platformdirs import site_config_dir, user_config_path
 
+from hwmatrix.base.files import upwards
 from hwmatrix.errors import CellError
 
 _LOCATION_KEYS = ("index", "index-url", "extra-index-url", "find-links")
@@ -95,9 +96,8 @@ def _config_files() -> Iterator[tuple[Path, Any]]:
 
 def _project_files(start: Path) -> Iterator[tuple[Path, Any]]:
     """Yield the first settings from the project's root upwards, and those of its workspace."""
-    start = next(
-        (folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), start
-    )
+    if root_file := next(upwards(start, "pyproject.toml"), None):
+        start = root_file.parent
     is_nearest = True
     for folder in (start, *start.parents):
         try:

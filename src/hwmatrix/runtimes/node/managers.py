@@ -2,14 +2,31 @@
 
 import os
 import re
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from hwmatrix.runtimes.node.npm import LOCK_FILES
 from hwmatrix.runtimes.node.package_json import FILE, read_json
 
 
-class Manager:
-    """npm. It also serves a project of Yarn 1, whose lock file it reads."""
+class Manager(ABC):
+    packs_before_installing: bool
+
+    @abstractmethod
+    def install(self) -> list[str]:
+        """Install the locked dependencies, without their install scripts."""
+
+    @abstractmethod
+    def command(self, package: str, *words: str) -> list[str]:
+        """Return a command for the package in a folder, which is relative to the project's."""
+
+    @abstractmethod
+    def pack(self, package: str, destination: str) -> list[str]:
+        """Write a package's tarball into a folder. Both are relative to the project's."""
+
+
+class _Npm(Manager):
+    """It also serves a project of Yarn 1, whose lock file it reads."""
 
     packs_before_installing = True
 
@@ -17,11 +34,9 @@ class Manager:
         self._has_lock = any((folder / name).is_file() for name in LOCK_FILES)
 
     def install(self) -> list[str]:
-        """Install the locked dependencies, without their install scripts."""
         return ["npm", "ci" if self._has_lock else "install", "--ignore-scripts"]
 
     def command(self, package: str, *words: str) -> list[str]:
-        """Return a command for the package in a folder, which is relative to the project's."""
         return ["npm", *words, *([] if package == "." else ["--workspace", package])]
 
     def pack(self, package: str, destination: str) -> list[str]:
@@ -69,4 +84,4 @@ def manager_of(folder: Path) -> Manager:
         return _Yarn(named[0].replace("yarn", "@yarnpkg/cli-dist"))
     if (folder / "pnpm-lock.yaml").is_file():
         return _Pnpm("pnpm@10")
-    return _Yarn("@yarnpkg/cli-dist@4") if (folder / ".yarnrc.yml").is_file() else Manager(folder)
+    return _Yarn("@yarnpkg/cli-dist@4") if (folder / ".yarnrc.yml").is_file() else _Npm(folder)
